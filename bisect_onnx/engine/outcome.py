@@ -1,0 +1,87 @@
+"""All that a reduction found out, and its form in `result.json`."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..model.files import Rendered
+from ..model.leftovers import leftovers
+from ..model.names import tensor_names
+from ..model.scopes import node_id
+from ..model.validity import CHECKS
+from ..oracles.oracle import Oracle
+from ..oracles.signature import Failure
+from ..runners.job import Observation
+from .explain import Explanation
+from .others import Other
+from .progress import Progress
+from .settings import Settings
+
+FORMAT = 1
+
+
+@dataclass
+class Outcome:
+    oracle: Oracle
+    settings: Settings
+    original: Rendered
+    failure: Failure
+    best: Rendered
+    seen: Observation  # a failing run of `best`
+    protections: dict[str, bool]
+    reads_crash_sites: bool
+    stopped: str | None = "the run has not ended"  # why the result is not called minimal
+    unresolved: list[int] = field(default_factory=list)
+    history: list[Progress] = field(default_factory=list)
+    others: list[Other] = field(default_factory=list)
+    checks: set[str] = field(default_factory=set)
+    reproduced: tuple[int, int] = (1, 1)  # of how many runs
+    explanation: Explanation | None = None  # None if the strategy does not look for one
+    oracle_calls: int = 0
+    seconds: float = 0.0
+
+    @property
+    def status(self) -> str:
+        return "stopped" if self.stopped else "minimal"
+
+    def original_name(self, number: int) -> str:
+        """A node's name in the original, or its position there if it had none."""
+        return self.original.model.nodes[number].name or f"#{number}"
+
+    def smaller_with_same_message(self) -> Other | None:
+        alike = (other for other in self.others if other.has_message_of(self.failure.signature))
+        return next((o for o in alike if o.nodes < len(self.best.model.nodes) and self.settings.match == "site"), None)
+
+    def to_json(self, whole: bool) -> dict[str, Any]:
+        """Unless `whole`, only what is quick to give after every step."""
+        model = self.best.model
+        result = {
+            "format": FORMAT,
+            "status": self.status,
+            "signature": self.failure.signature.to_json(),
+            "original": {"nodes": len(self.original.model.nodes), "bytes": self.original.size},
+            "minimal": {"nodes": len(model.nodes), "bytes": self.best.size},
+            "unresolved_nodes": list(map(self.original_name, self.unresolved)),
+            "oracle_calls": self.oracle_calls,
+            "seconds": round(self.seconds, 1),
+            "sandbox": self.protections,
+            "nodes": [
+                {"op_type": node.op_type, "name": node.name, "original_name": self.original_name(node_id(node))}
+                for node in model.nodes
+            ],
+            "original_tensor_names": _live_origins(self.best),
+            "others": [{"id": other.id, "failure": other.failure, "nodes": other.nodes} for other in self.others],
+        }
+        if whole:
+            findings = self.explanation.findings if self.explanation else ()
+            result |= {
+                "checks": {check: check in self.checks for check in CHECKS},
+                "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
+                "left_of_original": [asdict(leftover) for leftover in leftovers(model)],
+                "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
+            }
+        return result
+
+
+def _live_origins(best: Rendered) -> dict[str, str]:
+    live = set(tensor_names(best.model.proto))
+    return {name: origin for name, origin in best.model.origins.items() if name in live}

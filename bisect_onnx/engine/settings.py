@@ -1,0 +1,58 @@
+"""What the user chose, checked once."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import BadInput
+from ..oracles.signature import MATCHES, Match
+
+SANDBOXES = ("auto", "strict", "off")
+
+
+@dataclass(frozen=True)
+class Settings:
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inputs: Path | None = None
+    match: Match = "site"
+    expect: str | None = None
+    compare: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    timeout: float | None = None
+    memory_limit: int | None = None
+    sandbox: str = "auto"
+    strategy: str = "default"
+    max_time: float | None = None
+    seed: int = 0
+    keep_names: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, value, choices in (("--match", self.match, MATCHES), ("--sandbox", self.sandbox, SANDBOXES)):
+            if value not in choices:
+                raise BadInput(f"There is no {flag} {value}.", f"Use one of: {', '.join(choices)}")
+        limits = {"--timeout": self.timeout, "--memory-limit": self.memory_limit, "--max-time": self.max_time}
+        for flag, number in (limits | {"--rtol": self.rtol, "--atol": self.atol, "--seed": self.seed}).items():
+            if number is not None and not (math.isfinite(number) and (number > 0 if flag in limits else number >= 0)):
+                raise BadInput(
+                    f"{flag} cannot be {number}.", f"Give a number {'above' if flag in limits else 'from'} 0."
+                )
+        if not self.compare and (self.rtol, self.atol) != (None, None):
+            raise BadInput("--rtol and --atol have no effect without --compare.", "Add --compare.")
+        for name, shape in self.input_shapes.items():
+            if any(size < 0 for size in shape):
+                raise BadInput(
+                    f"--input-shape gives {name!r} a negative size.", "Give concrete sizes, as in x:1x3x48x320."
+                )
+        try:
+            re.compile(self.expect or "")
+        except re.error as error:
+            raise BadInput(
+                f"--expect is not a regular expression: {error}.", "Put a backslash before ( ) [ ] * + ? to match them."
+            ) from None
+
+    @property
+    def pattern(self) -> re.Pattern[str] | None:
+        return re.compile(self.expect, re.MULTILINE) if self.expect else None

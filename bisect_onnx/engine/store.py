@@ -1,0 +1,100 @@
+"""Observations, kept as a list for each (candidate, inputs, oracle). Verdicts are never stored."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..oracles.oracle import Oracle
+from ..runners.job import Observation
+from . import atomic
+
+FORMAT = 1
+# Variables that tell one terminal or login from the next, and nothing about a converter.
+SESSION_VARIABLES = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|STY|INVOCATION_ID|JOURNAL_STREAM|GPG_TTY|COLORTERM"
+    r"|(TERM|SSH_|TMUX|XDG_SESSION|DBUS_|VSCODE_|GNOME_|KITTY_|KONSOLE_|WT_|PYTEST_).*"
+)
+
+
+class Store:
+    def __init__(self, folder: Path, oracle: Oracle, conditions: object) -> None:
+        """`conditions` is whatever else decides what a run shows."""
+        self._log, self._oracles = folder / "observations.jsonl", folder / "oracles.json"
+        environment = sorted(item for item in os.environ.items() if not SESSION_VARIABLES.fullmatch(item[0]))
+        identity = repr((oracle.argv, sorted(oracle.env.items()), environment, conditions))
+        self._identity = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()
+        self._offsets: dict[str, list[int]] = defaultdict(list)
+        self._epoch, self._stamps = uuid.uuid4().hex, dict[str, list[int]]()
+        # There is no telling whether a Python function is the one that it was.
+        if not oracle.function:
+            self._resume()
+        self._depend_on(map(str, oracle.files))
+
+    def _resume(self) -> None:
+        """Take over the stored observations, if every file that the oracle was seen to read is as it was."""
+        with suppress(OSError, ValueError, KeyError):
+            known = json.loads(self._oracles.read_bytes())["oracles"][self._identity]
+            if all(_stamp(path) == stamp for path, stamp in known["files"].items()):
+                self._epoch, self._stamps = known["epoch"], known["files"]
+        with suppress(FileNotFoundError), self._log.open("rb") as file:
+            offset = 0
+            for line in file:
+                with suppress(ValueError, KeyError):  # a kill can cut the last line short
+                    if (entry := json.loads(line))["epoch"] == self._epoch:
+                        self._offsets[entry["key"]].append(offset)
+                offset += len(line)
+
+    def forget(self) -> None:
+        """Start afresh, because the oracle has changed in a way that its files do not show."""
+        self._epoch = uuid.uuid4().hex
+        self._offsets.clear()
+        self._save()
+
+    def get(self, key: str) -> list[Observation]:
+        found = []
+        for offset in self._offsets.get(key, ()):
+            with self._log.open("rb") as file:
+                file.seek(offset)
+                found.append(Observation.from_json(json.loads(file.readline())["observation"]))
+        return found
+
+    def add(self, key: str, observation: Observation) -> None:
+        self._depend_on(observation.read)
+        entry = {"format": FORMAT, "epoch": self._epoch, "key": key}
+        line = json.dumps(entry | {"observation": replace(observation, read=()).to_json()})
+        with self._log.open("ab") as file:
+            offset = file.tell() + 1
+            file.write(f"\n{line}".encode())
+        self._offsets[key].append(offset)
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the oracle is known to read."""
+        return list(map(Path, self._stamps))
+
+    def _depend_on(self, paths: Iterable[str]) -> None:
+        if (new := {path: _stamp(path) for path in paths if path not in self._stamps}) or not self._offsets:
+            self._stamps |= new
+            self._save()
+
+    def _save(self) -> None:
+        oracles = {}
+        with suppress(OSError, ValueError, KeyError):
+            oracles = json.loads(self._oracles.read_bytes())["oracles"]
+        oracles[self._identity] = {"epoch": self._epoch, "files": self._stamps}
+        atomic.write_bytes(self._oracles, json.dumps({"format": FORMAT, "oracles": oracles}).encode())
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

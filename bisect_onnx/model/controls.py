@@ -1,0 +1,33 @@
+"""Two ordinary models with weights. An oracle that fails on both in the user's way fails on anything."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from .fills import Fill
+
+OLD_ENOUGH = {"ir_version": 7, "opset": 13}  # for every converter in use
+
+
+def control_models() -> Iterator[ModelProto]:
+    yield _layer("Gemm", (1, 16), (8, 16), (1, 8), transB=1)
+    yield _layer("Conv", (1, 3, 8, 8), (8, 3, 3, 3), (1, 8, 6, 6), kernel_shape=[3, 3])
+
+
+def _layer(
+    operator: str, shape: tuple[int, ...], weight: tuple[int, ...], result: tuple[int, ...], **attributes: object
+) -> ModelProto:
+    noise = Fill("varied")
+    arrays = {"t1": noise.make(weight, np.dtype("float32"), 0), "t2": noise.make(weight[:1], np.dtype("float32"), 0)}
+    node = helper.make_node(operator, ["t0", *arrays], ["t3"], "n0")
+    node.attribute.extend(helper.make_attribute(name, value) for name, value in attributes.items())
+    graph = helper.make_graph(
+        [node],
+        "g0",
+        [helper.make_tensor_value_info("t0", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("t3", TensorProto.FLOAT, result)],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    opsets = [helper.make_opsetid("", OLD_ENOUGH["opset"])]
+    return helper.make_model(graph, ir_version=OLD_ENOUGH["ir_version"], opset_imports=opsets)

@@ -1,0 +1,111 @@
+"""A candidate is the best model so far plus edits. After the edits, loose ends are tied up in one place."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from onnx import GraphProto, helper
+
+from ..runners import worker
+from .model import Model, count_dynamic_dims
+from .refit import Before, refit
+from .scopes import MAIN, all_nodes, call_key, defined_names, function_key, node_id, reads, remove_where, scopes
+from .study import Study
+from .values import redeclare
+from .weights import Inapplicable
+from .workpiece import Workpiece
+
+T = TypeVar("T")
+REFIT_SECONDS = 120.0
+
+
+class Draft(Workpiece):
+    """A copy of `base` for edits to work on."""
+
+    def __init__(self, base: Study) -> None:
+        super().__init__(base.model)
+        self.base = base
+        self.discarded: set[str] = set()  # results that may go unread without becoming outputs
+        self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
+        self._misfits: set[int] | None = None
+
+    def batch(self, step: "Callable[[Draft, list[T]], None]", item: T) -> None:
+        """Have `step` called once, after all edits, with the items that they gave it."""
+        self._batches.setdefault(step, []).append(item)
+
+    def refit(self, *nodes: int) -> None:
+        """Say that shapes may have changed. `nodes` are refitted even if their operands' shapes have not."""
+        self._misfits = {*(self._misfits or ()), *nodes}
+
+    def finish(self) -> Model:
+        for step, items in self._batches.items():
+            step(self, items)
+        self._drop_unused()
+        self._expose_results()
+        for scope in scopes(self.proto):
+            self._drop_stale_declarations(scope.graph)
+        if self.base.model.dynamic_dims and not count_dynamic_dims(self.proto) and self._misfits is None:
+            self._freeze_declarations()
+        if self._misfits is None:
+            return self.model()
+        try:
+            return worker.call(REFIT_SECONDS, refit, self.model(), Before.of(self.base), self._misfits)
+        except worker.Died:
+            raise Inapplicable from None
+
+    def _drop_unused(self) -> None:
+        """Drop what the edits left unused. What was unused before stays, since it may be the trigger."""
+        called_before = {call_key(node) for node in self.base.model.nodes}
+        while self.proto.functions:
+            unused = called_before - {call_key(node) for node in all_nodes(self.proto)}
+            if unused.isdisjoint(map(function_key, self.proto.functions)):
+                break
+            remove_where(self.proto.functions, lambda function: function_key(function) in unused)  # noqa: B023
+        for scope in reversed(list(scopes(self.proto))):
+            if graph := scope.graph:
+                gone = self.base.used - {name for node in graph.node for name in reads(node)} - set(scope.outputs)
+                remove_where(graph.initializer, lambda tensor: tensor.name in gone)  # noqa: B023
+                remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name in gone)  # noqa: B023
+                if scope.id == MAIN:
+                    remove_where(graph.input, lambda value: value.name in gone)  # noqa: B023
+        inputs = {value.name for value in self.proto.graph.input}
+        self.samples = {name: value for name, value in self.samples.items() if name in inputs}
+
+    def _expose_results(self) -> None:
+        """A result that lost its last reader becomes an output, or converters would drop its node as dead."""
+        graph, topology = self.proto.graph, self.base.topology
+        used = {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
+        unread = [(node, name) for node in graph.node for name in node.output if name and name not in used]
+        orphans = [(node, name) for node, name in unread if name in self.base.used and name not in self.discarded]
+        for node, name in orphans or ([] if graph.output else unread[-1:]):
+            key = topology.scope_of[node_id(node)].id, name
+            graph.output.append(helper.make_value_info(name, self.base.trace.declared(key, key in topology.varying)))
+        if not graph.output:
+            raise Inapplicable
+
+    def _drop_stale_declarations(self, graph: GraphProto | None) -> None:
+        if graph is not None and graph.value_info:
+            inner = defined_names(graph) - {value.name for value in (*graph.input, *graph.output)}
+            remove_where(graph.value_info, lambda value: value.name in self.base.used and value.name not in inner)
+
+    def _freeze_declarations(self) -> None:
+        for value in (*self.proto.graph.output, *self.proto.graph.value_info):
+            if (fact := self.base.trace.facts.get((MAIN, value.name))) and not fact.invented:
+                redeclare(value.type, fact.type, keep_dynamic=False)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One thing that could go. Edits with the same `target` are alternatives: at most one is made at a time."""
+
+    target: Hashable
+    apply: Callable[[Draft], None]
+    node: int | None = None  # the node that it takes out, if that is its purpose
+
+
+def candidate(base: Study, edits: Iterable[Edit]) -> Model:
+    """Raises `Inapplicable` if the edits cannot give a valid model."""
+    draft = Draft(base)
+    for edit in edits:
+        edit.apply(draft)
+    return draft.finish()

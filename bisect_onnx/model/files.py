@@ -1,0 +1,149 @@
+"""Turn a model into files: `model.onnx`, its external data, and its sample inputs."""
+
+import hashlib
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto
+
+from ..runners.job import File
+from ..runners.scratch import need_room
+from . import values, weights
+from .model import Model, copy_of
+from .scopes import all_nodes, all_tensors
+from .weights import Reference
+
+MODEL_FILE = "model.onnx"
+SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
+PAGE = 4096
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def external_data(model: Model) -> list[Reference]:
+    held = filter(None, map(weights.reference, all_tensors(model.proto)))
+    return list({reference.digest: reference for reference in held if reference.external}.values())
+
+
+class Pack:
+    """One file of external data. Its name follows from its content, so an old model never meets new data."""
+
+    def __init__(self, references: Iterable[Reference]) -> None:
+        self._references = list(references)
+        self.offsets: dict[str, int] = {}
+        self.size = 0
+        for reference in self._references:
+            self.offsets[reference.digest] = self.size + (-self.size % PAGE if reference.length >= PAGE else 0)
+            self.size = self.offsets[reference.digest] + reference.length
+        self.name = f"weights-{digest_of(' '.join(self.offsets).encode())[:16]}.bin"
+
+    def write(self, path: Path) -> None:
+        need_room(path.parent, self.size)
+        with path.open("wb") as file:
+            for reference in self._references:
+                file.seek(self.offsets[reference.digest])
+                file.writelines(reference.chunks())
+
+
+@dataclass(frozen=True, eq=False)
+class Rendered:
+    """The exact bytes that an oracle gets, and that the user gets if they fail."""
+
+    model: Model
+    data: bytes
+    packs: tuple[Pack, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.data)
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.data) + sum(reference.length for reference in external_data(self.model))
+
+    @cached_property
+    def inputs(self) -> dict[str, bytes]:
+        """Each sample as `input_<position>.pb`, and as `.npy` where NumPy can hold it."""
+        files = {}
+        for index, declared in enumerate(self.model.inputs):
+            value = self.model.samples[declared.name]
+            files[f"input_{index}.pb"] = values.to_bytes(value, declared.type, declared.name)
+            if values.is_tensor(declared.type) and (array := values.as_npy(value)) is not None:
+                files[f"input_{index}.npy"] = npy_bytes(array)
+        return files
+
+    @cached_property
+    def inputs_digest(self) -> str:
+        return digest_of(" ".join(digest_of(data) for data in self.inputs.values()).encode())
+
+
+def npy_bytes(array: values.Value) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def render(model: Model, shared: Pack | None = None) -> Rendered:
+    """Serialize the model. Large external data stays where `shared` has it, and is not written again."""
+    external = external_data(model)
+    packs = [shared] if shared and sum(reference.length for reference in external) > SHARED_FROM else []
+    if rest := [reference for reference in external if not (packs and reference.digest in packs[0].offsets)]:
+        packs.append(Pack(rest))
+    proto = without_ids(model.proto)
+    for tensor in all_tensors(proto):
+        if (held := weights.reference(tensor)) and held.external:
+            pack = next(pack for pack in packs if held.digest in pack.offsets)
+            tensor.ClearField("external_data")
+            for key, value in (("location", pack.name), ("offset", pack.offsets[held.digest]), ("length", held.length)):
+                tensor.external_data.add(key=key, value=str(value))
+        else:
+            weights.restore(tensor)
+    return Rendered(model, proto.SerializeToString(), tuple(packs))
+
+
+def without_ids(proto: ModelProto) -> ModelProto:
+    result = copy_of(proto)
+    for node in all_nodes(result):
+        del node.metadata_props[-1]
+    return result
+
+
+class Stage:
+    """A folder that holds one candidate at a time, for the validity checks and the oracle."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._current: Rendered | None = None
+        folder.mkdir()
+
+    def put(self, rendered: Rendered) -> Path:
+        """Write the model and its external data, and return the model's path."""
+        path, wanted = self._folder / MODEL_FILE, {pack.name: pack for pack in rendered.packs}
+        needs_large = any(pack.size > SHARED_FROM for pack in rendered.packs)
+        for old in self._folder.glob("weights-*"):
+            # A large file waits for the next large candidate, unless that one brings another.
+            if old.name not in wanted and (needs_large or old.stat().st_size <= SHARED_FROM):
+                old.unlink()
+        for name, pack in wanted.items():
+            if not (self._folder / name).exists():
+                pack.write(self._folder / name)
+        if self._current is not rendered:
+            need_room(self._folder, len(rendered.data))
+            path.write_bytes(rendered.data)
+            self._current = rendered
+        return path
+
+    def files(self, rendered: Rendered, with_inputs: bool) -> dict[str, File]:
+        files = {MODEL_FILE: File(self.put(rendered), rendered.digest)}
+        files |= {pack.name: File(self._folder / pack.name, pack.name, lent=True) for pack in rendered.packs}
+        for name, data in rendered.inputs.items() if with_inputs else ():
+            need_room(self._folder, len(data))
+            (self._folder / name).write_bytes(data)
+            files[f"inputs/{name}"] = File(self._folder / name, digest_of(data))
+        return files

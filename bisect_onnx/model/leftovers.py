@@ -1,0 +1,112 @@
+"""What a model still holds of the original beyond its structure: values, names and notes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import Message
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+
+from . import weights
+from .fills import Array, fill_of
+from .load import messages
+from .model import Model
+from .names import NEUTRAL, names
+from .operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
+from .scopes import ID_KEY, all_tensors, defined_names, reads, scopes
+from .study import constants
+from .values import arrays_in
+
+# Fields that no computation depends on.
+NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "device_configurations")
+MODEL_NOTES = ("producer_name", "producer_version", "domain", "model_version", "training_info", "configuration")
+# Standard operators that keep data in attributes, as all of ai.onnx.ml does.
+DATA_IN_ATTRIBUTES = {"Constant", "TfIdfVectorizer", "StringNormalizer", "RegexFullMatch", "MeanVarianceNormalization"}
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: str  # "weight", "input", "attribute", "name" or "metadata"
+    what: str
+
+
+def leftovers(model: Model) -> list[Leftover]:
+    found = [Leftover("weight", f"{name} {_describe(tensor)}".strip()) for _, name, tensor in original_tensors(model)]
+    found += [Leftover("input", name) for name in original_samples(model)]
+    found += [Leftover("attribute", f"{a.name} of {node.op_type}") for node, a in original_attributes(model)]
+    for kind, items in names(model.proto).items():
+        found += [Leftover("name", f"{kind} {name}") for name in items if not NEUTRAL.fullmatch(name)]
+    found += [Leftover("metadata", f"{field} of {_owner(owner)}") for owner, field in notes(model.proto)]
+    return found
+
+
+def notes(proto: ModelProto) -> Iterator[tuple[Message, str]]:
+    """Each field that holds a note, with the message that it is in."""
+    for message in messages(proto):
+        for field in (*NOTES, *(MODEL_NOTES if message is proto else ())):
+            value = getattr(message, field, None)
+            if value and not (field == "metadata_props" and all(entry.key == ID_KEY for entry in value)):
+                yield message, field
+
+
+def original_tensors(model: Model) -> Iterator[tuple[int, str, TensorProto]]:
+    """Each tensor with values of its own, after its position among all tensors and its name."""
+    structure = structural_names(model.proto)
+    stored = list(constants(model.proto))
+    labels = {id(tensor): key[1] for key, tensor in stored}  # a Constant's tensor goes by the node's result
+    for index, tensor in enumerate(all_tensors(model.proto)):
+        name = labels.get(id(tensor), tensor.name)
+        is_structure = name in structure and math.prod(tensor.dims) <= MOST_STRUCTURAL_ELEMENTS
+        if not is_structure and not weights.is_neutral(tensor, model.seed):
+            yield index, name, tensor
+
+
+def original_samples(model: Model) -> Iterator[str]:
+    structure = structural_names(model.proto)
+    for name, value in model.samples.items():
+        arrays = [a for a in arrays_in(value) if name not in structure or a.size > MOST_STRUCTURAL_ELEMENTS]
+        if any(fill_of(array, model.seed) is None for array in arrays):
+            yield name
+
+
+def original_attributes(model: Model) -> Iterator[tuple[NodeProto, AttributeProto]]:
+    structure = structural_names(model.proto)
+    for node in model.nodes:
+        for attribute in node.attribute if node.op_type != "Constant" or structure.isdisjoint(node.output) else ():
+            if (data := attribute_data(node, attribute)) is not None and fill_of(data, model.seed) is None:
+                yield node, attribute
+
+
+def attribute_data(node: NodeProto, attribute: AttributeProto) -> Array | None:
+    """The attribute's values, if they may be data: the trees, labels and vocabularies of some operators."""
+    if is_standard(node) and node.op_type not in DATA_IN_ATTRIBUTES:
+        return None
+    if attribute.floats or attribute.name == "value_float":
+        return np.array(attribute.floats or [attribute.f], np.float32)
+    if attribute.ints or attribute.name == "value_int":
+        return np.array(attribute.ints or [attribute.i], np.int64)
+    if attribute.strings or attribute.s:
+        return np.array([text.decode(errors="replace") for text in attribute.strings or [attribute.s]], object)
+    return None
+
+
+def _owner(message: Message) -> str:
+    return "a " + type(message).__name__.removesuffix("Proto").lower()
+
+
+def _describe(tensor: TensorProto) -> str:
+    known = tensor.data_type in TensorProto.DataType.values()
+    return f"{TensorProto.DataType.Name(tensor.data_type).lower() if known else '?'}{list(tensor.dims)}"
+
+
+def unsorted_scopes(proto: ModelProto) -> list[str]:
+    found = []
+    for scope in scopes(proto):
+        pending = defined_names(scope.body) & {name for node in scope.body.node for name in node.output}
+        for node in scope.body.node:
+            if not pending.isdisjoint(reads(node)):
+                found.append(scope.id)
+                break
+            pending.difference_update(node.output)
+    return found

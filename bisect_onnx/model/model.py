@@ -1,0 +1,48 @@
+"""A model with its sample inputs, as the reducer holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from onnx import ModelProto, NodeProto, ValueInfoProto
+
+from .scopes import all_nodes, fed_inputs
+from .values import Value, is_dynamic
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Never changed once it is made. `proto` has node ids (see `scopes`) and holds weights by reference."""
+
+    proto: ModelProto
+    samples: Mapping[str, Value]
+    store: Path  # the folder for held weights and traces
+    seed: int = 0
+    origins: Mapping[str, str] = field(default_factory=dict)  # the original name of each renamed tensor
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        return list(all_nodes(self.proto))
+
+    @property
+    def inputs(self) -> list[ValueInfoProto]:
+        return fed_inputs(self.proto.graph)
+
+    @cached_property
+    def dynamic_dims(self) -> int:
+        return count_dynamic_dims(self.proto)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "nodes"}
+
+
+def count_dynamic_dims(proto: ModelProto) -> int:
+    tensors = [value.type.tensor_type for value in fed_inputs(proto.graph) if value.type.HasField("tensor_type")]
+    return sum(sum(map(is_dynamic, kind.shape.dim)) if kind.HasField("shape") else 1 for kind in tensors)
+
+
+def copy_of(proto: ModelProto) -> ModelProto:
+    result = ModelProto()
+    result.CopyFrom(proto)
+    return result

@@ -1,0 +1,1 @@
+"""Make a job from a candidate, and judge what was observed."""

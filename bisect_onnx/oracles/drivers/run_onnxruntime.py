@@ -1,0 +1,84 @@
+"""Load and run a model with onnxruntime on the CPU.
+
+Usage: python run_onnxruntime.py MODEL [OPTIONS_AS_JSON]
+
+Reads inputs/input_<position>.npy, and writes outputs/output_<position>.npy. Inputs that NumPy cannot hold (sequences,
+maps, bfloat16 and the like) are read from inputs/input_<position>.pb, which needs the onnx package.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+try:
+    import numpy as np
+    import onnxruntime as ort
+except ImportError:
+    traceback.print_exc()
+    sys.exit(127)
+
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+NOT_IN_NUMPY = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+
+
+def read_input(stem: str, kind: str) -> Any:
+    if os.path.exists(stem + ".npy"):
+        return np.load(stem + ".npy")
+    import onnx
+    from onnx import numpy_helper
+
+    with open(stem + ".pb", "rb") as file:
+        data = file.read()
+    if kind.startswith("seq"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+    if kind.startswith("optional"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+    if kind.startswith("map"):
+        items = numpy_helper.to_dict(onnx.MapProto.FromString(data)).items()
+        return {key.decode() if isinstance(key, bytes) else int(key): value.item() for key, value in items}
+    tensor = onnx.TensorProto.FromString(data)
+    bits = np.zeros(tuple(tensor.dims), np.uint16 if "bfloat16" in kind else np.uint8)
+    ctypes.memmove(bits.ctypes.data, tensor.raw_data, min(bits.nbytes, len(tensor.raw_data)))
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, tensor.data_type)
+
+
+def as_floats(value: Any) -> Any:
+    import onnx
+
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
+    return onnx.numpy_helper.to_array(tensor).astype(np.float32)
+
+
+def main(model: str, options: str = "{}") -> None:
+    settings = ort.SessionOptions()
+    level = LEVELS[json.loads(options).get("optimization", "all")]
+    settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+    session = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    feeds = {v.name: read_input(f"inputs/input_{i}", v.type) for i, v in enumerate(session.get_inputs())}
+    exotic = [any(name in value.type for name in NOT_IN_NUMPY) for value in session.get_outputs()]
+    if any(exotic):
+        wrapped = {n: ort.OrtValue.ortvalue_from_numpy(v) if isinstance(v, np.ndarray) else v for n, v in feeds.items()}
+        results = session.run_with_ort_values(None, wrapped)
+        outputs = [as_floats(value) if exotic[i] else value.numpy() for i, value in enumerate(results)]
+    else:
+        outputs = session.run(None, feeds)
+    os.makedirs("outputs", exist_ok=True)
+    for index, output in enumerate(outputs):
+        if isinstance(output, np.ndarray):
+            np.save(f"outputs/output_{index}.npy", output.astype(str) if output.dtype == object else output)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

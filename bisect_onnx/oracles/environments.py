@@ -1,0 +1,155 @@
+"""Managed environments: one release of one converter each, installed with pip from the user's own index."""
+
+import fcntl
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from ..errors import BadInput, UnusableOracle
+from ..runners import scratch
+from .installed import probe
+from .oracle import Converter, Preset
+
+MARKER = "onnx-bisect.json"  # written last, so an environment that has it is whole
+LINES_OF_PIP = 6
+
+
+def root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "onnx-bisect", "environments").absolute()
+
+
+def existing(preset: Preset) -> list[Converter]:
+    """The whole environments of this preset, newest release first."""
+    found = []
+    for marker in sorted(root().glob(f"{preset.name}-*/{MARKER}")):
+        with suppress(OSError, ValueError, KeyError):
+            if probed := probe(marker.parent / "bin" / "python", preset.package):
+                found.append(replace(probed[0], extras=tuple(json.loads(marker.read_text())["with"])))
+    return sorted(found, key=lambda converter: Version(converter.version), reverse=True)
+
+
+def find(preset: Preset, version: str, extras: Sequence[str]) -> Converter | None:
+    """The environment with these extras. If none are asked for, any of that release will do."""
+    same = [converter for converter in existing(preset) if Version(converter.version) == _version(version)]
+    return next((c for c in sorted(same, key=lambda c: c.extras) if not extras or set(c.extras) == set(extras)), None)
+
+
+def obtain(preset: Preset, version: str, extras: Sequence[str], say: Callable[[str], None]) -> Converter:
+    overrides = [_requirement(text) for text in extras]
+    if version == "latest":
+        version = _latest(preset)
+    if found := find(preset, version, extras):
+        return found
+    with _installing():
+        if found := find(preset, version, extras):
+            return found
+        suffix = hashlib.sha256(repr((sorted(extras), sys.version_info[:2])).encode()).hexdigest()[:8]
+        folder = root() / f"{preset.name}-{_version(version)}-{suffix}"
+        say(f"Installing {preset.package} {version} into {folder}. {'' if extras else preset.advice}".strip())
+        try:
+            converter = _install(preset, version, overrides, folder)
+            (folder / MARKER).write_text(json.dumps({"format": 1, "with": list(extras)}))
+        except BaseException:
+            scratch.remove(folder)
+            raise
+    return replace(converter, extras=tuple(extras))
+
+
+def remove_all() -> list[Path]:
+    if not root().is_dir():
+        return []
+    with _installing():
+        folders = sorted(path for path in root().iterdir() if path.is_dir())
+        for folder in folders:
+            scratch.remove(folder)
+    return folders
+
+
+def _install(preset: Preset, version: str, overrides: list[Requirement], folder: Path) -> Converter:
+    """Install the package alone, then its requirements: pip itself has no way to override one."""
+    scratch.remove(folder)
+    _run([sys.executable, "-m", "venv", "--without-pip", str(folder)], "Making an environment")
+    python, task = folder / "bin" / "python", f"Installing {preset.package} {version}"
+    install = [*_pip(), "--python", str(python), "install", "--no-warn-conflicts"]
+    _run([*install, "--no-deps", f"{preset.package}=={version}"], task)
+    if (probed := probe(python, preset.package)) is None:
+        raise UnusableOracle(f"{task} gave no usable package.", "Install it yourself, and pass --oracle-python.")
+    declared = [r for r in map(Requirement, probed[1]) if not r.marker or r.marker.evaluate({"extra": ""})]
+    wanted = {canonicalize_name(r.name): r for r in declared if canonicalize_name(r.name) not in preset.dropped}
+    wanted |= {canonicalize_name(r.name): r for r in (*map(Requirement, preset.requirements(version)), *overrides)}
+    if wanted:
+        _run([*install, *map(str, wanted.values())], task)
+    return probed[0]
+
+
+def _pip() -> list[str]:
+    """A pip that can install into another environment: ours if we have one, since it has the user's settings."""
+    python = Path(sys.executable)
+    try:
+        usable = Version(importlib.metadata.version("pip")) >= Version("22.3")
+    except importlib.metadata.PackageNotFoundError:
+        usable = False
+    if not usable:
+        python = root() / "pip" / "bin" / "python"
+        if not python.with_name("pip").exists():
+            _run([sys.executable, "-m", "venv", str(root() / "pip")], "Making an environment with pip")
+    return [str(python), "-m", "pip", "--disable-pip-version-check", "--no-input"]
+
+
+def _latest(preset: Preset) -> str:
+    listing = _run([*_pip(), "index", "versions", preset.package], f"Asking for the releases of {preset.package}")
+    if not (found := re.search(r"Available versions: ([^,\s]+)", listing)):
+        raise UnusableOracle(f"pip lists no release of {preset.package}.", f"Name one: {preset.name}@VERSION")
+    return found[1]
+
+
+def _run(argv: list[str], task: str) -> str:
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        lines = [line for line in (done.stdout + done.stderr).splitlines() if line.strip() and "WARNING" not in line]
+        raise UnusableOracle(
+            f"{task} failed:",
+            *(f"  {line}" for line in lines[-LINES_OF_PIP:]),
+            "Choose another release, override a requirement with --with, or pass --oracle-python.",
+        )
+    return done.stdout
+
+
+@contextmanager
+def _installing() -> Iterator[None]:
+    try:
+        root().mkdir(parents=True, exist_ok=True)
+        lock = (root() / "lock").open("w")
+    except OSError as error:
+        raise UnusableOracle(
+            f"{root()} cannot be written: {error.strerror}.", "Set XDG_CACHE_HOME to a folder that can."
+        ) from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise BadInput(f"{text!r} is not a version.", "Use a release such as 2.5.0, or latest.") from None
+
+
+def _requirement(text: str) -> Requirement:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        raise BadInput(f"--with {text!r} is not a requirement.", "Use a form such as torch==2.13.0.") from None

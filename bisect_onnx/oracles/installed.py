@@ -1,0 +1,52 @@
+"""Find a converter that the user already has."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from .oracle import Converter, Preset
+
+PROBE_SECONDS = 60
+# It reads metadata only: importing a converter takes seconds, and belongs in the sandbox.
+PROBE = """
+import importlib.metadata as metadata, json, platform, sys
+del sys.path[0]
+for name in (sys.argv[1], sys.argv[1] + "-gpu"):
+    for found in metadata.distributions(name=name):
+        record = next((file for file in found.files or [] if file.name == "RECORD"), "")
+        print(json.dumps([platform.python_version(), found.version, str(found.locate_file(record)), found.requires]))
+        sys.exit()
+sys.exit(1)
+"""
+
+
+def probe(python: Path, package: str) -> tuple[Converter, list[str]] | None:
+    """The package as this interpreter has it, and its declared requirements."""
+    try:
+        done = subprocess.run([python, "-c", PROBE, package], capture_output=True, timeout=PROBE_SECONDS, check=True)
+        python_version, version, location, requires = json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return None
+    return Converter(python, python_version, version, Path(location)), requires or []
+
+
+def in_active_environment(preset: Preset) -> Converter | None:
+    program = shutil.which(preset.program) if preset.program else None
+    for python in dict.fromkeys(_interpreters(program)):
+        if found := probe(python, preset.package):
+            return found[0]
+    return Converter(Path(sys.executable), "", "", Path(program).absolute()) if program else None
+
+
+def _interpreters(program: str | None) -> Iterator[Path]:
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable], "bin", "python")
+    yield Path(sys.executable)
+    if program:
+        yield Path(program).resolve().with_name("python")
+    yield from (Path(found).absolute() for name in ("python3", "python") if (found := shutil.which(name)))

@@ -1,0 +1,32 @@
+"""The `onnxruntime` preset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from ..errors import BadInput
+from .oracle import Preset
+
+LEVELS = ("none", "basic", "extended", "all")
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    if options.get("optimization", "all") not in LEVELS:
+        raise BadInput(f"There is no optimization={options['optimization']}.", f"Use one of: {', '.join(LEVELS)}")
+    return dict(options)
+
+
+PRESET = Preset(
+    name="onnxruntime",
+    summary="onnxruntime on the CPU: load and run, fully optimized",
+    package="onnxruntime",
+    driver="run_onnxruntime.py",
+    options={"optimization": "none, basic, extended or all (default all)"},
+    settings=_settings,
+    needs_inputs=lambda settings, model: True,
+    # onnx reads the samples that NumPy cannot hold. Releases before 1.19 were built for NumPy 1.
+    requirements=lambda version: ["onnx", *(["numpy<2"] if Version(version) < Version("1.19") else [])],
+    harmless=("optimization",),
+    writes_outputs=True,
+)

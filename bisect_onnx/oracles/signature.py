@@ -1,0 +1,153 @@
+"""What makes a failure this failure. Everything here is a pure function of observations."""
+
+import hashlib
+import re
+import signal
+from collections import Counter
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, get_args
+
+from ..runners.job import Observation
+from .telling import (
+    ESCAPES,
+    NEAR,
+    QEMU_NOTICE,
+    SHELL_NOTICE,
+    SIGNAL_WORDS,
+    Masker,
+    lines_of,
+    python_exception,
+    telling_line,
+)
+
+Match = Literal["site", "message", "signal"]
+MATCHES: tuple[Match, ...] = get_args(Match)
+SITE_FRAMES = 3  # different aborts share a helper that throws, so one frame is too few
+RUNTIME_MODULES = re.compile(r"(libc|libstdc\+\+|libgcc_s|libpthread|libc\+\+|libc\+\+abi|libunwind|ld-musl\S*)[-.]")
+SIGNAL_EXITS = {128 + signal.Signals[name]: name for name in SIGNAL_WORDS.values()} | {256 - signal.SIGSEGV: "SIGSEGV"}
+
+
+class Verdict(Enum):
+    SAME = "same failure"
+    OTHER = "another failure"
+    PASS = "pass"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Signature:
+    kind: str  # signal, error, timeout, memory or mismatch
+    ending: str  # such as "SIGSEGV" or "exit 1"
+    message: str = ""
+    site: tuple[str, ...] = ()  # "module+0xoffset" for a crash, "file:line" for a Python exception
+    build: str = ""  # of the module that crashed
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr(self.key("site")).encode(errors="replace")).hexdigest()[:8]
+
+    @property
+    def module(self) -> str:
+        return re.sub(r"(\+0x\w+|:\d+)$", "", self.site[0]) if self.site else ""
+
+    def key(self, match: Match) -> tuple[object, ...]:
+        return (self.kind, self.ending, self.message, self.site)[: 4 - MATCHES.index(match)]
+
+    def headline(self) -> str:
+        return self.ending + (f" at {self.site[0]}" if self.site else "")
+
+    def to_json(self) -> dict[str, object]:
+        return {"id": self.id, "kind": self.kind, "ending": self.ending, "message": self.message, "site": [*self.site]}
+
+
+@dataclass(frozen=True)
+class Failure:
+    signature: Signature
+    line: str  # the telling line as it was printed
+
+    def __str__(self) -> str:
+        return self.signature.headline() + (f": {self.line}" if self.line else "")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads failures from observations."""
+
+    mask: Masker
+    expect: re.Pattern[str] | None = None
+
+    def failure(self, seen: Observation) -> Failure | None:
+        if seen.ending in ("timeout", "memory", "disk", "broken"):
+            return Failure(Signature(seen.ending, "out of memory" if seen.ending == "memory" else seen.ending), "")
+        lines = lines_of(seen.log)
+        site: tuple[str, ...] = ()
+        build = ""
+        if name := _signal_name(seen, lines):
+            kind, ending, line = "signal", name, telling_line(lines, crashed=True)
+            if not QEMU_NOTICE.search(seen.log):  # the frames would be the emulator's
+                site, build = _crash_site(seen)
+        elif seen.code:
+            kind, ending = "error", f"exit {seen.code}"
+            line, frames = python_exception(lines) or (telling_line(lines, crashed=False), [])
+            site = tuple(frames[:SITE_FRAMES])
+        elif seen.difference:
+            message = f"the outputs differ in {seen.difference.kind}"
+            return Failure(Signature("mismatch", "wrong output", message), seen.difference.detail)
+        else:
+            return None
+        message = self.mask(line)
+        if self.expect and self.expects(seen):
+            message, line = self.expect.pattern, next(filter(self.expect.search, lines), line).strip()
+        return Failure(Signature(kind, ending, message, site, build), line)
+
+    def expects(self, seen: Observation) -> bool:
+        return self.expect is None or bool(self.expect.search(ESCAPES.sub("", seen.log)))
+
+
+def _signal_name(seen: Observation, lines: list[str]) -> str | None:
+    """The signal that ended the converter, also where only a wrapper's exit code or notice tells of it."""
+    number = seen.code if seen.ending == "signal" else None
+    for line in lines[-NEAR:] if number is None else ():
+        if notice := QEMU_NOTICE.search(line):
+            number = int(notice[1])
+        elif (notice := SHELL_NOTICE.search(line)) and notice[1] != "Aborted":  # programs print that word themselves
+            return SIGNAL_WORDS[notice[1]]
+    if number is None:
+        return SIGNAL_EXITS.get(seen.code)
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+def _crash_site(seen: Observation) -> tuple[tuple[str, ...], str]:
+    frames = [frame for frame in seen.frames if not RUNTIME_MODULES.match(frame.module)] or list(seen.frames)
+    if seen.overflow:
+        # Where the stack runs out is chance. The calls that repeat are not.
+        repeated = [frame for frame, count in Counter(frames).items() if count > SITE_FRAMES]
+        frames = sorted(repeated, key=lambda frame: (frame.module, frame.offset)) or frames
+    return tuple(f"{f.module}+{f.offset:#x}" for f in frames[:SITE_FRAMES]), frames[0].build if frames else ""
+
+
+@dataclass(frozen=True)
+class Judge:
+    reader: Reader
+    target: Signature
+    match: Match
+
+    def verdict(self, seen: Observation) -> Verdict:
+        failure = self.reader.failure(seen)
+        if failure is None:
+            return Verdict.PASS
+        found = failure.signature
+        expected = found.kind not in ("signal", "error") or self.reader.expects(seen)
+        if expected and found.key(self.match) == self.target.key(self.match):
+            return Verdict.SAME
+        # A limit, or the kernel's out-of-memory killer, ended the run before it could show anything.
+        cut_short = found.kind in ("timeout", "memory", "disk", "broken") or found.ending == "SIGKILL"
+        return Verdict.UNKNOWN if cut_short else Verdict.OTHER
+
+
+def same_across_builds(first: Signature, second: Signature, match: Match) -> bool:
+    """Offsets and line numbers hold for one build of a converter. Between builds, the module stands for the site."""
+    modules_agree = match != "site" or first.module == second.module or not (first.site and second.site)
+    loosest: Match = "signal" if match == "signal" else "message"
+    return modules_agree and first.key(loosest) == second.key(loosest)

@@ -1,0 +1,33 @@
+"""The table of passes. A pass says what could go; it never runs or saves anything."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from ..model.edits import Edit
+from ..model.study import Study
+from . import attributes, bodies, bypass, cut, dimensions, dynamic, fold, functions, names, operands, tidy, values
+
+Pass: TypeAlias = Callable[[Study], Iterator[Edit]]
+
+PASSES: dict[str, Pass] = {
+    "cut": cut.cut_nodes,
+    "fold": fold.fold_nodes,
+    "fold-constants": fold.fold_constants,
+    "bypass": bypass.bypass_nodes,
+    "bypass-chains": bypass.bypass_chains,
+    "lift-bodies": bodies.lift_bodies,
+    "inline-functions": functions.inline_functions,
+    "drop-operands": operands.drop_operands,
+    "drop-outputs": operands.drop_outputs,
+    "constants-to-inputs": fold.turn_constants_into_inputs,
+    "freeze-dimensions": dynamic.freeze_dimensions,
+    "shrink-dimensions": dimensions.shrink_dimensions,
+    "reset-attributes": attributes.reset_attributes,
+    "replace-values": values.replace_values,
+    "tidy": tidy.tidy,
+    "rename": names.rename,
+}
+
+# The ways of taking out one node, about which `minimal` makes its promise.
+SINGLE_NODE_PASSES = ("cut", "fold", "bypass")
+NODE_PASSES = {*SINGLE_NODE_PASSES, "fold-constants", "bypass-chains", "lift-bodies", "inline-functions"}

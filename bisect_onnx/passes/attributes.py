@@ -1,0 +1,27 @@
+"""Reset attributes to their defaults."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..model.edits import Draft, Edit
+from ..model.operators import schema_of
+from ..model.scopes import node_id, remove_where
+from ..model.study import Study
+
+# Optional by the schema, but one of a choice that is not, or required by every runtime.
+NEEDED = {"value", "num_outputs", "hidden_size"}
+
+
+def reset_attributes(study: Study) -> Iterator[Edit]:
+    """Offer each optional attribute for removal, so that the operator's default applies."""
+    for node in study.model.nodes:
+        schema = schema_of(node, study.model.proto)
+        required = {name for name, formal in schema.attributes.items() if formal.required} if schema else set()
+        for name in (attribute.name for attribute in node.attribute if node.op_type != "Constant"):
+            if name not in required and (name not in NEEDED or node.op_type == "ConstantOfShape"):
+                yield Edit((node_id(node), name), partial(drop_attribute, number=node_id(node), name=name))
+
+
+def drop_attribute(draft: Draft, number: int, name: str) -> None:
+    remove_where(draft.find(number)[1].attribute, lambda attribute: attribute.name == name)
+    draft.refit(number)

@@ -1,0 +1,92 @@
+"""Join a node's readers to its operand, so that needed nodes which were far apart end up adjacent."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import networkx as nx
+
+from ..model.edits import Draft, Edit
+from ..model.operators import STRUCTURAL_OPERANDS
+from ..model.scopes import Scope, node_id, reads
+from ..model.study import Study
+from ..model.values import is_tensor
+from ..model.weights import Inapplicable
+
+MOST_NODES_FOR_CHAINS = 60
+MOST_SOURCES = 3
+
+
+def bypass_nodes(study: Study) -> Iterator[Edit]:
+    """Offer each node, with each operand that could stand in for its results. Those of the same type come first."""
+    facts = study.trace.facts
+    for scope, node in study.topology.in_order():
+        number = node_id(node)
+        if not any(name in study.used for name in node.output):
+            continue
+        result = facts.get((scope.id, node.output[0]))
+        slots = [
+            (not (result and (fact := facts.get(scope.key(name))) and fact.type == result.type), slot)
+            for slot, name in enumerate(node.input)
+            if name and node.input[:slot].count(name) == 0
+            if slot not in STRUCTURAL_OPERANDS.get(node.op_type, ())
+            if slot == 0 or scope.key(name) not in study.topology.constants
+        ]
+        for _, slot in sorted(
+            slots, key=lambda pair: (scope.key(node.input[pair[1]]) in study.topology.constants, pair)
+        ):
+            yield Edit(number, partial(_bypass, number=number, slot=slot), node=number)
+
+
+def _bypass(draft: Draft, number: int, slot: int) -> None:
+    scope, node = draft.find(number)
+    source, results = node.input[slot], [name for name in node.output if name and name in draft.base.used]
+    draft.remove_nodes(scope, {number})
+    for name in results:
+        _join(draft, scope, name, source)
+
+
+def _join(draft: Draft, scope: Scope, old: str, new: str) -> None:
+    before = draft.base.topology.scopes[scope.id]
+    facts = [draft.base.trace.facts.get(before.key(name)) for name in (old, new)]
+    if not (facts[0] and facts[1] and facts[0].type == facts[1].type):
+        if facts[0] and facts[1] and not (is_tensor(facts[0].type) and is_tensor(facts[1].type)):
+            raise Inapplicable
+        draft.refit()
+    draft.replace_result(scope, old, new)
+
+
+def bypass_chains(study: Study) -> Iterator[Edit]:
+    """Offer to skip several nodes at once, as where a Reshape and the Reshape that undoes it can only go together."""
+    topology = study.topology
+    for scope in topology.scopes.values():
+        order, dag = topology.order(scope), topology.dag(scope)
+        for number in order if len(order) <= MOST_NODES_FOR_CHAINS else ():
+            old = topology.nodes[number].output[0]
+            shape = study.trace.shape((scope.id, old))
+            if shape is None or not topology.readers((scope.id, old)):
+                continue
+            above = nx.ancestors(dag, number)
+            sources = {
+                name: found
+                for other in order
+                if other in above
+                for name in topology.nodes[other].input
+                if topology.producer(scope.key(name)) is not None and scope.key(name) not in topology.constants
+                if (found := study.trace.shape(scope.key(name))) is not None
+            }
+            ranked = sorted(sources, key=lambda name: (sources[name] != shape, len(sources[name]) != len(shape)))
+            for new in ranked[:MOST_SOURCES]:
+                yield Edit(number, partial(_skip, number=number, old=old, new=new))
+
+
+def _skip(draft: Draft, number: int, old: str, new: str) -> None:
+    scope, _ = draft.find(number)
+    if not any(new in node.output for outer in draft.scopes.values() for node in outer.body.node):
+        raise Inapplicable
+    _join(draft, scope, old, new)
+    while True:
+        used = {name for node in scope.body.node for name in reads(node)}.union(scope.outputs)
+        dead = [n for n in scope.body.node if used.isdisjoint(n.output) and not draft.base.used.isdisjoint(n.output)]
+        if not dead:
+            return
+        draft.remove_nodes(scope, set(map(node_id, dead)))

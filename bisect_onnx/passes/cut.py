@@ -1,0 +1,119 @@
+"""Take nodes out. Each edge into the rest becomes an input or a constant with its recorded value."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from enum import Enum, auto
+
+import networkx as nx
+from onnx import AttributeProto, NodeProto
+
+from ..model.edits import Draft, Edit
+from ..model.scopes import MAIN, Scope, node_id, remove_where
+from ..model.study import Study
+from ..model.values import is_tensor
+from ..model.weights import Inapplicable
+
+
+class Form(Enum):
+    """What a cut edge becomes."""
+
+    NATURAL = auto()  # a constant if it was one or came from shapes, else an input
+    INPUT = auto()  # as dynamic as the edge was
+    STATIC_INPUT = auto()
+    CONSTANT = auto()
+
+
+def cut_nodes(study: Study) -> Iterator[Edit]:
+    """Offer each node. Some failures need an edge to stay computed or dynamic, so each form is offered."""
+    for scope, node in study.topology.in_order():
+        keys = {(scope.id, name) for name in node.output}
+        yield removal(node_id(node), Form.NATURAL)
+        if keys & study.topology.foldable:
+            yield removal(node_id(node), Form.INPUT)
+        if keys & study.topology.dynamic:
+            yield removal(node_id(node), Form.STATIC_INPUT)
+
+
+def removal(number: int, form: Form) -> Edit:
+    return Edit(number, lambda draft: draft.batch(_cut, (number, form)), node=number)
+
+
+class NodeSets:
+    """One scope's nodes, for searches that choose a set to keep.
+
+    With `attach`, what only computes constants is no item of its own, and stays while its readers stay.
+    """
+
+    def __init__(self, study: Study, scope: Scope, attach: bool) -> None:
+        self.study, topology = study, study.topology
+        self._whole = topology.dag(scope)
+        self._attached = {
+            number
+            for number in self._whole
+            if attach
+            and self._whole.out_degree(number)
+            and all((scope.id, name) in topology.constants for name in topology.nodes[number].output)
+            and not any(scope.bodies(topology.nodes[number]))
+        }
+        self.order = [number for number in topology.order(scope) if number not in self._attached]
+        self.dag: nx.DiGraph[int] = self._whole.subgraph(self.order).copy()
+        self.kinds = {number: _kind(topology.nodes[number]) for number in self.order}
+
+    def keeping(self, numbers: Iterable[int]) -> list[Edit]:
+        kept, pending = set(), list(numbers)
+        while pending:
+            if (number := pending.pop()) not in kept:
+                kept.add(number)
+                pending += self._attached.intersection(self._whole.predecessors(number))
+        return [removal(number, Form.NATURAL) for number in self._whole if number not in kept]
+
+
+def _kind(node: NodeProto) -> Hashable:
+    return node.domain, node.op_type, *(a.s for a in node.attribute if a.type == AttributeProto.STRING)
+
+
+def _cut(draft: Draft, removals: list[tuple[int, Form]]) -> None:
+    by_scope: dict[str, dict[int, Form]] = defaultdict(dict)
+    for number, form in removals:
+        by_scope[draft.base.topology.scope_of[number].id][number] = form
+    for name in draft.base.topology.scopes:  # outer scopes first: a body may go with its node
+        if forms := {number: form for number, form in by_scope[name].items() if draft.has(number)}:
+            _cut_in(draft, draft.scopes[name], forms)
+
+
+def _cut_in(draft: Draft, scope: Scope, forms: dict[int, Form]) -> None:
+    topology, trace = draft.base.topology, draft.base.trace
+    results = {name: form for number, form in forms.items() for name in topology.nodes[number].output if name}
+    draft.remove_nodes(scope, forms)
+    returned = _settle_outputs(draft, scope, results)
+    for name in topology.cut_edges(topology.scopes[scope.id], forms):
+        key, form = (scope.id, name), results[name]
+        if name in returned:
+            continue
+        if form is Form.NATURAL:
+            form = Form.CONSTANT if key in topology.foldable and is_tensor(trace.fact(key).type) else Form.INPUT
+        if form is Form.CONSTANT:
+            _add_constant(draft, scope, name)
+            continue
+        # Another body may use the same name, which an input of the whole model would then shadow.
+        outer = name if scope.id == MAIN else draft.fresh_name(name)
+        draft.add_input(outer, trace.declared(key, form is Form.INPUT and key in topology.dynamic), trace.value(key))
+        if outer != name:
+            draft.rewire(scope, {name: outer})
+
+
+def _settle_outputs(draft: Draft, scope: Scope, results: Collection[str]) -> list[str]:
+    """The main graph just loses an output. A body must go on returning something, so it returns a constant."""
+    if scope.id == MAIN:
+        remove_where(draft.proto.graph.output, lambda value: value.name in results)
+        return []
+    returned = [name for name in dict.fromkeys(scope.outputs) if name in results]
+    for name in returned:
+        _add_constant(draft, scope, name)
+    return returned
+
+
+def _add_constant(draft: Draft, scope: Scope, name: str) -> None:
+    if not is_tensor(draft.base.trace.fact((scope.id, name)).type):
+        raise Inapplicable
+    draft.add_constant(scope, name, draft.base.trace.value((scope.id, name)))

@@ -1,0 +1,62 @@
+"""Shrink the dimensions of inputs and weights. The refit carries the change through the graph."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from ..model import weights
+from ..model.edits import Draft, Edit
+from ..model.fills import Shape, resized
+from ..model.scopes import MAIN, Key
+from ..model.study import Study, constants
+
+CAPS = (1, 2, 4, 16)
+SIZE_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1}  # their values are dimensions too
+
+
+def shrink_dimensions(study: Study) -> Iterator[Edit]:
+    """Offer all dimensions at once, then all that have the same size, then one at a time."""
+    operands = _size_operands(study)
+    shapes = study.data_sources | operands
+
+    def shrunk(target: object, new: Mapping[Key, Shape]) -> Iterator[Edit]:
+        if changed := {key: shape for key, shape in new.items() if shape != shapes[key]}:
+            yield Edit(target, partial(resize_sources, shapes=changed, operands=frozenset(operands)))
+
+    for cap in CAPS:
+        yield from shrunk("all", {key: tuple(min(size, cap) for size in shape) for key, shape in shapes.items()})
+    for old in sorted({size for shape in shapes.values() for size in shape}, reverse=True):
+        for new in _smaller(old):
+            yield from shrunk(old, {key: tuple(new if n == old else n for n in s) for key, s in shapes.items()})
+    for key, shape in shapes.items():
+        for axis, old in enumerate(shape):
+            for new in _smaller(old):
+                yield from shrunk((key, axis), {key: (*shape[:axis], new, *shape[axis + 1 :])})
+
+
+def _smaller(size: int) -> list[int]:
+    return sorted({new for new in (1, size // 2, size * 3 // 4) if 0 < new < size})
+
+
+def _size_operands(study: Study) -> dict[Key, Shape]:
+    arrays = {(MAIN, name): value for name, value in study.model.samples.items()}
+    tensors = dict(constants(study.model.proto))
+    found = {}
+    for scope, node in study.topology.in_order():
+        for name in node.input[SIZE_OPERANDS[node.op_type] :][:1] if node.op_type in SIZE_OPERANDS else ():
+            key = scope.key(name)
+            if key in arrays or key in tensors:
+                found[key] = tuple(np.ravel(arrays[key] if key in arrays else weights.read(tensors[key])).tolist())
+    return found
+
+
+def resize_sources(draft: Draft, shapes: Mapping[Key, Shape], operands: frozenset[Key] = frozenset()) -> None:
+    for key, shape in shapes.items():
+        old = draft.read(key)
+        if key in operands:
+            draft.write(key, np.array(shape, old.dtype).reshape(old.shape))
+        else:
+            weights.check_size(shape, old.itemsize)
+            draft.write(key, resized(old, shape, draft.seed))
+    draft.refit()

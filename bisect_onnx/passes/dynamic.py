@@ -1,0 +1,33 @@
+"""Freeze dynamic dimensions at the sizes that the sample inputs have."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ..model.edits import Draft, Edit
+from ..model.scopes import fed_inputs
+from ..model.study import Study
+from ..model.values import is_dynamic, is_tensor, symbol, tensor_type
+
+Places = list[tuple[str, int | None]]  # an input and one of its axes, or None where not even its rank is declared
+
+
+def freeze_dimensions(study: Study) -> Iterator[Edit]:
+    """Dimensions that share a name are frozen together."""
+    groups: dict[object, Places] = {}
+    for value in study.model.inputs:
+        if is_tensor(value.type) and not value.type.tensor_type.HasField("shape"):
+            groups[value.name, None] = [(value.name, None)]
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if is_dynamic(dim):
+                groups.setdefault(symbol(dim) or (value.name, axis), []).append((value.name, axis))
+    for target, places in groups.items():
+        yield Edit(target, partial(_freeze, places=places))
+
+
+def _freeze(draft: Draft, places: Places) -> None:
+    declared = {value.name: value.type for value in fed_inputs(draft.proto.graph)}
+    for name, axis in places:
+        if axis is None:
+            declared[name].CopyFrom(tensor_type(draft.samples[name]))
+        else:
+            declared[name].tensor_type.shape.dim[axis].dim_value = draft.samples[name].shape[axis]

@@ -1,0 +1,39 @@
+"""Give everything a short, neutral name."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+from ..model import names
+from ..model.edits import Draft, Edit
+from ..model.scopes import all_nodes
+from ..model.study import Study
+
+
+def rename(study: Study) -> Iterator[Edit]:
+    for kind, found in names.names(study.model.proto).items():
+        for name in found:
+            if not names.NEUTRAL.fullmatch(name):
+                yield Edit((kind, name), partial(Draft.batch, step=_rename, item=(kind, name)))
+
+
+def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
+    taken = set().union(*names.names(draft.proto).values())
+    counters = {kind: itertools.count() for kind in names.PREFIXES}
+
+    def fresh(kind: str) -> str:
+        return next(name for index in counters[kind] if (name := f"{names.PREFIXES[kind]}{index}") not in taken)
+
+    changes = {(kind, name): fresh(kind) for kind, name in targets}
+    names.rename(draft.proto, changes)
+    # Nodes that shared a name make onnxruntime refuse the model, so each gets its own.
+    seen: set[str] = set()
+    for node in all_nodes(draft.proto):
+        if node.name in seen:
+            node.name = fresh("node")
+        if node.name and node.name not in taken:
+            seen.add(node.name)
+    draft.samples = {changes.get(("tensor", name), name): value for name, value in draft.samples.items()}
+    for (kind, old), new in changes.items():
+        if kind == "tensor":
+            draft.origins[new] = draft.origins.pop(old, old)

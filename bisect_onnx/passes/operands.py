@@ -1,0 +1,88 @@
+"""Drop optional operands, branches of variadic operators, and outputs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnx import NodeProto
+from onnx.defs import OpSchema
+
+from ..model.edits import Draft, Edit
+from ..model.operators import schema_of
+from ..model.scopes import MAIN, node_id, remove_where, subgraphs
+from ..model.study import Study
+from ..model.weights import Inapplicable
+
+OPTIONAL, VARIADIC = OpSchema.FormalParameterOption.Optional, OpSchema.FormalParameterOption.Variadic
+FEWEST_BRANCHES = 2  # a Concat of one is legal, but converters treat it as a copy
+TIED_TO_ATTRIBUTES = ("Einsum", "Loop", "Scan", "SequenceMap")
+
+
+def drop_operands(study: Study) -> Iterator[Edit]:
+    for node in study.model.nodes:
+        schema = schema_of(node, study.model.proto)
+        formals = schema.inputs if schema else []
+        for slot, name in enumerate(node.input):
+            option = formals[min(slot, len(formals) - 1)].option if formals else None
+            if option == VARIADIC and len(node.input) > FEWEST_BRANCHES and node.op_type not in TIED_TO_ATTRIBUTES:
+                yield Edit((node_id(node), slot), partial(Draft.batch, step=_drop_branches, item=(node_id(node), slot)))
+            elif name and (option == OPTIONAL or (schema is None and 0 < slot == len(node.input) - 1)):
+                yield Edit((node_id(node), slot), partial(_omit, number=node_id(node), slot=slot))
+
+
+def _omit(draft: Draft, number: int, slot: int) -> None:
+    _, node = draft.find(number)
+    node.input[slot] = ""
+    while node.input and not node.input[-1]:
+        del node.input[-1]
+    if node.op_type == "Loop" and not any(node.input[:2]):
+        raise Inapplicable  # it would never end
+    draft.refit(number)
+
+
+def _drop_branches(draft: Draft, branches: list[tuple[int, int]]) -> None:
+    for number, slot in sorted(branches, reverse=True):
+        _, node = draft.find(number)
+        if len(node.input) > FEWEST_BRANCHES:
+            del node.input[slot]
+            draft.refit(number)
+
+
+def drop_outputs(study: Study) -> Iterator[Edit]:
+    """Offer each output of the graph, and each result of a node that nothing reads."""
+    graph = study.model.proto.graph
+    for value in graph.output if len(graph.output) > 1 else ():
+        yield Edit(value.name, partial(_drop_graph_output, name=value.name))
+    for node in study.model.nodes:
+        for slot, name in enumerate(node.output):
+            if name and name not in study.used and sum(map(bool, node.output)) > 1 and _may_go(study, node, slot):
+                yield Edit((node_id(node), name), partial(_drop_result, number=node_id(node), name=name))
+
+
+def _may_go(study: Study, node: NodeProto, slot: int) -> bool:
+    schema = schema_of(node, study.model.proto)
+    if schema is None:
+        return slot == len(node.output) - 1
+    return node.op_type in ("If", "Split") or schema.outputs[min(slot, len(schema.outputs) - 1)].option == OPTIONAL
+
+
+def _drop_graph_output(draft: Draft, name: str) -> None:
+    remove_where(draft.proto.graph.output, lambda value: value.name == name)
+    draft.discarded.add(name)
+    if not draft.scopes[MAIN].outputs:
+        raise Inapplicable
+
+
+def _drop_result(draft: Draft, number: int, name: str) -> None:
+    _, node = draft.find(number)
+    slot = list(node.output).index(name)
+    if node.op_type in ("If", "Split"):
+        del node.output[slot]
+        for _, branch in subgraphs(node):
+            del branch.output[slot]
+    else:
+        node.output[slot] = ""
+    while node.output and not node.output[-1]:
+        del node.output[-1]
+    if not node.output:
+        raise Inapplicable
+    draft.refit(number)

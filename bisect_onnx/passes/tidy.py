@@ -1,0 +1,98 @@
+"""Drop what no computation needs. Even that is put to the oracle: a stale declaration can be the trigger."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from onnx import NodeProto
+
+from ..model import weights
+from ..model.edits import Draft, Edit
+from ..model.files import SHARED_FROM, external_data
+from ..model.leftovers import notes, unsorted_scopes
+from ..model.operators import is_standard
+from ..model.scopes import ID_KEY, MAIN, all_nodes, all_tensors, call_key, function_key, initializer_names, remove_where
+from ..model.study import Study
+
+
+def tidy(study: Study) -> Iterator[Edit]:
+    proto = study.model.proto
+    for field in dict.fromkeys(field for _, field in notes(proto)):
+        yield Edit(("note", field), partial(_drop_notes, field=field))
+    for scope in study.topology.scopes.values():
+        for name in (value.name for value in scope.body.value_info):
+            yield Edit(
+                ("value_info", scope.id, name), partial(Draft.batch, step=_drop_value_info, item=(scope.id, name))
+            )
+        sources = initializer_names(scope.graph) if scope.graph else set()
+        for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - study.used):
+            yield Edit(("unread", scope.id, name), partial(_drop_source, scope_id=scope.id, name=name))
+    for scope_id in unsorted_scopes(proto):
+        yield Edit(("order", scope_id), partial(_sort, scope_id=scope_id))
+    for name, step in _model_wide(study):
+        yield Edit(name, step)
+
+
+def _model_wide(study: Study) -> Iterator[tuple[str, Callable[[Draft], None]]]:
+    proto = study.model.proto
+    if set(map(function_key, proto.functions)) - set(map(call_key, study.model.nodes)):
+        yield "functions", _drop_uncalled_functions
+    imports = [*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)]
+    domains = {"", "ai.onnx", *(node.domain for node in study.model.nodes)}
+    if any(opset.domain not in domains for opset in imports):
+        yield "opsets", _drop_unused_opsets
+    if proto.ir_version >= 4 and initializer_names(proto.graph) & {value.name for value in proto.graph.input}:
+        yield "listed initializers", _unlist_initializers
+    if (external := external_data(study.model)) and sum(held.length for held in external) <= SHARED_FROM:
+        yield "external data", _inline_external_data
+
+
+def _drop_notes(draft: Draft, field: str) -> None:
+    for owner in [owner for owner, found in notes(draft.proto) if found == field]:
+        if isinstance(owner, NodeProto) and field == "metadata_props":
+            remove_where(owner.metadata_props, lambda entry: entry.key != ID_KEY)
+        else:
+            owner.ClearField(field)
+
+
+def _drop_value_info(draft: Draft, keys: list[tuple[str, str]]) -> None:
+    unwanted = set(keys)
+    for scope in draft.scopes.values():
+        remove_where(scope.body.value_info, lambda value: (scope.id, value.name) in unwanted)  # noqa: B023
+
+
+def _drop_source(draft: Draft, scope_id: str, name: str) -> None:
+    graph = draft.scopes[scope_id].graph
+    assert graph
+    remove_where(graph.initializer, lambda tensor: tensor.name == name)
+    remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name == name)
+    remove_where(graph.input, lambda value: value.name == name)
+
+
+def _sort(draft: Draft, scope_id: str) -> None:
+    topology = draft.base.topology
+    position = {id(draft.find(n)[1]): index for index, n in enumerate(topology.order(topology.scopes[scope_id]))}
+    draft.scopes[scope_id].body.node.sort(key=lambda node: position[id(node)])
+
+
+def _drop_uncalled_functions(draft: Draft) -> None:
+    called = set(map(call_key, all_nodes(draft.proto)))
+    remove_where(draft.proto.functions, lambda function: function_key(function) not in called)
+
+
+def _drop_unused_opsets(draft: Draft) -> None:
+    domains = {"", "ai.onnx", *(node.domain for node in all_nodes(draft.proto) if not is_standard(node))}
+    remove_where(draft.proto.opset_import, lambda opset: opset.domain not in domains)
+    for function in draft.proto.functions:
+        remove_where(function.opset_import, lambda opset: opset.domain not in domains)
+
+
+def _unlist_initializers(draft: Draft) -> None:
+    constant = initializer_names(draft.proto.graph)
+    remove_where(draft.proto.graph.input, lambda value: value.name in constant)
+
+
+def _inline_external_data(draft: Draft) -> None:
+    for tensor in all_tensors(draft.proto):
+        if (held := weights.reference(tensor)) and held.external:
+            weights.restore(tensor)
+            weights.hold(tensor, draft.store, draft.seed)

@@ -1,0 +1,80 @@
+"""Replace weights and sample inputs by ones, zeros or seeded noise."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from onnx import AttributeProto, helper
+
+from ..model import weights
+from ..model.edits import Draft, Edit
+from ..model.fills import ONES, STREAMS, ZEROS, Fill
+from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
+from ..model.scopes import all_tensors, attribute, node_id
+from ..model.study import Study
+from ..model.values import Value
+
+
+def replace_values(study: Study) -> Iterator[Edit]:
+    """Ones come first: a zero scale or variance would make a maintainer doubt the model."""
+    model, streams = study.model, itertools.cycle(range(STREAMS))
+
+    def fills() -> tuple[Fill, ...]:
+        stream = next(streams)
+        return ONES, ZEROS, Fill("varied", stream), Fill("positive", stream)
+
+    for index, _, _ in original_tensors(model):
+        for fill in fills():
+            yield Edit(index, partial(Draft.batch, step=_fill_tensors, item=(index, fill)))
+    for name in original_samples(model):
+        for fill in fills():
+            yield Edit(name, partial(_fill_sample, name=name, fill=fill))
+    for node, found in original_attributes(model):
+        for fill in (ONES, ZEROS):
+            yield Edit(
+                (node_id(node), found.name), partial(_fill_attribute, number=node_id(node), name=found.name, fill=fill)
+            )
+
+
+def _fill_tensors(draft: Draft, items: list[tuple[int, Fill]]) -> None:
+    tensors = list(all_tensors(draft.proto))
+    for index, fill in items:
+        tensor = tensors[index]
+        try:
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            weights.check_size(tuple(tensor.dims), dtype.itemsize)
+            array = fill.make(tuple(tensor.dims), dtype, draft.seed)
+        except (KeyError, ValueError):  # a malformed tensor
+            raise weights.Inapplicable from None
+        weights.write(tensor, array, draft.store, draft.seed)
+
+
+def _fill_sample(draft: Draft, name: str, fill: Fill) -> None:
+    def filled(value: Value) -> Value:
+        if isinstance(value, list):
+            return list(map(filled, value))
+        if isinstance(value, dict):
+            return dict(
+                [
+                    [
+                        filled(np.array(part, object if isinstance(part, str) else None)).item()
+                        for part in next(iter(value.items()))
+                    ]
+                ]
+            )
+        return fill.make(value.shape, value.dtype, draft.seed)
+
+    draft.samples[name] = filled(draft.samples[name])
+
+
+def _fill_attribute(draft: Draft, number: int, name: str, fill: Fill) -> None:
+    _, node = draft.find(number)
+    found = attribute(node, name)
+    assert found
+    old = attribute_data(node, found)
+    assert old is not None
+    new = fill.make(old.shape, old.dtype, draft.seed).tolist()
+    is_list = found.type in (AttributeProto.FLOATS, AttributeProto.INTS, AttributeProto.STRINGS)
+    found.CopyFrom(helper.make_attribute(name, new if is_list else new[0]))
+    draft.refit()

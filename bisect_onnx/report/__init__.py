@@ -1,0 +1,1 @@
+"""What people read, and the bundle that they pass on."""

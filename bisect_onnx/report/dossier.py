@@ -1,0 +1,68 @@
+"""The facts of a report, gathered once and already fit for strangers to read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..engine.explain import Finding
+from ..engine.outcome import Outcome
+from ..engine.start import reader_for
+from ..model.leftovers import Leftover, leftovers
+from ..model.names import NEUTRAL, names
+from ..oracles.oracle import DRIVERS
+from ..oracles.signature import Failure, Verdict
+from .backtrace import backtrace
+from .machine import environment
+from .recipe import Recipe, recipe
+from .scrub import Scrubber
+from .text import clean_log, count, shortened
+
+MOST_OPERATORS_IN_TITLE = 4
+
+
+@dataclass(frozen=True)
+class Dossier:
+    outcome: Outcome
+    title: str
+    failure: Failure  # as the minimal model shows it
+    log: str
+    backtrace: list[str]
+    environment: dict[str, str]
+    recipe: Recipe
+    left: list[Leftover]
+    scrub: Scrubber
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """By subject, those first where a change makes the failure go away."""
+        grouped = defaultdict(list)
+        for finding in self.outcome.explanation.findings if self.outcome.explanation else ():
+            grouped[finding.subject].append(finding)
+        return dict(sorted(grouped.items(), key=lambda item: all(f.verdict is not Verdict.PASS for f in item[1])))
+
+
+def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> Dossier:
+    """`read` lists the files that the oracle is known to read."""
+    model, oracle = outcome.best.model, outcome.oracle
+    kept = {name for found in names(model.proto).values() for name in found} | {n.op_type for n in model.nodes}
+    gone = {name for found in names(outcome.original.model.proto).values() for name in found} - kept
+    folders = {oracle.converter.python.parent.parent: "<environment>"} if oracle.converter else {}
+    folders |= {source.absolute().parent: "<folder>", Path.cwd(): ".", DRIVERS: "."}
+    scrub = Scrubber({source.name, *(name for name in gone if not NEUTRAL.fullmatch(name))}, folders)
+    # The original's names had a part in its masked message, so the shared one is read anew.
+    seen = replace(outcome.seen, log=scrub(clean_log(outcome.seen.log)))
+    failure = reader_for(model, outcome.settings).failure(seen) or outcome.failure
+    operators = [node.op_type for node in model.nodes]
+    subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")
+    converter = oracle.label if oracle.preset else "The converter"
+    return Dossier(
+        outcome=outcome,
+        title=shortened(f"{converter}: {failure.signature.ending} on a model with {subject or 'no nodes'}", 200),
+        failure=failure,
+        log=seen.log,
+        backtrace=list(map(scrub, backtrace(seen.frames, symbolize=outcome.explanation is not None))),
+        environment={key: scrub(value) for key, value in environment(oracle).items()},
+        recipe=recipe(oracle, outcome.settings, failure.signature.kind, read, scrub),
+        left=leftovers(model),
+        scrub=scrub,
+    )

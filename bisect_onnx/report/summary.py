@@ -1,0 +1,69 @@
+"""What the user reads when a reduction ends."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..engine.outcome import Outcome
+from ..model.scopes import node_id
+from ..oracles.signature import Verdict
+from .bundle import GITHUB_LIMIT
+from .dossier import Dossier
+from .text import count, shortened
+
+MOST_NODES, MOST_LEFT, MOST_CAUSES = 20, 12, 4
+KINDS = {"weight": "weights", "input": "input values", "attribute": "attribute values", "name": "names"}
+
+
+def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator[str]:
+    """Without a dossier, the run was cut short and has no reports."""
+    original, model = outcome.original, outcome.best.model
+    yield (
+        f"{count(len(original.model.nodes), 'node')}, {count(original.size, 'byte')} -> "
+        f"{count(len(model.nodes), 'node')}, {count(outcome.best.size, 'byte')} "
+        f"({count(outcome.oracle_calls, 'oracle call')}, {outcome.seconds:.0f} s)"
+    )
+    yield f"Failure: {shortened(str(outcome.failure), 240)}"
+    yield f"Status: stopped, because {outcome.stopped}" if outcome.stopped else "Status: minimal"
+    yield "Nodes left, by their original names:"
+    for node in model.nodes[:MOST_NODES]:
+        yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
+    if len(model.nodes) > MOST_NODES:
+        yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
+    if outcome.others:
+        yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
+    if other := outcome.smaller_with_same_message():
+        yield f"  One has the same message at another site, with {count(other.nodes, 'node')}. --match message would take it."
+    if dossier is None:
+        yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
+        return
+    yield from _causes(dossier)
+    yield from _left(dossier)
+    if not dossier.recipe.standalone:
+        yield f"The bundle is not standalone. It also needs: {', '.join(dossier.recipe.own_files)}"
+    size = (folder / "repro.zip").stat().st_size
+    if size > GITHUB_LIMIT:
+        yield f"Warning: repro.zip has {size / 1e6:.0f} MB, and GitHub takes 25 MB. Link to it instead."
+    yield f"Paste {folder / 'report.md'} into an issue, and attach {folder / 'repro.zip'} ({count(size, 'byte')})."
+    yield f"For yourself: {folder / 'report.html'}"
+
+
+def _causes(dossier: Dossier) -> Iterator[str]:
+    passing = {s: [f.change for f in group if f.verdict is Verdict.PASS] for s, group in dossier.findings().items()}
+    causes = [f"  {subject} -> {', or '.join(changes)}" for subject, changes in passing.items() if changes]
+    if causes:
+        yield "It passes after any one of these changes:"
+        yield from causes[:MOST_CAUSES]
+
+
+def _left(dossier: Dossier) -> Iterator[str]:
+    if not dossier.left:
+        yield "The bundle holds none of the original's weights, input values, names or metadata."
+        return
+    yield "The bundle still holds this of the original. Check it before you share it:"
+    grouped = defaultdict(list)
+    for leftover in dossier.left:
+        grouped[KINDS.get(leftover.kind, leftover.kind)].append(leftover.what)
+    for kind, items in grouped.items():
+        more = f", and {len(items) - MOST_LEFT} more (see result.json)" if len(items) > MOST_LEFT else ""
+        yield f"  {kind}: {', '.join(items[:MOST_LEFT])}{more}"

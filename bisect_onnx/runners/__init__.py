@@ -1,0 +1,1 @@
+"""Run a job and return an observation."""

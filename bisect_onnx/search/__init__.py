@@ -1,0 +1,1 @@
+"""Delta debugging and its faster relatives, over plain items and DAGs."""

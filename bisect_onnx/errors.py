@@ -1,5 +1,7 @@
 """The errors that users see. Each names its cause and the way on, and carries the exit code of `reduce`."""
 
+CANNOT_TELL = 125  # of `check` and `replay`: `git bisect run` takes it for "skip"
+
 
 class Error(Exception):
     """Something that the user can put right. `exit_code` is what the command would exit with."""

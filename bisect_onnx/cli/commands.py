@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import api
 from ..engine.settings import Settings
+from ..errors import CANNOT_TELL
 from ..oracles import environments, installed
 from ..oracles.resolve import PRESETS, OracleRequest
 from ..oracles.signature import Failure, Verdict
@@ -20,7 +21,6 @@ from ..runners import scratch
 from .display import PlainDisplay, progress_display
 
 FORMAT = 1
-CANNOT_TELL = 125
 
 
 def reduce(arguments: Namespace) -> int:

@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..errors import BadInput, Error, UnusableOracle
+from ..errors import CANNOT_TELL, BadInput, Error, UnusableOracle
 from .arguments import parse
 
-CANNOT_TELL, INTERRUPTED, INTERNAL_ERROR = 125, 130, 255
+INTERRUPTED, INTERNAL_ERROR = 130, 255
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(getattr(commands, arguments.command)(arguments))
     except Error as error:
         _complain(str(error))
-        # These two commands fit `git bisect run`, where 125 means "skip".
         cannot_tell = isinstance(error, UnusableOracle) and arguments.command in ("check", "replay")
         return CANNOT_TELL if cannot_tell else error.exit_code
     except KeyboardInterrupt:

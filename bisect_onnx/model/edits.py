@@ -26,6 +26,7 @@ class Draft(Workpiece):
         super().__init__(base.model)
         self.base = base
         self.discarded: set[str] = set()  # results that may go unread without becoming outputs
+        self.spared: set[str] = set()  # inputs that may go unread without being dropped
         self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
         self._misfits: set[int] | None = None
 
@@ -64,6 +65,7 @@ class Draft(Workpiece):
         for scope in reversed(list(scopes(self.proto))):
             if graph := scope.graph:
                 gone = self.base.used - {name for node in graph.node for name in reads(node)} - set(scope.outputs)
+                gone -= self.spared
                 remove_where(graph.initializer, lambda tensor: tensor.name in gone)  # noqa: B023
                 remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name in gone)  # noqa: B023
                 if scope.id == MAIN:

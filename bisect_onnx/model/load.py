@@ -13,7 +13,6 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 from ..errors import BadInput
 from . import weights
 from .files import external_data
-from .fills import fill_of
 from .model import Model
 from .scopes import ID_KEY, all_nodes, all_tensors, call_key, function_key, nodes_within, reads, scopes, subgraphs
 from .sniff import not_a_model
@@ -180,13 +179,6 @@ def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> str:
         raise BadInput(f"{about}, which cannot be read: {error.strerror}.", "Check its permissions.") from None
     held = weights.Reference(str(path), offset, length, digest.hexdigest(), external=True, neutral=False)
     weights.refer(tensor, held)
-    if length <= weights.CHUNK and _holds_a_fill(tensor, seed):
+    if length <= weights.CHUNK and weights.holds_a_fill(tensor, seed):
         weights.refer(tensor, replace(held, neutral=True))
     return held.digest
-
-
-def _holds_a_fill(tensor: TensorProto, seed: int) -> bool:
-    try:
-        return fill_of(weights.read(tensor), seed) is not None
-    except (ValueError, TypeError, KeyError):
-        return False

@@ -122,8 +122,10 @@ def check_size(shape: tuple[int, ...], itemsize: int) -> None:
 
 
 def is_neutral(tensor: TensorProto, seed: int) -> bool:
-    if held := reference(tensor):
-        return held.neutral
+    return held.neutral if (held := reference(tensor)) else holds_a_fill(tensor, seed)
+
+
+def holds_a_fill(tensor: TensorProto, seed: int) -> bool:
     try:
         return fill_of(read(tensor), seed) is not None
     except (ValueError, TypeError, KeyError):  # its data does not match its type or shape, which may be the bug

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from enum import Enum, auto
+from functools import partial
 
 import networkx as nx
 from onnx import AttributeProto, NodeProto
@@ -25,6 +26,7 @@ class Form(Enum):
 
 def cut_nodes(study: Study) -> Iterator[Edit]:
     """Offer each node. Some failures need an edge to stay computed or dynamic, so each form is offered."""
+    inputs = {value.name for value in study.model.proto.graph.input}
     for scope, node in study.topology.in_order():
         keys = {(scope.id, name) for name in node.output}
         yield removal(node_id(node), Form.NATURAL)
@@ -32,10 +34,21 @@ def cut_nodes(study: Study) -> Iterator[Edit]:
             yield removal(node_id(node), Form.INPUT)
         if keys & study.topology.dynamic:
             yield removal(node_id(node), Form.STATIC_INPUT)
+        # Converters count and index a graph's inputs, so one that nothing reads can still be the trigger.
+        own = [
+            name for name in node.input if name in inputs and study.topology.readers((MAIN, name)) == [node_id(node)]
+        ]
+        if own:
+            yield Edit(node_id(node), partial(_cut_sparing, number=node_id(node), names=own), node=node_id(node))
 
 
 def removal(number: int, form: Form) -> Edit:
     return Edit(number, lambda draft: draft.batch(_cut, (number, form)), node=number)
+
+
+def _cut_sparing(draft: Draft, number: int, names: list[str]) -> None:
+    draft.spared.update(names)
+    draft.batch(_cut, (number, Form.NATURAL))
 
 
 class NodeSets:

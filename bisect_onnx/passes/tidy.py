@@ -10,7 +10,17 @@ from ..model.edits import Draft, Edit
 from ..model.files import SHARED_FROM, external_data
 from ..model.leftovers import notes, unsorted_scopes
 from ..model.operators import is_standard
-from ..model.scopes import ID_KEY, MAIN, all_nodes, all_tensors, call_key, function_key, initializer_names, remove_where
+from ..model.scopes import (
+    ID_KEY,
+    MAIN,
+    all_nodes,
+    all_tensors,
+    call_key,
+    function_key,
+    initializer_names,
+    node_id,
+    remove_where,
+)
 from ..model.study import Study
 
 
@@ -70,8 +80,8 @@ def _drop_source(draft: Draft, scope_id: str, name: str) -> None:
 
 def _sort(draft: Draft, scope_id: str) -> None:
     topology = draft.base.topology
-    position = {id(draft.find(n)[1]): index for index, n in enumerate(topology.order(topology.scopes[scope_id]))}
-    draft.scopes[scope_id].body.node.sort(key=lambda node: position[id(node)])
+    position = {number: index for index, number in enumerate(topology.order(topology.scopes[scope_id]))}
+    draft.scopes[scope_id].body.node.sort(key=lambda node: position[node_id(node)])
 
 
 def _drop_uncalled_functions(draft: Draft) -> None:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 from onnx import AttributeProto, helper
 
 from ..model import weights
@@ -13,7 +12,7 @@ from ..model.fills import ONES, STREAMS, ZEROS, Fill
 from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
 from ..model.scopes import all_tensors, attribute, node_id
 from ..model.study import Study
-from ..model.values import Value
+from ..model.values import Value, arrays_in
 
 
 def replace_values(study: Study) -> Iterator[Edit]:
@@ -55,14 +54,8 @@ def _fill_sample(draft: Draft, name: str, fill: Fill) -> None:
         if isinstance(value, list):
             return list(map(filled, value))
         if isinstance(value, dict):
-            return dict(
-                [
-                    [
-                        filled(np.array(part, object if isinstance(part, str) else None)).item()
-                        for part in next(iter(value.items()))
-                    ]
-                ]
-            )
+            keys, items = (filled(part[:1]).tolist() for part in arrays_in(value))
+            return dict(zip(keys, items, strict=True))
         return fill.make(value.shape, value.dtype, draft.seed)
 
     draft.samples[name] = filled(draft.samples[name])

@@ -11,10 +11,8 @@ WIDTH, LEFT, RIGHT = 900, 100, 20
 def positions(marked: Sequence[int], total: int) -> str:
     """A strip that stands for the original's nodes in file order, with a mark for each that is left."""
     span = WIDTH - 2 * RIGHT
-    marks = "".join(
-        f'<rect class="mark" x="{RIGHT + span * index / total:.1f}" y="4" width="{max(3, span / total):.1f}" height="26"/>'
-        for index in marked
-    )
+    size = f'width="{max(3, span / total):.1f}" height="26"'
+    marks = "".join(f'<rect class="mark" x="{RIGHT + span * index / total:.1f}" y="4" {size}/>' for index in marked)
     labels = (
         f'<text x="{RIGHT}" y="48">node 1</text><text x="{WIDTH - RIGHT}" y="48" text-anchor="end">node {total}</text>'
     )

@@ -111,7 +111,8 @@ def svg(graph: "nx.DiGraph[str]") -> str:
         box, radius = boxes[name], 18 if boxes[name].kind in ("input", "output") else 5
         parts.append(
             f'<g class="{box.kind}"><rect x="{x - widths[name] / 2:.0f}" y="{y}" width="{widths[name]:.0f}" '
-            f'height="{BOX_HEIGHT}" rx="{radius}"/><text class="title" x="{x:.0f}" y="{y + 18}">{escape(box.title)}</text>'
+            f'height="{BOX_HEIGHT}" rx="{radius}"/>'
+            f'<text class="title" x="{x:.0f}" y="{y + 18}">{escape(box.title)}</text>'
             f'<text x="{x:.0f}" y="{y + 35}">{escape(box.detail)}</text></g>'
         )
     size = f'width="{width:.0f}" height="{height}" viewBox="0 0 {width:.0f} {height}"'

@@ -34,8 +34,8 @@ def _sections(dossier: Dossier) -> Iterator[str]:
     model, (failed, runs) = outcome.best.model, outcome.reproduced
     yield f"# {_plain(dossier.title)}"
     yield (
-        f"A model of {count(len(model.nodes), 'node')} and {count(outcome.best.size, 'byte')} makes the converter fail. "
-        f"It failed in this way in {failed} of {count(runs, 'run')}."
+        f"A model of {count(len(model.nodes), 'node')} and {count(outcome.best.size, 'byte')} makes the converter "
+        f"fail. It failed in this way in {failed} of {count(runs, 'run')}."
         + (" No single node can be taken out." if outcome.status == "minimal" else " It may not be minimal.")
     )
     yield fenced(

@@ -33,7 +33,8 @@ def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator
     if outcome.others:
         yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
     if other := outcome.smaller_with_same_message():
-        yield f"  One has the same message at another site, with {count(other.nodes, 'node')}. --match message would take it."
+        nodes = count(other.nodes, "node")
+        yield f"  One has the same message at another site, with {nodes}. --match message would take it."
     if dossier is None:
         yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
         return

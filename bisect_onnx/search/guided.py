@@ -8,7 +8,7 @@ from typing import TypeVar
 import networkx as nx
 
 T = TypeVar("T", bound=Hashable)
-MOST_SUSPECTS = 2
+MOST_SUSPECTS, MOST_COMPANIONS = 2, 3
 RADII = (0, 2)
 # Beyond these, the failure probably needs a path or the oracle is not monotone. Other searches do better then.
 MOST_NEEDED, LONGEST_PATH = 8, 3
@@ -26,7 +26,7 @@ def guided(
     Each set that is tried is a strict subset of the last one that failed.
     """
     around = dag.to_undirected(as_view=True)
-    guesses = (guess for guess in _guesses(around, order, suspects, kinds) if len(guess) <= len(order) // 2)
+    guesses = (guess for guess in _guesses(dag, order, suspects, kinds) if len(guess) <= len(order) // 2)
     pool = next(filter(fails, guesses), list(order))
     needed: list[T] = []
     while pool:
@@ -48,12 +48,16 @@ def guided(
 
 
 def _guesses(
-    graph: "nx.Graph[T]", order: Sequence[T], suspects: Sequence[T], kinds: Mapping[T, Hashable] | None
+    dag: "nx.DiGraph[T]", order: Sequence[T], suspects: Sequence[T], kinds: Mapping[T, Hashable] | None
 ) -> Iterator[list[T]]:
     for suspect in suspects[:MOST_SUSPECTS]:
         for radius in RADII:
-            near = nx.single_source_shortest_path_length(graph, suspect, radius)
+            near = nx.single_source_shortest_path_length(dag.to_undirected(as_view=True), suspect, radius)
             yield [node for node in order if node in near]
+    for suspect in suspects[:1]:
+        # In the whole neighbourhood, a node that was cut badly may fail first and hide the failure.
+        pairs = [*dag.in_edges(suspect), *dag.out_edges(suspect)]
+        yield from map(list, pairs[:MOST_COMPANIONS])
     if kinds:
         # Real models repeat their blocks, and what is rare in a model is rare in a converter's tests.
         counts = Counter(kinds[node] for node in order)

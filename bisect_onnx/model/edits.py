@@ -29,6 +29,7 @@ class Draft(Workpiece):
         self.spared: set[str] = set()  # inputs that may go unread without being dropped
         self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
         self._misfits: set[int] | None = None
+        self.doubtful = False  # only a run can tell whether the edits leave the model valid
 
     def batch(self, step: "Callable[[Draft, list[T]], None]", item: T) -> None:
         """Have `step` called once, after all edits, with the items that they gave it."""
@@ -47,12 +48,13 @@ class Draft(Workpiece):
             self._drop_stale_declarations(scope.graph)
         if self.base.model.dynamic_dims and not count_dynamic_dims(self.proto) and self._misfits is None:
             self._freeze_declarations()
-        if self._misfits is None:
+        if self._misfits is None and not self.doubtful:
             return self.model()
         try:
-            return worker.call(REFIT_SECONDS, refit, self.model(), Before.of(self.base), self._misfits)
+            fitted = worker.call(REFIT_SECONDS, refit, self.model(), Before.of(self.base), self._misfits or ())
         except worker.Died:
             raise Inapplicable from None
+        return self.model() if self._misfits is None else fitted
 
     def _drop_unused(self) -> None:
         """Drop what the edits left unused. What was unused before stays, since it may be the trigger."""

@@ -37,7 +37,8 @@ class Fill:
         low, high, bound = NOISE[self.style]
         unit = np.random.default_rng([seed, self.stream]).random(math.prod(shape), np.float32)
         values = low + (high - low) * unit if is_float(dtype) else np.floor(unit * (2 if dtype.kind == "b" else bound))
-        return values.astype(dtype).reshape(shape)
+        with np.errstate(invalid="ignore"):  # narrow integers wrap around
+            return values.astype(dtype).reshape(shape)
 
 
 ZEROS, ONES = Fill("zeros"), Fill("ones")

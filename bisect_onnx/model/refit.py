@@ -17,7 +17,7 @@ from .operators import DATA_DEPENDENT_SHAPES, is_standard
 from .scopes import MAIN, node_id, reads
 from .study import Study
 from .topology import Topology
-from .values import is_tensor, redeclare, without_shapes
+from .values import is_tensor, redeclare, shape_of, without_shapes
 from .weights import Inapplicable
 from .workpiece import Workpiece
 
@@ -63,12 +63,19 @@ def refit(model: Model, before: Before, misfits: Collection[int]) -> Model:
             if number not in before.cannot_run:
                 raise Inapplicable
             state.invent(node)
+        # Runtimes let an empty tensor through where its other dimensions do not fit, and it would be another bug.
+        if any(map(_is_empty, map(state.types.get, node.output))) and not any(map(_is_empty, before.results[number])):
+            raise Inapplicable
         settled.update(reads(node))
     loose = bool(model.dynamic_dims) or any(node.op_type in DATA_DEPENDENT_SHAPES for node in model.nodes)
     for value in (*piece.proto.graph.output, *piece.proto.graph.value_info):
         if value.name in state.types:
             redeclare(value.type, state.types[value.name], keep_dynamic=loose)
     return piece.model()
+
+
+def _is_empty(kind: TypeProto | None) -> bool:
+    return kind is not None and 0 in shape_of(kind)
 
 
 def _adapt(fit: Fit, node: NodeProto) -> None:

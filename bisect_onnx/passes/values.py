@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
+import numpy as np
 from onnx import AttributeProto, helper
 
 from ..model import weights
 from ..model.edits import Draft, Edit
-from ..model.fills import ONES, STREAMS, ZEROS, Fill
+from ..model.fills import ONES, STREAMS, ZEROS, Array, Fill, Shape, is_float
 from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
 from ..model.scopes import all_tensors, attribute, node_id
 from ..model.study import Study
@@ -36,6 +38,11 @@ def replace_values(study: Study) -> Iterator[Edit]:
             )
 
 
+def _make(draft: Draft, fill: Fill, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    draft.doubtful |= not is_float(dtype)  # it may serve as an index or a divisor
+    return fill.make(shape, dtype, draft.seed)
+
+
 def _fill_tensors(draft: Draft, items: list[tuple[int, Fill]]) -> None:
     tensors = list(all_tensors(draft.proto))
     for index, fill in items:
@@ -43,7 +50,7 @@ def _fill_tensors(draft: Draft, items: list[tuple[int, Fill]]) -> None:
         try:
             dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
             weights.check_size(tuple(tensor.dims), dtype.itemsize)
-            array = fill.make(tuple(tensor.dims), dtype, draft.seed)
+            array = _make(draft, fill, tuple(tensor.dims), dtype)
         except (KeyError, ValueError):  # a malformed tensor
             raise weights.Inapplicable from None
         weights.write(tensor, array, draft.store, draft.seed)
@@ -56,7 +63,7 @@ def _fill_sample(draft: Draft, name: str, fill: Fill) -> None:
         if isinstance(value, dict):
             keys, items = (filled(part[:1]).tolist() for part in arrays_in(value))
             return dict(zip(keys, items, strict=True))
-        return fill.make(value.shape, value.dtype, draft.seed)
+        return _make(draft, fill, value.shape, value.dtype)
 
     draft.samples[name] = filled(draft.samples[name])
 

@@ -1,0 +1,206 @@
+"""Every kind of model that people bring reduces, and stays as valid as it was."""
+
+import hashlib
+import platform
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from generated import build
+from models import assert_valid, chain, op_types, parse, save, shapes
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.planted import fails_if, fails_on_chain
+from bisect_onnx import check, reduce
+
+ML = {"ai_onnx_ml": 3}
+KINDS = {
+    "IR 3": (
+        parse("g (float[2] w, float[2] x) => (float[2] y) <float[2] w={3,4}> {a=Neg(w) b=Relu(x) y=Add(a,b)}", 8, 3),
+        "Add",
+    ),
+    "integer-quantized": (
+        parse("""g (uint8[1,2,4,4] x) => (int32[1,1,4,4] y) <float s={0.3}, uint8 z={7}, uint8[2,2,1,1] w={9,8,7,6},
+              uint8[1,2,1,1] v={5,4}> { a = QLinearConv(x,s,z,w,s,z,s,z) y = ConvInteger(a, v) }"""),
+        "QLinearConv",
+    ),
+    "sequence": (
+        parse("""g (float[4,2] x) => (float[4,2] y) <int64 i={1}> { s = SplitToSequence(x) r = SequenceErase(s, i)
+              e = SequenceAt(s, i) t = SequenceInsert(r, e) y = ConcatFromSequence<axis=0>(t) }"""),
+        "SequenceInsert",
+    ),
+    "optional": (
+        parse("g (float[2] x) => (float[2] y) { a = Neg(x) o = Optional(a) b = OptionalGetElement(o) y = Abs(b) }"),
+        "OptionalGetElement",
+    ),
+    "map input": (
+        parse(
+            """g (map(string, float) x) => (float[1,2] y) {
+              a = ai.onnx.ml.DictVectorizer<string_vocabulary=["cat","dog"]>(x) y = Neg(a) }""",
+            **ML,
+        ),
+        "DictVectorizer",
+    ),
+    "map output": (
+        parse(
+            """g (float[1,2] x) => (seq(map(int64, float)) y) {
+              a = Neg(x) y = ai.onnx.ml.ZipMap<classlabels_int64s=[5,9]>(a) }""",
+            **ML,
+        ),
+        "ZipMap",
+    ),
+    "strings": (
+        parse("g (float[2] x) => (string[2] y) { a = Cast<to=8>(x) b = StringConcat(a, a) y = Identity(b) }", 20, 9),
+        "StringConcat",
+    ),
+    "several outputs": (
+        parse("g (float[6] x) => (float[2] y, float[2] c) { r = Relu(x) a, b, c = Split(r) y = Neg(b) }"),
+        "Neg",
+    ),
+    "omitted operands": (
+        parse("""g (float[2] x) => (float[2] y) <float m={6}> { a = Neg(x) b = Clip(a, "", m) y = Abs(b) }"""),
+        "Clip",
+    ),
+    "data-dependent shape": (
+        parse("g (float[2,9] x) => (float[2,?] y) { r = Relu(x) a = NonZero(r) b = Cast<to=1>(a) y = Neg(b) }"),
+        "NonZero",
+    ),
+    "random": (parse("g (float[2] x) => (float[2] y) { a = RandomNormalLike(x) b = Neg(a) y = Abs(b) }"), "Neg"),
+    "no inputs": (parse("g () => (float[2] y) { a = Constant<value_floats=[2.,3.]>() b = Neg(a) y = Abs(b) }"), "Neg"),
+    "contrib operator": (
+        parse("g (float[2] x) => (float[2] y) { a = Neg(x) b = com.microsoft.Gelu(a) y = Abs(b) }", com_microsoft=1),
+        "Gelu",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_reduces_to_one_valid_node(kind):
+    model, operator = KINDS[kind]
+    assert_valid(model)
+    result = reduce(model, fails_on_chain(operator), output="out")
+    assert (op_types(result.model), result.status) == ([operator], "minimal")
+    assert all(result.details["checks"].values())
+    assert result.details["left_of_original"] == []
+    assert reduce(model, fails_on_chain(operator), output="out").model == result.model
+    # The samples are in a form that the preset's driver can feed.
+    assert not check("out/minimal.onnx", "onnxruntime", inputs="out/inputs" if result.model.graph.input else None).fails
+
+
+@pytest.mark.parametrize("name", ["FLOAT16", "BFLOAT16", "FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "INT4"])
+@pytest.mark.parametrize("source", ["weight", "edge"])
+def test_narrow_types_keep_their_type(name, source):
+    kind = getattr(TensorProto, name)
+    widen = "DequantizeLinear(n, s)" if name == "INT4" else "Cast<to=1>(n)"
+    narrow = f"QuantizeLinear<output_dtype={kind}>(x, s)" if name == "INT4" else f"Cast<to={kind}>(x)"
+    nodes = f"{f'n = {narrow}' * (source == 'edge')} [culprit] w = {widen} y = Add(w, x)"
+    model = parse(f"g (float[3,5] x) => (float[3,5] y) <float s={{0.5}}> {{ {nodes} }}", 21, 10)
+    if source == "weight":
+        values = (np.arange(15).reshape(3, 5) % 7).astype(helper.tensor_dtype_to_np_dtype(kind))
+        model.graph.initializer.append(numpy_helper.from_array(values, "n"))
+
+    def condition(model):
+        return any(node.name == "culprit" and node.input[0] == "n" for node in model.graph.node)
+
+    result = reduce(model, fails_if(condition), output="out")
+    graph = result.model.graph
+    assert kind in [t.data_type for t in graph.initializer] + [v.type.tensor_type.elem_type for v in graph.input]
+    assert (len(graph.node), shapes(graph.output)) == (1, [[1, 1]])
+    assert all(result.details["checks"].values())
+    assert not check("out/minimal.onnx", "onnxruntime", compare=True).fails
+
+
+@pytest.mark.parametrize("change", ["unnamed", "duplicate names", "unsorted", "newest"])
+def test_irregular_graphs(change):
+    model = chain()
+    for node in model.graph.node:
+        node.name = {"unnamed": "", "duplicate names": "same"}.get(change, node.name)
+    if change == "unsorted":
+        model.graph.node.reverse()
+    if change == "newest":
+        model.ir_version, model.opset_import[0].version = onnx.IR_VERSION, onnx.defs.onnx_opset_version()
+    result = reduce(model, fails_on_chain("Sigmoid", "Abs"))
+    assert op_types(result.model) == ["Sigmoid", "Abs"]
+    assert (result.model.ir_version, result.model.opset_import) == (model.ir_version, model.opset_import)
+    assert result.details["checks"]["full_check"]
+
+
+@pytest.mark.parametrize(("operator", "runs"), [("Mystery", False), ("Abs", True)])
+def test_an_operator_that_onnxruntime_lacks(operator, runs):
+    text = "g (float[2,8] x) => (float[2,8] y) { a = Neg(x) b = acme.Mystery<gain=2.0>(a) c = Abs(b) y = Sin(c) }"
+    result = reduce(parse(text, acme=1), fails_on_chain(operator))
+    assert op_types(result.model) == [operator]
+    assert result.details["checks"]["onnxruntime_run"] is runs
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors do not trap an overflowing division")
+def test_a_model_that_crashes_onnxruntime():
+    text = """g (int32[2] x) => (int32[2] y) <int32 low={-2147483648}, int32 minus={-1}>
+        { a = Abs(x) q = Div(low, minus) b = Add(a, q) y = Neg(b) }"""
+    model = parse(text)
+    signature = check(model, "onnxruntime").signature
+    assert signature["ending"] == "SIGFPE"
+    result = reduce(model, "onnxruntime")
+    assert (op_types(result.model), result.signature["id"]) == (["Div"], signature["id"])
+    assert op_types(reduce(model, fails_on_chain("Neg")).model) == ["Neg"]
+
+
+def test_sparse_weights_and_unusual_attributes_stay_as_they_are():
+    model = parse("g (float[4] x) => (float[4] y) { a = Neg(x) b = acme.Mystery(a, w) y = Abs(b) }", acme=1)
+    parts = numpy_helper.from_array(np.float32([3]), "w"), numpy_helper.from_array(np.int64([2]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4]))
+    odd = [helper.make_attribute("raw", b"\xff\xfe"), helper.make_attribute("none", [], attr_type=7)]
+    model.graph.node[1].attribute.extend(odd)
+    result = reduce(model, fails_on_chain("Mystery"), strategy="quick", output="out")
+    assert [node.attribute for node in result.model.graph.node] == [model.graph.node[1].attribute]
+    assert result.model.graph.sparse_initializer == model.graph.sparse_initializer
+
+
+def test_dynamic_inputs_get_sizes_that_the_model_runs_on():
+    text = "g (float[n,1,h,w] x) => (float[n,1,?,?] y) { a = MaxPool<kernel_shape=[9,9]>(x) y = Tanh(a) }"
+    assert all(reduce(parse(text), fails_on_chain("MaxPool"), strategy="quick").details["checks"].values())
+
+
+def test_input_shape_sizes_the_samples_and_leaves_the_model_dynamic():
+    model = parse("g (float[n,m] x) => (float[n,m] y) { a = Relu(x) y = Tanh(a) }")
+    result = reduce(model, fails_on_chain("Relu"), strategy="quick", input_shapes={"x": (3, 7)}, output="out")
+    assert (shapes(result.model.graph.input), np.load("out/inputs/input_0.npy").shape) == ([["?", "?"]], (3, 7))
+
+
+@pytest.mark.parametrize("form", ["given.npz", "given.npy", "test_data_set_0/input_0.pb", "test_data_set_0"])
+def test_cut_edges_get_the_values_that_real_inputs_give(form):
+    sample = np.arange(-3.0, 3.0, dtype=np.float32).reshape(2, 3)
+    np.savez("given.npz", value_0=sample.astype(np.float64))
+    np.save("given.npy", sample)
+    Path("test_data_set_0").mkdir()
+    for name in ("input_0.pb", "output_0.pb"):
+        onnx.save_tensor(numpy_helper.from_array(sample), f"test_data_set_0/{name}")
+    reduce(chain(), fails_on_chain("Sigmoid"), strategy="quick", inputs=form, output="out")
+    assert np.array_equal(np.load("out/inputs/input_0.npy"), -np.maximum(sample, 0))
+
+
+@pytest.mark.parametrize("needs_external", [False, True])
+def test_external_data(needs_external):
+    def condition(model):
+        return "Gemm" in op_types(model) and bool(external(model)) >= needs_external
+
+    def external(model):
+        return [tensor for tensor in model.graph.initializer if tensor.external_data]
+
+    Path("source").mkdir()
+    options = {"save_as_external_data": True, "location": "weights.data", "size_threshold": 64}
+    onnx.save(build(["convolution", "gate"]), "source/model.onnx", **options)
+    before = {path: hashlib.sha256(path.read_bytes()).digest() for path in Path("source").iterdir()}
+    result = reduce("source/model.onnx", fails_if(lambda m: condition(m) and "Mul" in op_types(m)), output="out")
+    assert op_types(result.model) == ["Gemm", "Mul"]
+    assert bool(external(onnx.load("out/minimal.onnx", load_external_data=False))) is needs_external
+    assert len(list(Path("out").glob("weights-*"))) == needs_external
+    assert all(result.details["checks"].values())
+    assert before == {path: hashlib.sha256(path.read_bytes()).digest() for path in Path("source").iterdir()}
+
+
+def test_names_that_are_not_utf8():
+    path = save()
+    path.write_bytes(path.read_bytes().replace(b"value_3", b"value\xff3"))
+    assert op_types(reduce(path, fails_on_chain("Sigmoid"), output="out").model) == ["Sigmoid"]

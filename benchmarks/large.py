@@ -22,7 +22,7 @@ from onnx import TensorProto, helper
 # It needs two layers that are far apart, so that many candidates are large.
 CONVERTER = """import os, sys
 data = open(sys.argv[1], "rb").read()
-if b"Softsign" in data and b"Tanh" in data and b"MatMul" in data: os.abort()"""
+if b"early" in data and b"late" in data: os.abort()"""
 MB = 10**6
 
 
@@ -36,9 +36,9 @@ def build(folder, gigabytes, layers):
             weight.ClearField("raw_data")
             weights.append(weight)
             ((rng.random((side, side), np.float32) - 0.5) / side**0.5).tofile(file)
-            activation = {layers // 5: "Softsign", layers - 3: "Tanh"}.get(layer, "Relu")
-            nodes.append(helper.make_node("MatMul", [f"x{layer}", weight.name], [f"y{layer}"]))
-            nodes.append(helper.make_node(activation, [f"y{layer}"], [f"x{layer + 1}"]))
+            name = {layers // 5: "early", layers - 3: "late"}.get(layer)
+            nodes.append(helper.make_node("MatMul", [f"x{layer}", weight.name], [f"y{layer}"], name))
+            nodes.append(helper.make_node("Relu", [f"y{layer}"], [f"x{layer + 1}"]))
     ends = [[helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, [1, side])] for index in (0, layers)]
     graph = helper.make_graph(nodes, "large", *ends, weights)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

@@ -50,6 +50,11 @@ def test_far_nodes_end_up_adjacent_across_other_shapes():
     assert op_types(minimal(model, fails_on_nodes(ends, joined="path")).model) == ["Relu", "Flatten"]
 
 
+def test_a_computed_weight_ends_up_next_to_a_later_reader():
+    text = "g (float[2] x) => (float[2] y) { [a] w = Constant<value_floats=[2.,3.]>() q = Div(x, w) [b] y = Abs(q) }"
+    assert op_types(minimal(parse(text), fails_on_nodes("ab", joined="path")).model) == ["Constant", "Abs"]
+
+
 def test_a_concat_of_eight_becomes_one_of_two():
     inputs = [f"x{index}" for index in range(8)]
     declared = ", ".join(f"float[2,3] {name}" for name in inputs)

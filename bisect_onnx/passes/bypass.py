@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import networkx as nx
+from onnx import NodeProto
 
 from ..model.edits import Draft, Edit
 from ..model.operators import STRUCTURAL_OPERANDS
@@ -28,13 +29,16 @@ def bypass_nodes(study: Study) -> Iterator[Edit]:
             (not (result and (fact := facts.get(scope.key(name))) and fact.type == result.type), slot)
             for slot, name in enumerate(node.input)
             if name and node.input[:slot].count(name) == 0
-            if slot not in STRUCTURAL_OPERANDS.get(node.op_type, ())
-            if slot == 0 or scope.key(name) not in study.topology.constants
+            # Joining to a weight or a shape brings no two nodes together, unless a node computes it.
+            if not _is_parameter(study, scope, node, slot) or study.topology.producer(scope.key(name)) is not None
         ]
-        for _, slot in sorted(
-            slots, key=lambda pair: (scope.key(node.input[pair[1]]) in study.topology.constants, pair)
-        ):
+        for _, slot in sorted(slots, key=lambda pair: (_is_parameter(study, scope, node, pair[1]), pair)):
             yield Edit(number, partial(_bypass, number=number, slot=slot), node=number)
+
+
+def _is_parameter(study: Study, scope: Scope, node: NodeProto, slot: int) -> bool:
+    is_weight = slot > 0 and scope.key(node.input[slot]) in study.topology.constants
+    return is_weight or slot in STRUCTURAL_OPERANDS.get(node.op_type, ())
 
 
 def _bypass(draft: Draft, number: int, slot: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
 from ..model import weights
 from ..model.edits import Draft, Edit
@@ -44,6 +44,8 @@ def tidy(study: Study) -> Iterator[Edit]:
 
 def _model_wide(study: Study) -> Iterator[tuple[str, Callable[[Draft], None]]]:
     proto = study.model.proto
+    if _empty_fields(proto):
+        yield "empty fields", _drop_empty_fields
     if set(map(function_key, proto.functions)) - set(map(call_key, study.model.nodes)):
         yield "functions", _drop_uncalled_functions
     imports = [*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)]
@@ -62,6 +64,15 @@ def _drop_notes(draft: Draft, field: str) -> None:
             remove_where(owner.metadata_props, lambda entry: entry.key != ID_KEY)
         else:
             owner.ClearField(field)
+
+
+def _empty_fields(proto: ModelProto) -> list[str]:
+    return [field.name for field, value in proto.ListFields() if isinstance(value, str | int) and not value]
+
+
+def _drop_empty_fields(draft: Draft) -> None:
+    for name in _empty_fields(draft.proto):
+        draft.proto.ClearField(name)
 
 
 def _drop_value_info(draft: Draft, keys: list[tuple[str, str]]) -> None:

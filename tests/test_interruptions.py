@@ -59,6 +59,12 @@ def test_a_finished_run_is_rechecked_once():
     assert Path("model.repro/report.md").read_text() == report.replace("3 of 3", "4 of 4")
 
 
+def test_keep_names_brings_back_what_an_earlier_run_renamed():
+    oracle = stand_in()
+    assert cli_json(save(), "--oracle", oracle)["nodes"][0]["name"] == "n0"
+    assert cli_json(save(), "--oracle", oracle, "--keep-names")["nodes"][0]["name"] == "step_2"
+
+
 @pytest.mark.parametrize("changed", ["script", "imported module", "variable"])
 def test_a_changed_oracle_gets_no_old_observations(changed, monkeypatch):
     Path("rules.py").write_text("BAD = 'Sigmoid'")

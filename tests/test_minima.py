@@ -164,6 +164,17 @@ def test_a_body_is_reduced_where_its_wrapper_is_needed(block, wrapper, inner):
     assert op_types(minimal(build(["gate", block, "gate"]), fails_if(condition)).model) == [wrapper, inner]
 
 
+def test_dimensions_shrink_inside_a_body():
+    model = build(["recurrent"])
+    branch = onnx.helper.make_graph(model.graph.node, "branch", [], model.graph.output, model.graph.initializer)
+    wrapped = parse("""g (bool c, float[1,4,6,6] input0) => (float[1,4,6,6] y) { y = If(c)
+        <then_branch = a () => (float[1,4,6,6] z) { z = Neg(input0) }> }""")
+    wrapped.graph.node[0].attribute.append(onnx.helper.make_attribute("else_branch", branch))
+    result = minimal(wrapped, fails_if(lambda m: {"If", "LSTM"} <= set(op_types(m))))
+    assert op_types(result.model) == ["If", "LSTM"]
+    assert result.model.ByteSize() < 400
+
+
 def test_a_function_is_reduced_where_the_call_is_needed():
     oracle = fails_if(lambda m: any(n.op_type == "HardSigmoid" for f in m.functions for n in f.node))
     model = minimal(build(["call", "gate", "call"]), oracle).model

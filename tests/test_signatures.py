@@ -55,6 +55,12 @@ def test_two_segfaults_with_one_log_are_different_bugs():
     assert operators(again) == ["Abs"]
 
 
+def test_a_smaller_crash_at_the_same_site_is_pointed_out():
+    oracle = stand_in("print('reading', 'Floor' if has('Floor') else 'done')\nif has('Abs'): segfault()")
+    assert "--expect '^' would take it" in cli(save(), "--oracle", oracle, "--strategy", "quick").stdout
+    assert operators(cli_json(save(), "--oracle", oracle, "--strategy", "quick", "--expect", "^")) == ["Abs"]
+
+
 def test_only_a_few_other_failures_are_kept():
     oracle = stand_in("""
         if has('Relu', 'Sigmoid', 'Tanh', 'Floor'): segfault()

@@ -21,11 +21,15 @@ class Other:
     kind: str
     ending: str
     message: str
+    site: list[str]
     nodes: int
     bytes: int
 
     def has_message_of(self, target: Signature) -> bool:
         return (self.kind, self.ending, self.message) == target.key("message")
+
+    def has_site_of(self, target: Signature) -> bool:
+        return self.kind == "signal" and bool(self.site) and (self.ending, *self.site) == (target.ending, *target.site)
 
 
 class Others:
@@ -42,7 +46,7 @@ class Others:
     def add(self, rendered: Rendered, failure: Failure, log: str) -> None:
         found = failure.signature
         size = len(rendered.model.nodes), rendered.size
-        other = Other(found.id, str(failure), found.kind, found.ending, found.message, *size)
+        other = Other(found.id, str(failure), found.kind, found.ending, found.message, list(found.site), *size)
         full = len(self._kept) >= MOST
         rival = self._kept.get(other.id) or (self.all()[-1] if full else None)
         too_large = any(pack.size > SHARED_FROM for pack in rendered.packs)
@@ -60,5 +64,5 @@ class Others:
             pack.write(self._folder / other.id / pack.name)
         self._kept[other.id] = other
 
-    def _rank(self, other: Other) -> tuple[bool, int, int]:
-        return not other.has_message_of(self._target), other.nodes, other.bytes
+    def _rank(self, other: Other) -> tuple[bool, bool, int, int]:
+        return not other.has_message_of(self._target), not other.has_site_of(self._target), other.nodes, other.bytes

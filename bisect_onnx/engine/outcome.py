@@ -1,5 +1,6 @@
 """All that a reduction found out, and its form in `result.json`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from ..model.names import tensor_names
 from ..model.scopes import node_id
 from ..model.validity import CHECKS
 from ..oracles.oracle import Oracle
-from ..oracles.signature import Failure
+from ..oracles.signature import Failure, Signature
 from ..runners.job import Observation
 from .explain import Explanation
 from .others import Other
@@ -47,8 +48,8 @@ class Outcome:
         """A node's name in the original, or its position there if it had none."""
         return self.original.model.nodes[number].name or f"#{number}"
 
-    def smaller_with_same_message(self) -> Other | None:
-        alike = (other for other in self.others if other.has_message_of(self.failure.signature))
+    def smaller_other(self, is_alike: Callable[[Other, Signature], bool]) -> Other | None:
+        alike = (other for other in self.others if is_alike(other, self.failure.signature))
         return next((o for o in alike if o.nodes < len(self.best.model.nodes) and self.settings.match == "site"), None)
 
     def to_json(self, whole: bool) -> dict[str, Any]:

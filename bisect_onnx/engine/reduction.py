@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ..model.files import Rendered, render
 from ..model.model import Model
+from ..model.names import has_new_names
 from ..model.scopes import node_id
 from ..oracles.reference import NoReference
 from ..oracles.signature import Verdict
@@ -65,6 +66,8 @@ class Reduction:
     def _begin(self, model: Model) -> tuple[Rendered, Observation]:
         """The original, or an earlier run's best model if it still fails."""
         examiner, saved = self._examiner, self._folder.saved(model)
+        if saved and examiner.settings.keep_names and has_new_names(saved.proto, model.proto):
+            saved = None  # the stored observations soon lead back to it, with the names
         while True:
             self._start = first_run(model, examiner, self._listener)
             original_ran = examiner.calls > 0

@@ -13,7 +13,7 @@ from .model import Model
 from .operators import MOST_STRUCTURAL_ELEMENTS, is_standard, schema_of
 from .runtime import run_nodes
 from .samples import made_up
-from .scopes import attribute
+from .scopes import Scope, attribute
 from .values import Value, is_dynamic, is_tensor, type_of
 
 MOST_MADE_UP_ELEMENTS = 1 << 26
@@ -24,24 +24,58 @@ class Evaluator:
     """The values of one scope. `hints` are the types that static inference found."""
 
     def __init__(
-        self, model: Model, hints: Mapping[str, TypeProto], avoid: Collection[str], journal: Path | None = None
+        self,
+        model: Model,
+        hints: Mapping[str, TypeProto],
+        avoid: Collection[str],
+        journal: Path | None = None,
+        outer: "Evaluator | None" = None,
     ) -> None:
         self.model, self.hints, self._avoid, self._journal = model, hints, avoid, journal
-        self.values: dict[str, Value] = {}
-        self.types: dict[str, TypeProto] = {}
+        self._outer = outer
+        self.values: dict[str, Value] = dict(outer.values) if outer else {}
+        self.types: dict[str, TypeProto] = dict(outer.types) if outer else {}
         self.invented: set[str] = set()
 
     def set(self, name: str, value: Value, hint: TypeProto | None = None) -> None:
         if (kind := type_of(value, hint or self.hints.get(name))) is not None:
             self.values[name], self.types[name] = value, kind
 
-    def add_initializers(self, graph: GraphProto) -> None:
+    def set_everywhere(self, name: str, value: Value) -> None:
+        """For a tensor that may be captured from an outer scope."""
+        self.set(name, value)
+        if self._outer:
+            self._outer.set_everywhere(name, value)
+
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Value]) -> None:
         for tensor in graph.initializer:
             with suppress(ValueError, TypeError, KeyError):  # a malformed tensor
                 self.set(tensor.name, weights.read(tensor))
         for sparse in graph.sparse_initializer:
             with suppress(ValueError, TypeError, KeyError, IndexError, weights.TooLarge):
                 self.set(sparse.values.name, _dense(sparse))
+        for name, value in inputs.items():
+            self.set(name, value)
+
+    def first_iteration(self, node: NodeProto, body: Scope) -> dict[str, Value]:
+        """What a body's own inputs are when it first runs. A run of the whole model shows nothing inside bodies."""
+        assert body.graph
+        operands: list[Value] = [self.values.get(name) for name in node.input]
+        if node.op_type == "Loop":
+            operands = [np.array(0, np.int64), np.array(True), *operands[2:]]
+        elif node.op_type == "Scan" and (scanned := attribute(node, "num_scan_inputs")):
+            axes = attribute(node, "scan_input_axes")
+            for index, slot in enumerate(range(len(operands) - scanned.i, len(operands))):
+                with suppress(IndexError, TypeError, ValueError):
+                    operands[slot] = np.asarray(np.take(operands[slot], 0, axes.ints[index] if axes else 0))
+        else:
+            operands = []
+        bound = {}
+        for index, formal in enumerate(body.graph.input):
+            with suppress(KeyError):
+                known = index < len(operands) and operands[index] is not None
+                bound[formal.name] = operands[index] if known else made_up(formal.type, self.model.seed)
+        return bound
 
     def run(self, nodes: Sequence[NodeProto]) -> None:
         """Give every result a value. A batch that fails is halved, until the nodes that cannot run stand alone."""

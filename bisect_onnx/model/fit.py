@@ -9,7 +9,7 @@ from onnx import NodeProto, TypeProto, helper
 from . import weights
 from .evaluate import Evaluator
 from .fills import Array, Shape, resized
-from .scopes import MAIN, attribute
+from .scopes import MAIN, Key, Scope, attribute
 from .values import dtype_of, is_tensor, shape_of, tensor_type
 from .workpiece import Workpiece
 
@@ -19,12 +19,13 @@ class Fit:
         self,
         piece: Workpiece,
         state: Evaluator,
+        scope: Scope,
         node: NodeProto,
         operands: Sequence[TypeProto | None],
         results: Sequence[TypeProto | None],
-        settled: Collection[str],
+        settled: Collection[Key],
     ) -> None:
-        self._piece, self._state, self._settled = piece, state, settled
+        self._piece, self._state, self._scope, self._settled = piece, state, scope, settled
         self._operands, self._results = operands, results
         self.node = node
 
@@ -54,7 +55,7 @@ class Fit:
 
     def is_free(self, slot: int) -> bool:
         """Whether the operand is a constant or an input. The others come as earlier nodes make them."""
-        return self.has(slot) and self._piece.is_source((MAIN, self.node.input[slot]))
+        return self.has(slot) and self._piece.is_source(self._scope.key(self.node.input[slot]))
 
     def set(self, slot: int, values: Any) -> None:
         """Give an operand other values, if it is free."""
@@ -80,16 +81,17 @@ class Fit:
         old, name = self.value(slot), self.node.input[slot]
         if old.dtype == array.dtype and np.array_equal(old, array):
             return
-        if name not in self._settled and list(self.node.input).count(name) == 1:
-            self._piece.write((MAIN, name), array)
+        key = self._scope.key(name)
+        if key not in self._settled and list(self.node.input).count(name) == 1:
+            self._piece.write(key, array)
         else:  # another reader needs it as it is
-            is_input = name in self._piece.samples
+            is_input = self._piece.constant(key) is None
             name = self.node.input[slot] = self._piece.fresh_name(name)
             if is_input:
                 self._piece.add_input(name, tensor_type(array), array)
             else:
                 self._piece.add_constant(self._piece.scopes[MAIN], name, array)
-        self._state.set(name, array)
+        self._state.set_everywhere(name, array)
 
     def get(self, name: str, default: Any = None) -> Any:
         found = attribute(self.node, name)

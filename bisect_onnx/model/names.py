@@ -62,6 +62,11 @@ def names(proto: ModelProto) -> dict[str, list[str]]:
     return {kind: [name for name in dict.fromkeys(items) if name] for kind, items in found.items()}
 
 
+def has_new_names(proto: ModelProto, original: ModelProto) -> bool:
+    known = names(original)
+    return any(not set(found) <= set(known[kind]) for kind, found in names(proto).items())
+
+
 def rename(proto: ModelProto, changes: Mapping[tuple[str, str], str]) -> None:
     """Change every use of each (kind, name) in `changes`."""
 

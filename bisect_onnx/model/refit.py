@@ -1,23 +1,23 @@
 """Make a graph consistent again after shapes changed somewhere in it. Runs in the worker process.
 
-It goes through the nodes in order. Each node's rule adapts its weights, shape operands and attributes to the operands
-that it now gets, and running the node gives the next one's.
+It goes through the nodes in order, and into their bodies. Each node's rule adapts its weights, shape operands and
+attributes to the operands that it now gets, and running the node gives the next one's.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from onnx import NodeProto, TypeProto
+from onnx import GraphProto, NodeProto, TypeProto
 
 from .evaluate import Evaluator
 from .fit import Fit
 from .fit_rules import RULES
 from .model import Model
 from .operators import DATA_DEPENDENT_SHAPES, is_standard
-from .scopes import MAIN, node_id, reads
+from .scopes import MAIN, Key, Scope, node_id
 from .study import Study
 from .topology import Topology
-from .values import is_tensor, redeclare, shape_of, without_shapes
+from .values import Value, is_tensor, redeclare, shape_of, symbol, without_shapes
 from .weights import Inapplicable
 from .workpiece import Workpiece
 
@@ -47,35 +47,52 @@ class Before:
 
 def refit(model: Model, before: Before, misfits: Collection[int]) -> Model:
     piece = Workpiece(model)
-    main = piece.scopes[MAIN]
     _loosen_bodies(piece)
-    state = Evaluator(piece.model(), before.hints, before.avoid)
-    state.add_initializers(piece.proto.graph)
-    for value in model.inputs:
-        state.set(value.name, piece.samples[value.name], value.type)
-    settled: set[str] = set()
-    for number in Topology(piece.proto).order(main):
-        node = piece.find(number)[1]
-        fit = Fit(piece, state, node, before.operands[number], before.results[number], settled)
-        if number in misfits or fit.changed:
-            _adapt(fit, node)
-        if not state.attempt([node]):
-            if number not in before.cannot_run:
+    topology = Topology(piece.proto)
+    settled: set[Key] = set()
+
+    def visit(scope: Scope, outer: Evaluator | None, inputs: Mapping[str, Value]) -> Evaluator:
+        assert scope.graph
+        state = Evaluator(piece.model(), before.hints, before.avoid, outer=outer)
+        state.enter(scope.graph, inputs)
+        for number in topology.order(scope):
+            node = piece.find(number)[1]
+            fit = Fit(piece, state, scope, node, before.operands[number], before.results[number], settled)
+            if number in misfits or fit.changed:
+                _adapt(fit, node)
+            settled.update(map(scope.key, node.input))
+            for body in scope.bodies(node):
+                visit(body, state, state.first_iteration(node, body))
+            if not state.attempt([node]):
+                if number not in before.cannot_run:
+                    raise Inapplicable
+                state.invent(node)
+            # Runtimes let an empty tensor through where its other dimensions do not fit, and it would be another bug.
+            if _any_empty(map(state.types.get, node.output)) and not _any_empty(before.results[number]):
                 raise Inapplicable
-            state.invent(node)
-        # Runtimes let an empty tensor through where its other dimensions do not fit, and it would be another bug.
-        if any(map(_is_empty, map(state.types.get, node.output))) and not any(map(_is_empty, before.results[number])):
-            raise Inapplicable
-        settled.update(reads(node))
+        return state
+
+    state = visit(piece.scopes[MAIN], None, dict(piece.samples))
     loose = bool(model.dynamic_dims) or any(node.op_type in DATA_DEPENDENT_SHAPES for node in model.nodes)
     for value in (*piece.proto.graph.output, *piece.proto.graph.value_info):
         if value.name in state.types:
             redeclare(value.type, state.types[value.name], keep_dynamic=loose)
+    _untie_dimensions(piece.proto.graph, state.types)
     return piece.model()
 
 
-def _is_empty(kind: TypeProto | None) -> bool:
-    return kind is not None and 0 in shape_of(kind)
+def _untie_dimensions(graph: GraphProto, types: Mapping[str, TypeProto]) -> None:
+    """Runtimes take dimensions with one name to be equal, so one that now has another size loses the name."""
+    sizes: dict[str, int] = {}
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        actual = shape_of(types.get(value.name, TypeProto()))
+        for dim, size in zip(value.type.tensor_type.shape.dim, actual, strict=False):
+            if (name := symbol(dim)) and sizes.setdefault(name, size) != size:
+                dim.Clear()
+
+
+def _any_empty(kinds: Iterable[TypeProto | None]) -> bool:
+    return any(kind is not None and 0 in shape_of(kind) for kind in kinds)
 
 
 def _adapt(fit: Fit, node: NodeProto) -> None:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import onnx
-from onnx import NodeProto, TypeProto
+from onnx import TypeProto
 
 from ..runners import worker
 from ..runners.scratch import need_room
@@ -20,8 +19,7 @@ from . import weights
 from .evaluate import EVERY_OPERATOR, Evaluator
 from .fills import Shape
 from .model import Model, copy_of
-from .samples import made_up
-from .scopes import MAIN, Key, Scope, attribute, node_id, scopes
+from .scopes import MAIN, Key, Scope, node_id, scopes
 from .topology import Topology
 from .values import Value, arrays_in, is_dynamic, is_tensor, shape_of, symbol
 
@@ -134,12 +132,8 @@ def _record(
     def visit(scope: Scope, outer: Evaluator | None, bound: Mapping[str, Value], file: BinaryIO) -> None:
         assert scope.graph
         local = {name: hints[scope.id, name] for name in scope.defined if (scope.id, name) in hints}
-        state = Evaluator(model, local, avoid, journal)
-        if outer:
-            state.values, state.types = dict(outer.values), dict(outer.types)
-        state.add_initializers(scope.graph)
-        for name, value in bound.items():
-            state.set(name, value)
+        state = Evaluator(model, local, avoid, journal, outer)
+        state.enter(scope.graph, bound)
         by_id = {node_id(node): node for node in scope.body.node}
         nodes = [by_id[number] for number in orders[scope.id]]
         state.run(nodes)
@@ -149,7 +143,7 @@ def _record(
             facts[scope.id, name] = Fact(state.types[name], offset, name in state.invented)
         for node in nodes:
             for body in scope.bodies(node):
-                visit(body, state, _first_iteration(node, body, state), file)
+                visit(body, state, state.first_iteration(node, body), file)
 
     with path.open("wb") as file:
         visit(Scope(MAIN, model.proto.graph), None, model.samples, file)
@@ -165,24 +159,3 @@ def _save(value: Value, file: BinaryIO, path: Path) -> int | None:
     offset = file.tell()
     pickle.dump(value, file)
     return offset
-
-
-def _first_iteration(node: NodeProto, body: Scope, outer: Evaluator) -> dict[str, Value]:
-    """What a body's own inputs are when it first runs. A run of the whole model shows nothing inside bodies."""
-    assert body.graph
-    operands: list[Value] = [outer.values.get(name) for name in node.input]
-    if node.op_type == "Loop":
-        operands = [np.array(0, np.int64), np.array(True), *operands[2:]]
-    elif node.op_type == "Scan" and (scanned := attribute(node, "num_scan_inputs")):
-        axes = attribute(node, "scan_input_axes")
-        for index, slot in enumerate(range(len(operands) - scanned.i, len(operands))):
-            with suppress(IndexError, TypeError, ValueError):
-                operands[slot] = np.asarray(np.take(operands[slot], 0, axes.ints[index] if axes else 0))
-    else:
-        operands = []
-    bound = {}
-    for index, formal in enumerate(body.graph.input):
-        with suppress(KeyError):
-            known = index < len(operands) and operands[index] is not None
-            bound[formal.name] = operands[index] if known else made_up(formal.type, outer.model.seed)
-    return bound

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..engine.others import Other
 from ..engine.outcome import Outcome
 from ..model.scopes import node_id
 from ..oracles.signature import Verdict
@@ -32,9 +33,12 @@ def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator
         yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
     if outcome.others:
         yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
-    if other := outcome.smaller_with_same_message():
+    if other := outcome.smaller_other(Other.has_message_of):
         nodes = count(other.nodes, "node")
         yield f"  One has the same message at another site, with {nodes}. --match message would take it."
+    elif other := outcome.smaller_other(Other.has_site_of):
+        nodes = count(other.nodes, "node")
+        yield f"  One has another message at the same site, with {nodes}. --expect '^' would take it."
     if dossier is None:
         yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
         return

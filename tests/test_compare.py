@@ -51,6 +51,13 @@ def test_what_counts_as_a_difference(result, difference):
     assert (signature and signature["message"]) == (difference and f"the outputs differ in {difference}")
 
 
+def test_a_wrong_shape_is_not_taken_for_wrong_values():
+    oracle = runtime(result="""y if b"Neg" not in data else y + 1 if b"Sin" in data else y.ravel()""")
+    done = cli(save(chain("Neg", "Sin")), "--oracle", oracle, "--compare", "--strategy", "quick")
+    assert op_types("model.repro/minimal.onnx") == ["Neg", "Sin"]
+    assert "--match signal would take it" in done.stdout
+
+
 def test_tolerances_can_be_set():
     assert not check(chain("Neg"), runtime(result="y * 1.01"), compare=True, rtol=0.1).fails
     assert check(chain("Neg"), runtime(result="y * 1.0001"), compare=True, rtol=1e-6, atol=0).fails

@@ -135,8 +135,8 @@ def test_a_stale_declaration_or_dead_node_can_be_the_trigger():
     assert (op_types(result.model), len(result.model.graph.value_info)) == (["Sin"], 1)
 
 
-def test_an_unread_input_can_be_the_trigger():
-    model = parse("g (float[2] x, float[2] z) => (float[2] y) { a = Add(x, z) y = Tanh(a) }")
+def test_an_unread_weight_among_the_inputs_can_be_the_trigger():
+    model = parse("g (float[2] x, float[2] z) => (float[2] y) <float[2] z={1,1}> { a = Add(x, z) y = Tanh(a) }")
     result = minimal(model, fails_if(lambda m: len(m.graph.input) >= 2 and "Tanh" in op_types(m)))
     assert (op_types(result.model), len(result.model.graph.input)) == (["Tanh"], 2)
 

@@ -11,7 +11,8 @@ from generated import build
 from models import assert_valid, chain, op_types, parse, save, shapes
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.planted import fails_if, fails_on_chain
+from benchmarks import large
+from benchmarks.planted import fails_if, fails_on_chain, fails_on_nodes
 from bisect_onnx import check, reduce
 
 ML = {"ai_onnx_ml": 3}
@@ -198,6 +199,21 @@ def test_external_data(needs_external):
     assert len(list(Path("out").glob("weights-*"))) == needs_external
     assert all(result.details["checks"].values())
     assert before == {path: hashlib.sha256(path.read_bytes()).digest() for path in Path("source").iterdir()}
+
+
+def test_candidates_share_one_copy_of_large_external_data(tmp_path):
+    large.build(Path.cwd(), gigabytes=0.2, layers=10)
+    copies = []
+
+    def oracle(path):
+        files = [file for file in (tmp_path / "tmp").rglob("*") if file.is_file() and file.stat().st_size > 10**8]
+        copies.append({(file.stat().st_ino, file.stat().st_mtime_ns) for file in files})
+        return fails_on_nodes(["early", "late"])(path)
+
+    result = reduce("large.onnx", oracle, output="out")
+    assert len(set().union(*copies)) == 1
+    assert (op_types(result.model), list(Path("out").glob("weights-*"))) == (["MatMul", "MatMul"], [])
+    assert result.details["minimal"]["bytes"] < 300
 
 
 def test_names_that_are_not_utf8():

@@ -98,6 +98,18 @@ def test_a_link_in_a_folder_is_not_followed(bundle):
     assert "not a plain file" in cli("replay", "unpacked", "--yes", exits=2).stderr
 
 
+def test_a_bundle_of_format_1_opens():
+    """This text stands for what users have stored, so it never changes."""
+    save(name="stored/minimal.onnx")
+    Path("stored/repro.json").write_text("""{"format": 1,
+        "signature": {"id": "0", "kind": "error", "ending": "exit 3", "message": "error: #", "site": [], "build": ""},
+        "settings": {"match": "site", "expect": null, "compare": false, "rtol": null, "atol": null, "timeout": null,
+                     "memory_limit": null},
+        "oracle": {"preset": null, "version": null, "with": [], "options": {},
+                   "command": "echo error: {model}; exit 3"}}""")
+    cli("replay", "stored", "--yes", exits=1)
+
+
 def test_what_is_no_bundle():
     assert "not a readable zip" in cli("replay", FIXTURES / "pnnx_segfault.onnx", exits=2).stderr
     assert "not a repro" in cli("replay", FIXTURES, exits=2).stderr

@@ -28,6 +28,9 @@ class Other:
     def has_message_of(self, target: Signature) -> bool:
         return (self.kind, self.ending, self.message) == target.key("message")
 
+    def is_wrong_like(self, target: Signature) -> bool:
+        return self.kind == target.kind == "mismatch"
+
     def has_site_of(self, target: Signature) -> bool:
         return self.kind == "signal" and bool(self.site) and (self.ending, *self.site) == (target.ending, *target.site)
 

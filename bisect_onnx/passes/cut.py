@@ -9,7 +9,7 @@ import networkx as nx
 from onnx import AttributeProto, NodeProto
 
 from ..model.edits import Draft, Edit
-from ..model.scopes import MAIN, Scope, node_id, remove_where
+from ..model.scopes import MAIN, Scope, initializer_names, node_id, remove_where
 from ..model.study import Study
 from ..model.values import is_tensor
 from ..model.weights import Inapplicable
@@ -26,7 +26,8 @@ class Form(Enum):
 
 def cut_nodes(study: Study) -> Iterator[Edit]:
     """Offer each node. Some failures need an edge to stay computed or dynamic, so each form is offered."""
-    inputs = {value.name for value in study.model.proto.graph.input}
+    graph = study.model.proto.graph
+    listed = initializer_names(graph).intersection(value.name for value in graph.input)
     for scope, node in study.topology.in_order():
         keys = {(scope.id, name) for name in node.output}
         yield removal(node_id(node), Form.NATURAL)
@@ -34,9 +35,9 @@ def cut_nodes(study: Study) -> Iterator[Edit]:
             yield removal(node_id(node), Form.INPUT)
         if keys & study.topology.dynamic:
             yield removal(node_id(node), Form.STATIC_INPUT)
-        # Converters count and index a graph's inputs, so one that nothing reads can still be the trigger.
+        # Converters count and index a graph's inputs, so a weight that is listed there can be the trigger unread.
         own = [
-            name for name in node.input if name in inputs and study.topology.readers((MAIN, name)) == [node_id(node)]
+            name for name in node.input if name in listed and study.topology.readers((MAIN, name)) == [node_id(node)]
         ]
         if own:
             yield Edit(node_id(node), partial(_cut_sparing, number=node_id(node), names=own), node=node_id(node))

@@ -13,6 +13,11 @@ from .dossier import Dossier
 from .text import count, shortened
 
 MOST_NODES, MOST_LEFT, MOST_CAUSES = 20, 12, 4
+NEAR_MISSES = (
+    (Other.has_message_of, "the same message at another site", "--match message"),
+    (Other.has_site_of, "another message at the same site", "--expect '^'"),
+    (Other.is_wrong_like, "outputs that are wrong in another way", "--match signal"),
+)
 KINDS = {"weight": "weights", "input": "input values", "attribute": "attribute values", "name": "names"}
 
 
@@ -33,12 +38,9 @@ def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator
         yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
     if outcome.others:
         yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
-    if other := outcome.smaller_other(Other.has_message_of):
-        nodes = count(other.nodes, "node")
-        yield f"  One has the same message at another site, with {nodes}. --match message would take it."
-    elif other := outcome.smaller_other(Other.has_site_of):
-        nodes = count(other.nodes, "node")
-        yield f"  One has another message at the same site, with {nodes}. --expect '^' would take it."
+    for is_alike, likeness, option in NEAR_MISSES:
+        if other := outcome.smaller_other(is_alike):
+            yield f"  One has {likeness}, with {count(other.nodes, 'node')}. {option} would take it."
     if dossier is None:
         yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
         return

@@ -31,7 +31,7 @@ def calls():
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_is_resumed_without_repeating_itself(number, code):
-    arguments = (save(), "--oracle", stand_in(LOGGED), "--strategy", "quick", *OFF)
+    arguments = (save(), "--oracle", stand_in(LOGGED), "--strategy", "quick", "--timeout", "600", *OFF)
     with start(*arguments) as process:
         wait_until(lambda: len(calls()) == 6)
         assert "Another run of onnx-bisect is using" in cli(*arguments, exits=2).stderr

@@ -55,6 +55,12 @@ def test_a_computed_weight_ends_up_next_to_a_later_reader():
     assert op_types(minimal(parse(text), fails_on_nodes("ab", joined="path")).model) == ["Constant", "Abs"]
 
 
+def test_a_part_of_a_shape_ends_up_next_to_its_reshape():
+    text = """g (float[2,3] x) => (float[3,2] y) <int64[1] m={2}>
+        { [a] n = Constant<value=int64[1] {3}>() s = Concat<axis=0>(n, m) [b] y = Reshape(x, s) }"""
+    assert op_types(minimal(parse(text), fails_on_nodes("ab", joined="path")).model) == ["Constant", "Reshape"]
+
+
 def test_a_concat_of_eight_becomes_one_of_two():
     inputs = [f"x{index}" for index in range(8)]
     declared = ", ".join(f"float[2,3] {name}" for name in inputs)
@@ -162,6 +168,14 @@ def test_a_body_is_reduced_where_its_wrapper_is_needed(block, wrapper, inner):
         return inner in [node.op_type for node in nodes_of(model)[len(model.graph.node) :]]
 
     assert op_types(minimal(build(["gate", block, "gate"]), fails_if(condition)).model) == [wrapper, inner]
+
+
+def test_branches_of_different_ranks_are_emptied():
+    model = parse("""g (bool c, float[1,1] x) => (float y) { y = If(c) <
+        then_branch = a () => (float[] p) { p = Squeeze(x) }, else_branch = b () => (float[] q) { q = Neg(x) }> }""")
+    for branch in model.graph.node[0].attribute:
+        branch.g.output[0].ClearField("type")
+    assert op_types(minimal(model, fails_on_chain("If")).model) == ["If"]
 
 
 def test_dimensions_shrink_inside_a_body():

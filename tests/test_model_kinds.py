@@ -1,6 +1,7 @@
 """Every kind of model that people bring reduces, and stays as valid as it was."""
 
 import hashlib
+import os
 import platform
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from generated import build
 from models import assert_valid, chain, op_types, parse, save, shapes
 from onnx import TensorProto, helper, numpy_helper
+from running import cli_json, operators, stand_in
 
 from benchmarks import large
 from benchmarks.planted import fails_if, fails_on_chain, fails_on_nodes
@@ -145,6 +147,19 @@ def test_a_model_that_crashes_onnxruntime():
     result = reduce(model, "onnxruntime")
     assert (op_types(result.model), result.signature["id"]) == (["Div"], signature["id"])
     assert op_types(reduce(model, fails_on_chain("Neg")).model) == ["Neg"]
+
+
+def test_a_model_that_crashes_the_checker():
+    """No model is known to crash today's checker, so one that aborts on Exp stands in for it."""
+    Path("sitecustomize.py").write_text("""import os, onnx
+check = onnx.checker.check_model
+onnx.checker.check_model = lambda path, **more: os.abort() if b"Exp" in open(path, "rb").read() else check(path, **more)
+""")
+    oracle = stand_in("if has('Exp'): segfault()")
+    arguments = (save(chain("Neg", "Exp")), "--oracle", oracle, "--strategy", "quick")
+    result = cli_json(*arguments, env=os.environ | {"PYTHONPATH": str(Path.cwd())})
+    assert operators(result) == ["Exp"]
+    assert [name for name, passed in result["checks"].items() if not passed] == ["checker", "full_check"]
 
 
 def test_sparse_weights_and_unusual_attributes_stay_as_they_are():

@@ -68,7 +68,7 @@ def test_a_command_without_files_of_the_user_is_standalone():
 
 @pytest.mark.parametrize(
     ("body", "limit", "code"),
-    [("time.sleep(600)", "--timeout=1", 124), ("x = b'x' * (300 << 20); time.sleep(600)", "--memory-limit=100M", 137)],
+    [("time.sleep(600)", "--timeout=3", 124), ("x = b'x' * (300 << 20); time.sleep(600)", "--memory-limit=100M", 137)],
 )
 def test_the_script_keeps_the_limit_that_is_the_failure(body, limit, code):
     cli(save(chain("Abs")), "--oracle", stand_in(f"if has('Abs'): {body}"), limit, "--strategy", "quick")

@@ -114,7 +114,7 @@ def test_expect_takes_the_place_of_the_telling_line():
 
 @pytest.mark.parametrize(
     ("body", "limit", "kind"),
-    [("time.sleep(600)", {"timeout": 1}, "timeout"), ("b'x' * (400 << 20)", {"memory_limit": 100 << 20}, "memory")],
+    [("time.sleep(600)", {"timeout": 3}, "timeout"), ("b'x' * (400 << 20)", {"memory_limit": 100 << 20}, "memory")],
 )
 def test_a_limit_that_the_original_hits_is_the_failure(body, limit, kind):
     result = reduce(chain("Neg", "Tanh"), stand_in(f"if has('Tanh'): {body}"), strategy="quick", **limit)

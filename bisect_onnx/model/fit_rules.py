@@ -195,8 +195,12 @@ def reshape(fit: Fit) -> None:
     asked, shape = fit.ints("shape", 1) or [], fit.shape(0)
     if fit.is_free(1) or not fit.has(1):
         sizes = _regroup(fit.old_shape(0), fit.old_result(), shape)
+        if len(sizes) != len(asked):  # it has another shape operand now
+            sizes = _factor(math.prod(shape), (1,) * len(asked))
         copies = [size == 0 and shape[axis : axis + 1] == (sizes[axis],) for axis, size in enumerate(asked)]
         fit.set_ints("shape", 1, [a if a == -1 or copy else n for a, n, copy in zip(asked, sizes, copies, strict=True)])
+    elif min(asked, default=1) > 0 and math.prod(asked) != math.prod(shape):
+        fit.resize(0, _factor(math.prod(asked), shape))
 
 
 @rule("Expand")

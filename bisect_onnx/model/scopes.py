@@ -18,8 +18,10 @@ def node_id(node: NodeProto) -> int:
 
 
 class Scope:
-    def __init__(self, name: str, body: GraphProto | FunctionProto, parent: "Scope | None" = None) -> None:
-        self.id, self.body, self.parent = name, body, parent
+    def __init__(
+        self, name: str, body: GraphProto | FunctionProto, parent: "Scope | None" = None, owner: NodeProto | None = None
+    ) -> None:
+        self.id, self.body, self.parent, self.owner = name, body, parent, owner
         self.graph = body if isinstance(body, GraphProto) else None
         self.in_function: bool = self.graph is None or bool(parent and parent.in_function)
 
@@ -41,7 +43,7 @@ class Scope:
 
     def bodies(self, node: NodeProto) -> Iterator["Scope"]:
         for label, graph in subgraphs(node):
-            yield Scope(f"{node_id(node)}/{label}", graph, self)
+            yield Scope(f"{node_id(node)}/{label}", graph, self, node)
 
     def with_descendants(self) -> Iterator["Scope"]:
         yield self

@@ -9,7 +9,7 @@ import networkx as nx
 from onnx import AttributeProto, NodeProto
 
 from ..model.edits import Draft, Edit
-from ..model.scopes import MAIN, Scope, initializer_names, node_id, remove_where
+from ..model.scopes import MAIN, Scope, initializer_names, node_id, reads, remove_where
 from ..model.study import Study
 from ..model.values import is_tensor
 from ..model.weights import Inapplicable
@@ -124,7 +124,26 @@ def _settle_outputs(draft: Draft, scope: Scope, results: Collection[str]) -> lis
     returned = [name for name in dict.fromkeys(scope.outputs) if name in results]
     for name in returned:
         _add_constant(draft, scope, name)
+    for value in scope.graph.output if scope.graph else ():
+        if value.name in returned and not value.type.WhichOneof("value"):  # no node is left to infer it from
+            value.type.CopyFrom(draft.base.trace.fact((scope.id, value.name)).type)
+    if returned and scope.parent and scope.owner and scope.owner.op_type == "If":
+        _align_branches(draft, scope.parent, scope.owner)
     return returned
+
+
+def _align_branches(draft: Draft, scope: Scope, node: NodeProto) -> None:
+    """Branches may compute results of different ranks, but the constants that they return must agree."""
+    trace = draft.base.trace
+    for branch in scope.bodies(node):
+        assert branch.graph
+        read = {name for inner in branch.body.node for name in reads(inner)}
+        for declared, result in zip(branch.graph.output, node.output, strict=False):
+            own, given = (branch.id, declared.name), (scope.id, result)
+            constant = None if declared.name in read else draft.constant(own)
+            if constant and trace.shape(given) not in (None, tuple(constant.dims)):
+                draft.write(own, trace.value(given))
+                declared.type.CopyFrom(trace.fact(given).type)
 
 
 def _add_constant(draft: Draft, scope: Scope, name: str) -> None:

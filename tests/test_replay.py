@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -37,6 +38,11 @@ def bundle():
 def test_a_folder_a_zip_and_an_unpacked_zip(bundle):
     for source in ("model.repro", "model.repro/repro.zip", unzip()):
         assert cli_json("replay", source, "--yes", exits=1)["verdict"] == "same failure"
+
+
+def test_only_the_output_folder_remembers_the_users_interpreter(bundle):
+    assert sys.executable in cli("replay", "model.repro", exits=125).stderr
+    assert sys.executable not in cli("replay", "model.repro/repro.zip", exits=125).stderr
 
 
 @pytest.mark.parametrize(("body", "code"), [("pass", 0), ("segfault()", 1), ("os.abort()", 125)])

@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from ..engine import atomic
-from ..engine.folder import MINIMAL
+from ..engine.folder import MINIMAL, STATE
 from ..runners.scratch import need_room
 from . import manifest
 from .dossier import Dossier
@@ -29,7 +29,7 @@ def write_reports(dossier: Dossier, folder: Path, expected: Mapping[str, bytes])
         "report.md": report,
         "log.txt": dossier.log.encode(),
         "build_model.py": build_script(ModelProto.FromString(best.data)).encode(),
-        manifest.NAME: manifest.manifest_bytes(dossier),
+        manifest.NAME: manifest.manifest_bytes(dossier, shared=True),
         **dossier.recipe.files,
         **{f"inputs/{name}": data for name, data in best.inputs.items()},
         **{f"expected/{name}": data for name, data in expected.items()},
@@ -37,6 +37,7 @@ def write_reports(dossier: Dossier, folder: Path, expected: Mapping[str, bytes])
     if outcome.explanation and outcome.explanation.passing:
         files["passing.onnx"] = outcome.explanation.passing[1].data
         atomic.write_bytes(folder / "passing.onnx", files["passing.onnx"])
+    atomic.write_bytes(folder / STATE / manifest.NAME, manifest.manifest_bytes(dossier, shared=False))
     atomic.write_bytes(folder / "report.md", report)
     atomic.write_bytes(folder / "report.html", page(dossier).encode())
     need_room(folder, best.size + sum(map(len, files.values())))

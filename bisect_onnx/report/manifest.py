@@ -36,10 +36,12 @@ class Manifest:
     command: str | None
 
 
-def manifest_bytes(dossier: Dossier) -> bytes:
+def manifest_bytes(dossier: Dossier, shared: bool) -> bytes:
+    """Unless `shared`, the oracle is as the user gave it, with their paths."""
+    scrub = dossier.scrub if shared else str
     outcome, signature = dossier.outcome, dossier.failure.signature
     oracle, converter = outcome.oracle, outcome.oracle.converter
-    expect = outcome.settings.expect and dossier.scrub(outcome.settings.expect)
+    expect = outcome.settings.expect and scrub(outcome.settings.expect)
     data = {
         "format": FORMAT,
         "signature": signature.to_json() | {"build": signature.build},
@@ -47,9 +49,9 @@ def manifest_bytes(dossier: Dossier) -> bytes:
         "oracle": {
             "preset": oracle.preset and oracle.preset.name,
             "version": converter and converter.version,
-            "with": [dossier.scrub(extra) for extra in converter.extras] if converter else [],
-            "options": {key: dossier.scrub(value) for key, value in oracle.options.items()},
-            "command": dossier.recipe.command,
+            "with": [scrub(extra) for extra in converter.extras] if converter else [],
+            "options": {key: scrub(value) for key, value in oracle.options.items()},
+            "command": dossier.recipe.command if shared else oracle.command,
         },
     }
     return json.dumps(data, indent=1).encode() + b"\n"

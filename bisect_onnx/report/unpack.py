@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from ..engine.folder import STATE
 from ..errors import BadInput
 from ..runners.scratch import need_room
 from . import manifest
@@ -26,6 +27,7 @@ WHAT_TO_PASS = "Pass a repro.zip, the folder that it unpacks to, or the output f
 def unpack(source: Path, target: Path) -> None:
     """Only fixed names are ever written, so no entry can lead outside `target`."""
     (target / "inputs").mkdir(parents=True)
+    private = source / STATE / manifest.NAME  # only an output folder has it
     if source.is_dir() and not (source / manifest.NAME).exists() and (source / "repro.zip").is_file():
         source = source / "repro.zip"
     try:
@@ -33,6 +35,8 @@ def unpack(source: Path, target: Path) -> None:
             for name, open_entry in entries:
                 most = min(budget, MOST_MANIFEST_BYTES) if name == manifest.NAME else budget
                 budget -= _copy(open_entry, target / name, most, source)
+        if private.is_file():
+            _copy(partial(io.FileIO, private), target / manifest.NAME, MOST_MANIFEST_BYTES, private)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise BadInput(f"{source} is not a readable zip file: {error}.", WHAT_TO_PASS) from None
     except (FileNotFoundError, PermissionError) as error:

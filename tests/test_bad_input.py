@@ -164,6 +164,7 @@ def test_a_missing_converter(refusal, oracle, way_on):
 def test_a_converter_that_fails_on_any_model_with_weights(refusal):
     oracle = stand_in("""
         if has('Conv') or has('Gemm'):
+            print('loading the weights of', 'Conv' if has('Conv') else 'Gemm')
             print('qemu: uncaught target signal 11 (Segmentation fault) - core dumped')
             segfault()
     """)

@@ -1,8 +1,11 @@
 """The first run: find samples for the model, see how it fails, and make sure that the model is to blame."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from onnx import ModelProto
 
 from ..errors import BadInput, NoFailure, UnusableOracle
 from ..model import samples, validity
@@ -43,9 +46,10 @@ def shared_pack(model: Model) -> Pack | None:
     return pack if pack.size > SHARED_FROM else None
 
 
-def reader_for(model: Model, settings: Settings) -> Reader:
+def reader_for(model: Model, settings: Settings, masked: Collection[str] = ()) -> Reader:
+    """It masks the model's names, and the operators in `masked`."""
     found = [name for items in names(model.proto).values() for name in items]
-    return Reader(Masker(found, (node.op_type for node in model.nodes)), settings.pattern)
+    return Reader(Masker([*found, *masked], {node.op_type for node in model.nodes} - set(masked)), settings.pattern)
 
 
 def first_run(model: Model, examiner: Examiner, listener: Listener) -> Start:
@@ -118,8 +122,13 @@ def judge_for(start: Start, examiner: Examiner, store: Path) -> Judge:
             "Change --expect, or leave it out.",
         )
     examiner.calibrate(start.seen)
-    for control in (_run_control(index, examiner, store) for index, _ in enumerate(control_models())):
-        if judge.verdict(control) is not Verdict.SAME:
+    # A converter that fails on anything may still name the operator that it was at.
+    model, controls = start.original.model, list(control_models())
+    operators = {node.op_type for node in (*model.nodes, *(control.graph.node[0] for control in controls))}
+    reader = reader_for(model, settings, operators)
+    lenient = Judge(reader, (reader.failure(start.seen) or start.failure).signature, settings.match)
+    for control in (_run_control(proto, examiner, store) for proto in controls):
+        if lenient.verdict(control) is not Verdict.SAME:
             check_sandbox(start.seen, control, examiner)
             return judge
     refused = [f"The sandbox refused {', '.join(start.seen.refused[:3])}. {SANDBOX_OFF}"] if start.seen.refused else []
@@ -130,9 +139,9 @@ def judge_for(start: Start, examiner: Examiner, store: Path) -> Judge:
     )
 
 
-def _run_control(index: int, examiner: Examiner, store: Path) -> Observation:
+def _run_control(proto: ModelProto, examiner: Examiner, store: Path) -> Observation:
     path = store / "control.onnx"
-    path.write_bytes(list(control_models())[index].SerializeToString())
+    path.write_bytes(proto.SerializeToString())
     model = load(path, store)
     guess = next(samples.guesses(model, {}, {}, "varied"))
     return examiner.observe(render(replace(model, samples=guess)), audit=True)

@@ -109,6 +109,11 @@ def initializer_names(graph: GraphProto) -> set[str]:
     return {tensor.name for tensor in graph.initializer} | {sparse.values.name for sparse in graph.sparse_initializer}
 
 
+def listed_initializers(graph: GraphProto) -> set[str]:
+    """The initializers that are among the inputs too."""
+    return initializer_names(graph).intersection(value.name for value in graph.input)
+
+
 def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     """The inputs that need a value. Initializers may be listed as inputs too, and in IR 3 they must be."""
     constant = initializer_names(graph)

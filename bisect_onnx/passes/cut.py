@@ -9,7 +9,7 @@ import networkx as nx
 from onnx import AttributeProto, NodeProto
 
 from ..model.edits import Draft, Edit
-from ..model.scopes import MAIN, Scope, initializer_names, node_id, reads, remove_where
+from ..model.scopes import MAIN, Scope, listed_initializers, node_id, reads, remove_where
 from ..model.study import Study
 from ..model.values import is_tensor
 from ..model.weights import Inapplicable
@@ -26,8 +26,7 @@ class Form(Enum):
 
 def cut_nodes(study: Study) -> Iterator[Edit]:
     """Offer each node. Some failures need an edge to stay computed or dynamic, so each form is offered."""
-    graph = study.model.proto.graph
-    listed = initializer_names(graph).intersection(value.name for value in graph.input)
+    listed = listed_initializers(study.model.proto.graph)
     for scope, node in study.topology.in_order():
         keys = {(scope.id, name) for name in node.output}
         yield removal(node_id(node), Form.NATURAL)

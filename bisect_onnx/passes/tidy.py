@@ -18,6 +18,7 @@ from ..model.scopes import (
     call_key,
     function_key,
     initializer_names,
+    listed_initializers,
     node_id,
     remove_where,
 )
@@ -52,7 +53,7 @@ def _model_wide(study: Study) -> Iterator[tuple[str, Callable[[Draft], None]]]:
     domains = {"", "ai.onnx", *(node.domain for node in study.model.nodes)}
     if any(opset.domain not in domains for opset in imports):
         yield "opsets", _drop_unused_opsets
-    if proto.ir_version >= 4 and initializer_names(proto.graph) & {value.name for value in proto.graph.input}:
+    if proto.ir_version >= 4 and listed_initializers(proto.graph):
         yield "listed initializers", _unlist_initializers
     if (external := external_data(study.model)) and sum(held.length for held in external) <= SHARED_FROM:
         yield "external data", _inline_external_data

@@ -104,6 +104,12 @@ def test_a_link_in_a_folder_is_not_followed(bundle):
     assert "not a plain file" in cli("replay", "unpacked", "--yes", exits=2).stderr
 
 
+def test_a_link_in_an_output_folder_is_not_followed(bundle):
+    private = Path("model.repro/.state/repro.json")
+    private.symlink_to(private.rename("elsewhere.json").absolute())
+    assert "not a plain file" in cli("replay", "model.repro", "--yes", exits=2).stderr
+
+
 def test_a_bundle_of_format_1_opens():
     """This text stands for what users have stored, so it never changes."""
     save(name="stored/minimal.onnx")

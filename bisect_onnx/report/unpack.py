@@ -1,6 +1,7 @@
 """Take what `replay` needs out of a stranger's bundle, and nothing else."""
 
 import io
+import os
 import re
 import zipfile
 import zlib
@@ -28,6 +29,7 @@ def unpack(source: Path, target: Path) -> None:
     """Only fixed names are ever written, so no entry can lead outside `target`."""
     (target / "inputs").mkdir(parents=True)
     private = source / STATE / manifest.NAME  # only an output folder has it
+    has_private = os.path.lexists(private) and _is_plain(private, source)
     if source.is_dir() and not (source / manifest.NAME).exists() and (source / "repro.zip").is_file():
         source = source / "repro.zip"
     try:
@@ -35,7 +37,7 @@ def unpack(source: Path, target: Path) -> None:
             for name, open_entry in entries:
                 most = min(budget, MOST_MANIFEST_BYTES) if name == manifest.NAME else budget
                 budget -= _copy(open_entry, target / name, most, source)
-        if private.is_file():
+        if has_private:
             _copy(partial(io.FileIO, private), target / manifest.NAME, MOST_MANIFEST_BYTES, private)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise BadInput(f"{source} is not a readable zip file: {error}.", WHAT_TO_PASS) from None
@@ -71,8 +73,11 @@ def _entries(source: Path) -> Iterator[tuple[list[Entry], int]]:
 
 
 def _is_wanted(path: Path, folder: Path) -> bool:
-    if not WANTED.fullmatch(path.relative_to(folder).as_posix()):
-        return False
+    return bool(WANTED.fullmatch(path.relative_to(folder).as_posix())) and _is_plain(path, folder)
+
+
+def _is_plain(path: Path, folder: Path) -> bool:
+    """Raises where it is not."""
     if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
         raise BadInput(f"{path} is not a plain file inside the bundle.", "It was not read.")
     return True

@@ -1,31 +1,19 @@
-"""The Python API, and the same operations in the form that the command line needs."""
+"""The Python API."""
 
-import errno
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 import onnx
 
-from .engine.examiner import Examiner
-from .engine.folder import MINIMAL, claim
-from .engine.outcome import Outcome
+from .engine.folder import MINIMAL
 from .engine.progress import Listener
-from .engine.reduction import Reduction
 from .engine.settings import Settings
-from .engine.start import check_sandbox, first_run, shared_pack
-from .engine.strategy import load_strategy
-from .errors import Stopped
-from .model.files import render
-from .model.load import load
-from .oracles.resolve import OracleRequest, resolve
-from .oracles.signature import Failure, Match
-from .report.bundle import write_reports
-from .report.dossier import Dossier, gather
+from .operations import Run, check_once
+from .oracles.resolve import OracleRequest
+from .oracles.signature import Match
 from .runners.scratch import scratch_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -47,6 +35,8 @@ class CheckOptions(TypedDict, total=False):
     memory_limit: int
     sandbox: str
     seed: int
+    repeat: int
+    remote: str
 
 
 class ReduceOptions(CheckOptions, total=False):
@@ -54,6 +44,9 @@ class ReduceOptions(CheckOptions, total=False):
     strategy: PathLike
     max_time: float
     keep_names: bool
+    jobs: int
+    preload: Sequence[str]
+    cluster: str
 
 
 @dataclass(frozen=True)
@@ -80,7 +73,7 @@ def reduce(
 ) -> Result:
     """Shrink `model` to the smallest that fails `oracle` in the same way.
 
-    `oracle` is a preset, a command with `{model}`, or a function that takes a model's path and returns whether it
+    `oracle` is a preset, a command, or a function that takes a model's path and returns whether it
     fails. With `output`, that folder gets all that the command line writes. Raises `Error`.
     """
     request, settings = _parse(oracle, options)
@@ -104,7 +97,9 @@ def _parse(oracle: OracleLike, given: Mapping[str, Any]) -> tuple[OracleRequest,
     options = {name: value for name, value in given.items() if value is not None}
     python = options.pop("oracle_python", None)
     settings = {key: str(value) for key, value in options.pop("oracle_options", {}).items()}
-    request = OracleRequest(oracle, settings, python and Path(python), options.pop("with_requirements", ()))
+    request = OracleRequest(
+        oracle, settings, python and Path(python), options.pop("with_requirements", ()), options.pop("preload", ())
+    )
     for name, convert in (("inputs", Path), ("strategy", os.fspath)):
         if name in options:
             options[name] = convert(options[name])
@@ -116,62 +111,3 @@ def _as_file(model: ModelLike, folder: Path) -> Path:
         return Path(model)
     (folder / "given.onnx").write_bytes(model.SerializeToString())
     return folder / "given.onnx"
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise Stopped(
-            f"The disk is full, or nearly{f', at {error.filename}' if error.filename else ''}.",
-            "Free some space, or set TMPDIR and -o to a larger disk. Then run the same command again.",
-        ) from None
-
-
-def check_once(path: Path, request: OracleRequest, settings: Settings, listener: Listener) -> Failure | None:
-    with disk_errors(), scratch_folder() as folder:
-        model = load(path, folder, settings.seed)
-        examiner = Examiner(resolve(request, listener.say), settings, folder, folder)
-        start = first_run(model, examiner, listener)
-        if start.failure:
-            check_sandbox(start.seen, None, examiner)
-        return start.failure
-
-
-class Run:
-    """One reduction. After an interruption or an error, it still has what was found until then."""
-
-    def __init__(self, listener: Listener, reports: bool = True) -> None:
-        self._listener, self._reports = listener, reports
-        self.outcome: Outcome | None = None
-        self.dossier: Dossier | None = None
-        self.details: dict[str, Any] | None = None
-
-    def reduce(self, path: Path, request: OracleRequest, settings: Settings, output: Path) -> dict[str, Any]:
-        strategy = load_strategy(settings.strategy)
-        if settings.keep_names:
-            strategy = strategy.without("rename")
-        with disk_errors(), scratch_folder() as scratch:
-            model = load(path, scratch, settings.seed)
-            with claim(output, path, render(model, shared_pack(model)).digest) as folder:
-                oracle = resolve(request, self._listener.say)
-                began = time.monotonic()
-                examiner = Examiner(oracle, settings, scratch, folder.state)
-                reduction = Reduction(model, examiner, strategy, folder, self._listener, began)
-                self.outcome = outcome = reduction.outcome
-                try:
-                    reduction.run()
-                except BaseException as error:
-                    outcome.stopped = "it was interrupted" if isinstance(error, KeyboardInterrupt) else "of an error"
-                    with suppress(OSError):
-                        self.details = reduction.write_result(whole=False)
-                    raise
-                self.details = reduction.write_result(whole=True)
-                if self._reports:
-                    dossier = gather(outcome, path, examiner.store.files)
-                    write_reports(dossier, output, examiner.expected(outcome.best) if outcome.seen.difference else {})
-                    self.dossier = dossier
-                return self.details

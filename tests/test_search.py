@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisect_onnx.search import chunks
+from bisect_onnx.search.attempts import one_by_one
 from bisect_onnx.search.ddmin import ddmin
 from bisect_onnx.search.guided import guided
 
 
 def counting(needed, tried):
-    return lambda kept: tried.append(kept) or needed <= set(kept)
+    return one_by_one(lambda kept: tried.append(kept) or needed <= set(kept))
 
 
 @given(st.integers(1, 80), st.data())
@@ -25,7 +26,7 @@ def test_ddmin_is_one_minimal_where_the_oracle_is_not_monotone(needed, salt):
     def fails(kept):
         return len(kept) == 40 or (needed <= set(kept) and hash((salt, *kept)) % 3)
 
-    kept = ddmin(range(40), fails)
+    kept = ddmin(range(40), one_by_one(fails))
     assert fails(kept)
     assert not any(len(kept) > 1 and fails([other for other in kept if other != item]) for item in kept)
 
@@ -55,7 +56,7 @@ def test_a_suspect_is_tried_with_each_neighbour_where_the_neighbourhood_fails_ot
     def fails(kept):
         return {50, 51} <= set(kept) and (49 not in kept or 0 in kept)
 
-    assert sorted(guided(nx.path_graph(100, nx.DiGraph), range(100), fails, [50])) == [50, 51]
+    assert sorted(guided(nx.path_graph(100, nx.DiGraph), range(100), one_by_one(fails), [50])) == [50, 51]
 
 
 @pytest.mark.parametrize(("search", "left"), [(chunks.each, [3, 4]), (chunks.halves, [3, 4]), (chunks.pairs, [])])
@@ -67,5 +68,5 @@ def test_only_pairs_removes_what_must_go_together(search, left):
         items[:] = [item for item in items if not (allowed and item in changes)]
         return allowed
 
-    search(lambda: [[item] for item in items], attempt)
+    search(lambda: [[item] for item in items], one_by_one(attempt))
     assert items == left

@@ -8,10 +8,11 @@ from pathlib import Path
 
 COMMANDS = ("reduce", "check", "replay", "oracles", "clean")
 UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
-ORACLE_HELP = "a preset (rknn-build, pnnx, onnxruntime), preset@version, or a command with {model}"
+ORACLE_HELP = "a preset (see: onnx-bisect oracles), preset@version, or your own command"
 EXAMPLES = """examples:
   onnx-bisect model.onnx --oracle rknn-build
   onnx-bisect model.onnx --oracle pnnx@latest
+  onnx-bisect model.onnx --oracle 'python convert.py'
   onnx-bisect model.onnx --oracle 'trtexec --onnx={model}'
 
 Without a command, onnx-bisect reduces. See its options with: onnx-bisect reduce --help"""
@@ -74,6 +75,8 @@ def _add_oracle(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--timeout", type=float, metavar="SECONDS", help="the time limit for one run")
     add("--memory-limit", type=_size, metavar="SIZE", help="the memory limit for one run, such as 512M")
     add("--sandbox", choices=("auto", "strict", "off"), help="how far to isolate runs (default auto)")
+    add("--repeat", type=int, metavar="N", help="the runs that a model must pass, where the failure comes and goes")
+    add("--remote", metavar="USER@HOST", help="run the oracle on a device, over ssh")
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -93,6 +96,9 @@ def _add_reduction(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="DIR", help="the output folder (default: <model stem>.repro)")
     add("--strategy", metavar="NAME_OR_FILE", help="default, quick, thorough, ddmin, or your own file")
     add("--max-time", type=float, metavar="SECONDS", help="deliver the best result so far after this time")
+    add("-j", "--jobs", type=int, metavar="N", help="oracle runs at once (default: as cores and memory allow)")
+    add("--preload", action="append", default=[], metavar="MODULE", help="import it once for all runs of your command")
+    add("--cluster", metavar="ADDRESS", help="run the oracle on the workers of a Dask cluster")
     add("--keep-names", action="store_true", default=None, help="keep the original names of tensors and nodes")
 
 

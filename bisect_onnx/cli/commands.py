@@ -8,8 +8,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .. import api
+from .. import operations
 from ..engine.settings import Settings
+from ..engine.venue import outside_errors
 from ..errors import CANNOT_TELL
 from ..oracles import environments, installed
 from ..oracles.resolve import PRESETS, OracleRequest
@@ -28,16 +29,18 @@ def reduce(arguments: Namespace) -> int:
     run = None
     try:
         with progress_display() as listener:
-            run = api.Run(listener)
+            run = operations.Run(listener)
             run.reduce(arguments.model, _request(arguments), Settings(**_settings(arguments)), output)
     finally:
         if run and run.outcome:
-            _show(arguments, summary(run.outcome, output, run.dossier), run.details)
+            _show(arguments, summary(run.outcome, arguments.model, output, run.dossier), run.details)
     return 0
 
 
 def check(arguments: Namespace) -> int:
-    failure = api.check_once(arguments.model, _request(arguments), Settings(**_settings(arguments)), PlainDisplay())
+    failure = operations.check_once(
+        arguments.model, _request(arguments), Settings(**_settings(arguments)), PlainDisplay()
+    )
     data = {"verdict": "fail" if failure else "pass", "signature": failure and failure.signature.to_json()}
     _show(arguments, _failure_lines("The model fails", failure) if failure else ["The model passes."], data)
     return int(failure is not None)
@@ -50,7 +53,7 @@ def replay(arguments: Namespace) -> int:
         print(f"The bundle wants to {printable(question)}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
-    with api.disk_errors():
+    with outside_errors():
         verdict, failure, recorded = replaying.replay(
             arguments.repro, _request(arguments), _settings(arguments), agree, PlainDisplay()
         )
@@ -72,11 +75,12 @@ def oracles(arguments: Namespace) -> int:
         found = [(c, False) for c in filter(None, [active])] + [(c, True) for c in environments.existing(preset)]
         places = [{"version": c.version, "python": str(c.python), "managed": managed} for c, managed in found]
         presets.append({"name": preset.name, "options": dict(preset.options), "installed": places})
+        get_one = f"--oracle {preset.name}@latest installs it."
         lines += [f"{preset.name}: {preset.summary}"]
         lines += [f"  -O {key}=...  {text}" for key, text in preset.options.items()]
         lines += [f"  installed: {c.version or c.location} ({'managed' if m else c.python})" for c, m in found]
-        lines += [f"  not installed. --oracle {preset.name}@latest installs it."] * (not found)
-    _show(arguments, [*lines, "Any command with {model} in it is an oracle too."], {"presets": presets})
+        lines += [f"  not installed. {get_one if preset.package else preset.advice}"] * (not found)
+    _show(arguments, [*lines, "Any command is an oracle too."], {"presets": presets})
     return 0
 
 
@@ -87,7 +91,11 @@ def clean(arguments: Namespace) -> int:
 
 
 def _request(arguments: Namespace) -> OracleRequest:
-    return OracleRequest(arguments.oracle, dict(arguments.oracle_option), arguments.oracle_python, arguments.extras)
+    given = vars(arguments)
+    options = dict(arguments.oracle_option)
+    return OracleRequest(
+        given.get("oracle", ""), options, given.get("oracle_python"), arguments.extras, given.get("preload", ())
+    )
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
@@ -99,7 +107,7 @@ def _failure_lines(verdict: str, failure: Failure) -> list[str]:
     signature = failure.signature
     lines = [
         f"{verdict}: {shortened(str(failure), 400)}",
-        f"Signature {signature.id}: {signature.kind}, {signature.ending}",
+        f"Signature {signature.id}: {signature.kind}, {signature.staged_ending}",
     ]
     details = {"message": signature.message, "site": " < ".join(signature.site)}
     return lines + [f"  {label}: {text}" for label, text in details.items() if text]

@@ -1,12 +1,15 @@
 """Find what a minimal model's failure depends on, by changing one thing at a time."""
 
-from contextlib import suppress
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from ..model.files import Rendered
 from ..model.weights import Inapplicable
 from ..oracles.signature import Verdict
-from ..passes.variations import variations
+from ..passes.variations import Variation, variations
 from .examiner import OutOfTime
 from .reducer import Reducer
 
@@ -28,27 +31,40 @@ class Explanation:
 
 def explain(reducer: Reducer) -> Explanation:
     """Only valid models that the oracle gave a verdict on are reported."""
-    examiner, findings, passing = reducer.examiner, [], None
-    tried = {(reducer.best.digest, reducer.best.inputs_digest)}
+    findings, passing, chosen = [], None, deque[Variation]()
+    with suppress(OutOfTime), closing(reducer.tests(_candidates(reducer, chosen))) as results:
+        for result in results:
+            variation = chosen.popleft()
+            # A difference that has only become fainter has not gone away.
+            if result.seen and (verdict := reducer.judge.verdict(result.seen)) is not Verdict.UNKNOWN:
+                findings.append(Finding(variation.subject, variation.change, verdict))
+                if verdict is Verdict.PASS and not passing and result.rendered and not result.rendered.packs:
+                    passing = findings[-1], result.rendered
+    return Explanation(tuple(findings), passing)
+
+
+def _candidates(reducer: Reducer, chosen: deque[Variation]) -> Iterator[Rendered]:
+    """Adds to `chosen` the variation of each."""
+    examiner = reducer.examiner
+    tried = {examiner.key(reducer.best)}
     # Counting stored runs too makes a second run stop where the first did.
     remaining = BUDGET
     for variation in variations(reducer.study):
-        with suppress(Inapplicable, OutOfTime):
+        takes_out_node = variation.edits[0].node is not None
+        if takes_out_node and reducer.judge.target.kind == "memory":  # memory adds up, so no node is the cause
+            continue
+        with suppress(Inapplicable):
             rendered = reducer.build(variation.edits)
-            key = (
-                rendered.digest,
-                rendered.inputs_digest if examiner.uses_inputs(rendered) else reducer.best.inputs_digest,
-            )
-            is_removal = variation.edits[0].node is not None and bool(examiner.known(rendered))
-            if key in tried or not (is_removal or remaining) or not reducer.is_valid(rendered):
+            is_known = bool(examiner.known(rendered))
+            is_free, is_late = takes_out_node and is_known, not is_known and time.monotonic() > examiner.deadline
+            if (
+                examiner.key(rendered) in tried
+                or is_late
+                or not (is_free or remaining)
+                or not reducer.is_valid(rendered)
+            ):
                 continue
-            tried.add(key)
-            remaining -= not is_removal
-            if result := reducer.test(rendered):
-                # A difference that has only become fainter has not gone away.
-                verdict = reducer.judge.verdict(result[1])
-                if verdict is not Verdict.UNKNOWN:
-                    findings.append(Finding(variation.subject, variation.change, verdict))
-                if verdict is Verdict.PASS and not passing and not rendered.packs:
-                    passing = findings[-1], rendered
-    return Explanation(tuple(findings), passing)
+            tried.add(examiner.key(rendered))
+            remaining -= not is_free
+            chosen.append(variation)
+            yield rendered

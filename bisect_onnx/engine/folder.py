@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import BadInput
 from ..model.files import Rendered, digest_of, render
-from ..model.given_inputs import read_inputs
+from ..model.given_inputs import read_inputs, read_more_samples
 from ..model.load import load
 from ..model.model import Model
 from ..runners import scratch
@@ -46,6 +46,17 @@ class OutputFolder:
             if old.name not in {pack.name for pack in best.packs}:
                 old.unlink()
 
+    def discard(self) -> None:
+        """Take out a result that turned out not to fail."""
+        with atomic.uninterrupted():
+            for path in (
+                *map(self.path.joinpath, (MINIMAL, "result.json", *REPORTS)),
+                *self.path.glob("weights-*.bin"),
+            ):
+                path.unlink(missing_ok=True)
+            for name in ("inputs", "others"):
+                scratch.remove(self.path / name)
+
     def saved(self, original: Model) -> Model | None:
         """The best model of an earlier run, if it is still as that run left it."""
         with suppress(OSError, ValueError, KeyError, BadInput):
@@ -56,6 +67,7 @@ class OutputFolder:
                 node.metadata_props[-1].value = number
             samples = read_inputs(self.path / "inputs", model.inputs)
             model = replace(model, samples={v.name: samples[v.name] for v in model.inputs}, origins=entry["origins"])
+            model = replace(model, more_samples=read_more_samples(self.path / "inputs", model.inputs))
             if render(model).inputs_digest == entry["inputs"]:
                 return model
         return None

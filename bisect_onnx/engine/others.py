@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..model.files import SHARED_FROM, Rendered
+from ..model.files import Rendered
 from ..oracles.signature import Failure, Signature
 from ..runners import scratch
 from . import atomic
@@ -32,7 +32,11 @@ class Other:
         return self.kind == target.kind == "mismatch"
 
     def has_site_of(self, target: Signature) -> bool:
-        return self.kind == "signal" and bool(self.site) and (self.ending, *self.site) == (target.ending, *target.site)
+        return (
+            self.kind == "signal"
+            and bool(self.site)
+            and (self.ending, *self.site) == (target.staged_ending, *target.site)
+        )
 
 
 class Others:
@@ -49,11 +53,10 @@ class Others:
     def add(self, rendered: Rendered, failure: Failure, log: str) -> None:
         found = failure.signature
         size = len(rendered.model.nodes), rendered.size
-        other = Other(found.id, str(failure), found.kind, found.ending, found.message, list(found.site), *size)
+        other = Other(found.id, str(failure), found.kind, found.staged_ending, found.message, list(found.site), *size)
         full = len(self._kept) >= MOST
         rival = self._kept.get(other.id) or (self.all()[-1] if full else None)
-        too_large = any(pack.size > SHARED_FROM for pack in rendered.packs)
-        if too_large or found.id == self._target.id or (rival and self._rank(rival) <= self._rank(other)):
+        if rendered.is_large or found.id == self._target.id or (rival and self._rank(rival) <= self._rank(other)):
             return
         files = {f"inputs/{name}": data for name, data in rendered.inputs.items()}
         files["failure.json"] = json.dumps({"format": FORMAT, "failure": asdict(other)}, indent=2).encode()

@@ -1,6 +1,7 @@
 """All that a reduction found out, and its form in `result.json`."""
 
-from collections.abc import Callable
+import platform
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..model.names import tensor_names
 from ..model.scopes import node_id
 from ..model.validity import CHECKS
 from ..oracles.oracle import Oracle
-from ..oracles.signature import Failure, Signature
+from ..oracles.signature import Failure, Signature, Verdict
 from ..runners.job import Observation
 from .explain import Explanation
 from .others import Other
@@ -18,6 +19,20 @@ from .progress import Progress
 from .settings import Settings
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that a model's run took."""
+
+    nodes: int
+    bytes: int
+    memory: int
+    fails: bool
+
+    @classmethod
+    def of(cls, rendered: Rendered, seen: Observation, verdict: Verdict) -> "Peak":
+        return cls(len(rendered.model.nodes), rendered.size, seen.peak_memory, verdict is Verdict.SAME)
 
 
 @dataclass
@@ -39,6 +54,14 @@ class Outcome:
     explanation: Explanation | None = None  # None if the strategy does not look for one
     oracle_calls: int = 0
     seconds: float = 0.0
+    repeat: int = 1  # the runs that a candidate had to pass
+    peaks: dict[str, Peak] = field(default_factory=dict)
+    machine: Mapping[str, str] = field(default_factory=dict)  # where the oracle ran, if not here
+    better_oracle: str | None = None  # the arguments for a preset that would get further
+
+    @property
+    def architecture(self) -> str:
+        return self.machine.get("Architecture") or platform.machine()
 
     @property
     def status(self) -> str:
@@ -65,6 +88,7 @@ class Outcome:
             "oracle_calls": self.oracle_calls,
             "seconds": round(self.seconds, 1),
             "sandbox": self.protections,
+            "architecture": self.architecture,
             "nodes": [
                 {"op_type": node.op_type, "name": node.name, "original_name": self.original_name(node_id(node))}
                 for node in model.nodes

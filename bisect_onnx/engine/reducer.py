@@ -1,8 +1,11 @@
 """The best model so far, and the test that a candidate must pass to take its place."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from ..model import validity
 from ..model.edits import Edit, candidate
@@ -13,7 +16,7 @@ from ..model.weights import Inapplicable, TooLarge
 from ..oracles.reference import NoReference
 from ..oracles.signature import Judge, Verdict
 from ..runners.job import Observation
-from .examiner import Examiner, OutOfTime
+from .examiner import Call, Examiner, Manner, OutOfTime
 
 CLEAR_OF_NOISE = 10.0  # tolerances
 LEAST_CHECK_SECONDS, CHECK_SLOWDOWN = 20.0, 10
@@ -25,13 +28,27 @@ class Hooks:
     observed: Callable[[Rendered, Observation, Verdict], None]
 
 
+@dataclass(frozen=True)
+class Result:
+    """Without a verdict, the candidate was invalid or no smaller."""
+
+    verdict: Verdict | None
+    rendered: Rendered | None = None
+    seen: Observation | None = None
+
+
+Trial: TypeAlias = Result | tuple[Rendered, Call | None]
+
+
 class Reducer:
     def __init__(
         self, best: Rendered, seen: Observation, examiner: Examiner, judge: Judge, shared: Pack | None, hooks: Hooks
     ) -> None:
         self.examiner, self.judge, self._shared, self._hooks = examiner, judge, shared, hooks
         self.checks: set[str] = set()
+        self._validity: dict[tuple[str, str], set[str]] = {}  # the checks that a candidate is known to pass
         self._invalid: set[tuple[str, str]] = set()
+        self._crashing: set[str] = set()
         self._margin = 1.0
         self._check_seconds = validity.SECONDS
         start = time.monotonic()
@@ -40,7 +57,8 @@ class Reducer:
 
     def take(self, best: Rendered, seen: Observation, loosen: bool = False) -> None:
         """Validity only tightens: from now on, candidates must pass whatever this model passes."""
-        self.best, self.seen, self.study = best, seen, Study(best.model)
+        self.best, self.seen, self.study = best, seen, Study(best.model, self._crashing)
+        self.examiner.pace.best = seen.seconds
         if loosen:  # going back to an earlier model
             self.checks = set()
         self.checks |= self._passed(set(validity.CHECKS) - self.checks, best)
@@ -48,45 +66,108 @@ class Reducer:
             # A difference must not drift down to the tolerance, where rounding alone would keep it alive.
             self._margin = min(CLEAR_OF_NOISE, max(self._margin, seen.difference.excess / 2))
 
-    def attempt(self, edits: Iterable[Edit], patient: bool = False, base: Study | None = None) -> Verdict | None:
-        """Keep the candidate if it fails in the same way. None if it is invalid or no smaller.
+    def first(self, tries: Iterable[Iterable[Edit]], base: Study | None = None) -> int | None:
+        """Keep the first candidate that fails in the same way, and return its position."""
+        return next((i for i, r in enumerate(self.attempts(tries, base)) if r.verdict is Verdict.SAME), None)
+
+    def attempts(
+        self, tries: Iterable[Iterable[Edit]], base: Study | None = None, patient: bool = False
+    ) -> list[Result]:
+        """The results up to the first candidate that fails in the same way, which is kept.
 
         The edits are made to `base`, which is by default the best model.
         """
+        results = []
+        with closing(self.tests((self._smaller(edits, base) for edits in tries), patient)) as tested:
+            for result in tested:
+                if result.verdict is Verdict.SAME:
+                    break
+                results.append(Result(result.verdict, seen=result.seen))
+            else:
+                return results
+        assert result.rendered and result.seen
+        self.take(result.rendered, result.seen)
+        self._hooks.improved(result.rendered)
+        return [*results, result]
+
+    def _smaller(self, edits: Iterable[Edit], base: Study | None) -> Rendered | Result:
         if time.monotonic() > self.examiner.deadline:
             raise OutOfTime
         try:
             rendered = self.build(edits, base)
         except TooLarge:
-            return Verdict.UNKNOWN
+            return Result(Verdict.UNKNOWN)
         except Inapplicable:
-            return None
-        result = self.test(rendered, patient) if is_smaller(rendered, self.best) else None
-        if result is None:
-            return None
-        verdict, seen = result
-        if verdict is Verdict.SAME:
-            self.take(rendered, seen)
-            self._hooks.improved(rendered)
-        return verdict
+            return Result(None)
+        return rendered if is_smaller(rendered, self.best) else Result(None)
 
     def build(self, edits: Iterable[Edit], base: Study | None = None) -> Rendered:
-        return render(candidate(base or self.study, edits), self._shared)
+        preset = self.examiner.oracle.preset
+        return render(candidate(base or self.study, edits, bool(preset and preset.single_input)), self._shared)
 
-    def test(self, rendered: Rendered, patient: bool = False) -> tuple[Verdict, Observation] | None:
-        """The verdict, or None for an invalid model. With `patient`, an unknown verdict gets a second, longer run."""
-        known = self.examiner.known(rendered, patient)
-        seen = known[-1] if known else None
-        if seen and patient and len(known) == 1 and self.verdict(seen) is Verdict.UNKNOWN:
-            seen = None
-        if (seen is None or self.verdict(seen) is Verdict.SAME) and not self.is_valid(rendered):
-            return None
+    def tests(self, candidates: Iterable[Rendered | Result], patient: bool = False) -> Generator[Result]:
+        """A result for each, in order. Later ones run ahead, and closing the generator calls them off.
+
+        With `patient`, an unknown verdict gets a second, longer run.
+        """
+        window: deque[Trial] = deque()
         try:
-            seen = seen or self.examiner.run(rendered, patient=patient)
+            for item in candidates:
+                window.append(item if isinstance(item, Result) else self._begin(item, patient, window))
+                while window and self._must_wait(window):
+                    yield self._end(window.popleft(), patient)
+            while window:
+                yield self._end(window.popleft(), patient)
+        finally:
+            for trial in window:
+                if not isinstance(trial, Result) and trial[1]:
+                    self.examiner.drop(trial[1])
+
+    def _must_wait(self, window: deque[Trial]) -> bool:
+        trials = [trial for trial in window if not isinstance(trial, Result)]
+        running = sum(call is not None for _, call in trials)
+        if isinstance(window[0], Result) or window[0][1] is None or running >= self.examiner.jobs:
+            return True
+        return len(trials) > 2 * self.examiner.jobs or not self.examiner.can_overlap(trials[-1][0])
+
+    def _begin(self, rendered: Rendered, patient: bool, window: Iterable[Trial]) -> Trial:
+        examiner, seen = self.examiner, self._settled(rendered, patient)
+        if seen and self.verdict(seen) is not Verdict.SAME:
+            self._hooks.observed(rendered, seen, self.verdict(seen))
+            return Result(self.verdict(seen), rendered, seen)
+        if not self.is_valid(rendered):
+            return Result(None)
+        ahead = {examiner.key(trial[0]) for trial in window if not isinstance(trial, Result)}
+        if seen or examiner.key(rendered) in ahead or not examiner.can_overlap(rendered) or patient:
+            return rendered, None
+        try:
+            return rendered, examiner.start(rendered)
         except NoReference:
-            return None
+            return Result(None)
+
+    def _end(self, trial: Trial, patient: bool) -> Result:
+        if isinstance(trial, Result):
+            return trial
+        rendered, call = trial
+        last = self.examiner.finish(call) if call else None
+        try:
+            while not (seen := last if last and last.ending == "lost" else self._settled(rendered, patient, last)):
+                last = self.examiner.run(rendered, Manner(patient=patient, cold=patient))
+        except NoReference:
+            return Result(None)
         self._hooks.observed(rendered, seen, self.verdict(seen))
-        return self.verdict(seen), seen
+        return Result(self.verdict(seen), rendered, seen)
+
+    def _settled(self, rendered: Rendered, patient: bool, fresh: Observation | None = None) -> Observation | None:
+        """The observation that decides, or None if it takes another run."""
+        repeat, known = self.examiner.repeat, self.examiner.known(rendered, patient)
+        if fresh and (repeat == 1 or self.verdict(fresh) is Verdict.UNKNOWN or not known):
+            return fresh
+        if repeat > 1 and (failing := [seen for seen in known if self.verdict(seen) is Verdict.SAME]):
+            return failing[-1]
+        if known and self.verdict(known[-1]) is Verdict.UNKNOWN:
+            return None if patient and len(known) == 1 else known[-1]
+        return known[-1] if len(known) >= repeat else None
 
     def verdict(self, seen: Observation) -> Verdict:
         verdict = self.judge.verdict(seen)
@@ -100,4 +181,8 @@ class Reducer:
         return key not in self._invalid
 
     def _passed(self, checks: set[str], rendered: Rendered) -> set[str]:
-        return validity.passed(checks, self.examiner.stage.put(rendered), rendered.model.samples, self._check_seconds)
+        known = self._validity.setdefault((rendered.digest, rendered.inputs_digest), set())
+        if missing := checks - known:
+            path = self.examiner.stage.put(rendered)
+            known |= validity.passed(missing, path, rendered.model.samples, self._check_seconds)
+        return known & checks

@@ -28,17 +28,26 @@ class Settings:
     max_time: float | None = None
     seed: int = 0
     keep_names: bool = False
+    jobs: int | None = None
+    repeat: int | None = None
+    remote: str | None = None
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         for flag, value, choices in (("--match", self.match, MATCHES), ("--sandbox", self.sandbox, SANDBOXES)):
             if value not in choices:
                 raise BadInput(f"There is no {flag} {value}.", f"Use one of: {', '.join(choices)}")
         limits = {"--timeout": self.timeout, "--memory-limit": self.memory_limit, "--max-time": self.max_time}
+        limits |= {"--jobs": self.jobs, "--repeat": self.repeat}
         for flag, number in (limits | {"--rtol": self.rtol, "--atol": self.atol, "--seed": self.seed}).items():
             if number is not None and not (math.isfinite(number) and (number > 0 if flag in limits else number >= 0)):
                 raise BadInput(
                     f"{flag} cannot be {number}.", f"Give a number {'above' if flag in limits else 'from'} 0."
                 )
+        if self.remote and self.cluster:
+            raise BadInput("--remote and --cluster both say where the oracle runs.", "Leave one of them out.")
+        if self.remote is not None and not re.fullmatch(r"[^\s-]\S*", self.remote):
+            raise BadInput(f"--remote {self.remote!r} is not a host.", "Write it as for ssh: user@host")
         if not self.compare and (self.rtol, self.atol) != (None, None):
             raise BadInput("--rtol and --atol have no effect without --compare.", "Add --compare.")
         for name, shape in self.input_shapes.items():

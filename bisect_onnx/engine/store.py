@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +14,9 @@ from pathlib import Path
 
 from ..oracles.oracle import Oracle
 from ..runners.job import Observation
+from ..runners.runner import Runner
 from . import atomic
+from .settings import Settings
 
 FORMAT = 1
 # Variables that tell one terminal or login from the next, and nothing about a converter.
@@ -24,16 +27,20 @@ SESSION_VARIABLES = re.compile(
 
 
 class Store:
-    def __init__(self, folder: Path, oracle: Oracle, conditions: object) -> None:
-        """`conditions` is whatever else decides what a run shows."""
+    """Several threads may use it."""
+
+    def __init__(self, folder: Path, oracle: Oracle, runner: Runner, settings: Settings, resume: bool = True) -> None:
+        conditions = sorted(runner.isolation.features), settings.compare, settings.rtol, settings.atol, oracle.settings
         self._log, self._oracles = folder / "observations.jsonl", folder / "oracles.json"
         environment = sorted(item for item in os.environ.items() if not SESSION_VARIABLES.fullmatch(item[0]))
         identity = repr((oracle.argv, sorted(oracle.env.items()), environment, conditions))
         self._identity = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()
         self._offsets: dict[str, list[int]] = defaultdict(list)
         self._epoch, self._stamps = uuid.uuid4().hex, dict[str, list[int]]()
-        # There is no telling whether a Python function is the one that it was.
-        if not oracle.function:
+        self._lock = threading.Lock()
+        self.distrusts_shortcuts = False
+        # There is no telling whether a Python function, or a converter on another machine, is the one that it was.
+        if resume and not (oracle.function or settings.remote or settings.cluster):
             self._resume()
         self._depend_on(map(str, oracle.files))
 
@@ -43,6 +50,7 @@ class Store:
             known = json.loads(self._oracles.read_bytes())["oracles"][self._identity]
             if all(_stamp(path) == stamp for path, stamp in known["files"].items()):
                 self._epoch, self._stamps = known["epoch"], known["files"]
+                self.distrusts_shortcuts = known.get("distrusts_shortcuts", False)
         with suppress(FileNotFoundError), self._log.open("rb") as file:
             offset = 0
             for line in file:
@@ -57,6 +65,11 @@ class Store:
         self._offsets.clear()
         self._save()
 
+    def distrust_shortcuts(self) -> None:
+        with self._lock:
+            self.distrusts_shortcuts = True
+            self._save()
+
     def get(self, key: str) -> list[Observation]:
         found = []
         for offset in self._offsets.get(key, ()):
@@ -66,13 +79,14 @@ class Store:
         return found
 
     def add(self, key: str, observation: Observation) -> None:
-        self._depend_on(observation.read)
         entry = {"format": FORMAT, "epoch": self._epoch, "key": key}
         line = json.dumps(entry | {"observation": replace(observation, read=()).to_json()})
-        with self._log.open("ab") as file:
-            offset = file.tell() + 1
-            file.write(f"\n{line}".encode())
-        self._offsets[key].append(offset)
+        with self._lock:
+            self._depend_on(observation.read)
+            with self._log.open("ab") as file:
+                offset = file.tell() + 1
+                file.write(f"\n{line}".encode())
+            self._offsets[key].append(offset)
 
     @property
     def files(self) -> list[Path]:
@@ -88,7 +102,11 @@ class Store:
         oracles = {}
         with suppress(OSError, ValueError, KeyError):
             oracles = json.loads(self._oracles.read_bytes())["oracles"]
-        oracles[self._identity] = {"epoch": self._epoch, "files": self._stamps}
+        oracles[self._identity] = {
+            "epoch": self._epoch,
+            "files": self._stamps,
+            "distrusts_shortcuts": self.distrusts_shortcuts,
+        }
         atomic.write_bytes(self._oracles, json.dumps({"format": FORMAT, "oracles": oracles}).encode())
 
 

@@ -1,6 +1,5 @@
 """Read a strategy file: which passes, in which order, with which search."""
 
-import codecs
 import tomllib
 from dataclasses import dataclass
 from importlib import resources
@@ -9,6 +8,7 @@ from typing import Any
 
 from ..errors import BadInput
 from ..passes import NODE_PASSES, PASSES
+from ..texts import decoded
 
 FORMAT = 1
 BUILT_IN = ("default", "quick", "thorough", "ddmin")
@@ -62,9 +62,7 @@ def load_strategy(name: str) -> Strategy:
             f"Use one of {', '.join(BUILT_IN)}, or the path of a TOML file.",
         ) from None
     try:
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-        return _parse(tomllib.loads("\n".join(text.splitlines())))
+        return _parse(tomllib.loads(decoded(data)))
     except (tomllib.TOMLDecodeError, _Malformed) as error:
         raise BadInput(f"The strategy {name} is malformed: {error}.", "docs/strategies.md has the format.") from None
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from onnx import GraphProto, helper
 
 from ..runners import worker
+from .calibration import carried
 from .model import Model, count_dynamic_dims
 from .refit import Before, refit
 from .scopes import MAIN, all_nodes, call_key, defined_names, function_key, node_id, reads, remove_where, scopes
@@ -22,9 +24,9 @@ REFIT_SECONDS = 120.0
 class Draft(Workpiece):
     """A copy of `base` for edits to work on."""
 
-    def __init__(self, base: Study) -> None:
+    def __init__(self, base: Study, single_input: bool) -> None:
         super().__init__(base.model)
-        self.base = base
+        self.base, self._single_input = base, single_input
         self.discarded: set[str] = set()  # results that may go unread without becoming outputs
         self.spared: set[str] = set()  # inputs that may go unread without being dropped
         self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
@@ -43,6 +45,8 @@ class Draft(Workpiece):
         for step, items in self._batches.items():
             step(self, items)
         self._drop_unused()
+        if self._single_input:
+            self._keep_one_input()
         self._expose_results()
         for scope in scopes(self.proto):
             self._drop_stale_declarations(scope.graph)
@@ -74,6 +78,17 @@ class Draft(Workpiece):
                     remove_where(graph.input, lambda value: value.name in gone)  # noqa: B023
         inputs = {value.name for value in self.proto.graph.input}
         self.samples = {name: value for name, value in self.samples.items() if name in inputs}
+
+    def _keep_one_input(self) -> None:
+        """Further inputs become constants, and the one that stays is the first that the graph lists."""
+        inputs = self.proto.graph.input
+        fed = [value.name for value in inputs if value.name in self.samples]
+        if not fed or not all(isinstance(self.samples[name], np.ndarray) for name in fed[1:]):
+            raise Inapplicable
+        remove_where(inputs, lambda value: value.name in fed[1:])
+        for name in fed[1:]:
+            self.add_constant(self.scopes[MAIN], name, self.samples.pop(name))
+        inputs.sort(key=lambda value: value.name != fed[0])
 
     def _expose_results(self) -> None:
         """A result that lost its last reader becomes an output, or converters would drop its node as dead."""
@@ -107,9 +122,9 @@ class Edit:
     node: int | None = None  # the node that it takes out, if that is its purpose
 
 
-def candidate(base: Study, edits: Iterable[Edit]) -> Model:
+def candidate(base: Study, edits: Iterable[Edit], single_input: bool = False) -> Model:
     """Raises `Inapplicable` if the edits cannot give a valid model."""
-    draft = Draft(base)
+    draft = Draft(base, single_input)
     for edit in edits:
         edit.apply(draft)
-    return draft.finish()
+    return carried(base, draft.finish()) if base.model.more_samples else draft.finish()

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from ..runners.job import File
+from ..runners.job import File, Part
 from ..runners.scratch import need_room
 from . import values, weights
 from .model import Model, copy_of
@@ -43,6 +44,10 @@ class Pack:
             self.size = self.offsets[reference.digest] + reference.length
         self.name = f"weights-{digest_of(' '.join(self.offsets).encode())[:16]}.bin"
 
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(Part(self.offsets[held.digest], held.length, held.digest) for held in self._references)
+
     def write(self, path: Path) -> None:
         need_room(path.parent, self.size)
         with path.open("wb") as file:
@@ -67,6 +72,10 @@ class Rendered:
     def size(self) -> int:
         return len(self.data) + sum(reference.length for reference in external_data(self.model))
 
+    @property
+    def is_large(self) -> bool:
+        return any(pack.size > SHARED_FROM for pack in self.packs)
+
     @cached_property
     def inputs(self) -> dict[str, bytes]:
         """Each sample as `input_<position>.pb`, and as `.npy` where NumPy can hold it."""
@@ -76,11 +85,19 @@ class Rendered:
             files[f"input_{index}.pb"] = values.to_bytes(value, declared.type, declared.name)
             if values.is_tensor(declared.type) and (array := values.as_npy(value)) is not None:
                 files[f"input_{index}.npy"] = npy_bytes(array)
+                for number, sample in enumerate(self.model.more_samples, 1):
+                    files[more_sample_name(number, index)] = npy_bytes(sample[declared.name])
+        if self.model.listed:
+            files["dataset.txt"] = os.fsencode("\n".join(self.model.listed))
         return files
 
     @cached_property
     def inputs_digest(self) -> str:
         return digest_of(" ".join(digest_of(data) for data in self.inputs.values()).encode())
+
+
+def more_sample_name(number: int, position: int) -> str:
+    return f"sample_{number}_input_{position}.npy"
 
 
 def npy_bytes(array: values.Value) -> bytes:
@@ -125,10 +142,9 @@ class Stage:
     def put(self, rendered: Rendered) -> Path:
         """Write the model and its external data, and return the model's path."""
         path, wanted = self._folder / MODEL_FILE, {pack.name: pack for pack in rendered.packs}
-        needs_large = any(pack.size > SHARED_FROM for pack in rendered.packs)
         for old in self._folder.glob("weights-*"):
             # A large file waits for the next large candidate, unless that one brings another.
-            if old.name not in wanted and (needs_large or old.stat().st_size <= SHARED_FROM):
+            if old.name not in wanted and (rendered.is_large or old.stat().st_size <= SHARED_FROM):
                 old.unlink()
         for name, pack in wanted.items():
             if not (self._folder / name).exists():
@@ -139,11 +155,26 @@ class Stage:
             self._current = rendered
         return path
 
-    def files(self, rendered: Rendered, with_inputs: bool) -> dict[str, File]:
-        files = {MODEL_FILE: File(self.put(rendered), rendered.digest)}
-        files |= {pack.name: File(self._folder / pack.name, pack.name, lent=True) for pack in rendered.packs}
-        for name, data in rendered.inputs.items() if with_inputs else ():
-            need_room(self._folder, len(data))
-            (self._folder / name).write_bytes(data)
-            files[f"inputs/{name}"] = File(self._folder / name, digest_of(data))
-        return files
+    def files(self, rendered: Rendered, with_inputs: bool, with_parts: bool) -> dict[str, File]:
+        """Only a large file of external data stays tied to the stage."""
+        files = {MODEL_FILE: File(rendered.data, _inline_parts(rendered) if with_parts else ())}
+        for pack in rendered.packs:
+            path = self.put(rendered).with_name(pack.name)
+            files[pack.name] = File(path if pack.size > SHARED_FROM else path.read_bytes(), pack.parts)
+        return files | {f"inputs/{name}": File(data) for name, data in (rendered.inputs if with_inputs else {}).items()}
+
+
+def _inline_parts(rendered: Rendered) -> tuple[Part, ...]:
+    """Where the weights lie in the model's file."""
+    parts, start = {}, 0
+    for held in filter(None, map(weights.reference, all_tensors(rendered.model.proto))):
+        if not held.external:
+            data = b"".join(held.chunks())[:-2]  # a location may follow the values, and then not directly
+            offset = rendered.data.find(data, start)
+            if (offset := offset if offset >= 0 else rendered.data.find(data)) >= 0:
+                parts[offset], start = Part(offset, len(data), f"{held.digest}-inline"), offset + len(data)
+    kept: list[Part] = []
+    for offset in sorted(parts):
+        if not kept or offset >= kept[-1].offset + kept[-1].length:
+            kept.append(parts[offset])
+    return tuple(kept)

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, ValueInfoProto
 
 from ..errors import BadInput
+from .files import more_sample_name
 from .fills import is_float
 from .samples import check_shapes
 from .values import Value, dtype_of, from_file, is_tensor
@@ -34,6 +35,18 @@ def read_inputs(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value
     return found | {name: _converted(name, array, dtype_of(types[name])) for name, array in tensors.items()}
 
 
+def read_more_samples(folder: Path, inputs: Sequence[ValueInfoProto]) -> tuple[dict[str, Value], ...]:
+    """The further calibration samples in a repro's `inputs` folder."""
+    found: list[dict[str, Value]] = []
+    while inputs and (folder / more_sample_name(len(found) + 1, 0)).exists():
+        paths = (folder / more_sample_name(len(found) + 1, index) for index in range(len(inputs)))
+        try:
+            found.append({value.name: from_file(path, value.type) for value, path in zip(inputs, paths, strict=True)})
+        except UNREADABLE as error:
+            raise BadInput(f"A calibration sample in {folder} cannot be read: {error}", FORMS) from None
+    return tuple(found)
+
+
 def _read_file(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value]:
     if path.suffix == ".npz":
         with np.load(path, allow_pickle=False) as archive:
@@ -48,7 +61,7 @@ def _read_folder(folder: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Va
     found = {}
     names = {value.name for value in inputs}
     for path in [*sorted(folder.glob("*.npy")), *sorted(folder.glob("*.pb"))]:
-        if path.stem in names or not path.stem.startswith(("output", ".")):
+        if path.stem in names or not path.stem.startswith(("output", "sample_", ".")):
             target = _input_for(_labels(path), inputs)
             found[target.name] = from_file(path, target.type)
     return found

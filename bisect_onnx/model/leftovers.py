@@ -64,8 +64,9 @@ def original_tensors(model: Model) -> Iterator[tuple[int, str, TensorProto]]:
 
 def original_samples(model: Model) -> Iterator[str]:
     structure = structural_names(model.proto)
-    for name, value in model.samples.items():
-        arrays = [a for a in arrays_in(value) if name not in structure or a.size > MOST_STRUCTURAL_ELEMENTS]
+    for name in model.samples:
+        values = [sample[name] for sample in (model.samples, *model.more_samples)]
+        arrays = [a for a in arrays_in(values) if name not in structure or a.size > MOST_STRUCTURAL_ELEMENTS]
         if any(fill_of(array, model.seed) is None for array in arrays):
             yield name
 

@@ -20,6 +20,9 @@ class Model:
     store: Path  # the folder for held weights and traces
     seed: int = 0
     origins: Mapping[str, str] = field(default_factory=dict)  # the original name of each renamed tensor
+    # For calibration: the user's list, while the converter reads their files; and then the samples after the first.
+    listed: tuple[str, ...] = ()
+    more_samples: tuple[Mapping[str, Value], ...] = ()
 
     @cached_property
     def nodes(self) -> list[NodeProto]:

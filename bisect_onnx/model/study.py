@@ -1,7 +1,7 @@
 """A model with what passes need to know about it, each part worked out when it is first asked for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnx import ModelProto, TensorProto
@@ -29,6 +29,7 @@ def constants(proto: ModelProto) -> Iterator[tuple[Key, TensorProto]]:
 @dataclass(frozen=True, eq=False)
 class Study:
     model: Model
+    crashing: set[str] = field(default_factory=set)  # see `Trace`
 
     @cached_property
     def topology(self) -> Topology:
@@ -36,7 +37,7 @@ class Study:
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.model, self.topology)
+        return Trace(self.model, self.topology, self.crashing)
 
     @cached_property
     def used(self) -> set[str]:

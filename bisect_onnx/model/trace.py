@@ -35,13 +35,14 @@ class Fact:
 
 
 class Trace:
-    def __init__(self, model: Model, topology: Topology) -> None:
+    def __init__(self, model: Model, topology: Topology, avoid: set[str]) -> None:
+        """`avoid` has the operators that are known to crash onnxruntime, and gets those that turn out to."""
         descriptor, name = tempfile.mkstemp(prefix="trace-", dir=model.store)
         os.close(descriptor)
         self._path = Path(name)
         weakref.finalize(self, self._path.unlink, missing_ok=True)
         self.hints = _static_types(model)
-        self.avoid: set[str] = set()
+        self.avoid = avoid
         self.facts = self._take(model, {name: topology.order(scope) for name, scope in topology.scopes.items()})
 
     def _take(self, model: Model, orders: dict[str, list[int]]) -> dict[Key, Fact]:
@@ -54,7 +55,7 @@ class Trace:
             except worker.Died:
                 if journal.exists():
                     self.avoid.add(journal.read_text())
-        self.avoid.add(EVERY_OPERATOR)
+        self.avoid = self.avoid | {EVERY_OPERATOR}
         return worker.call(SECONDS, _record, model, orders, self.hints, self.avoid, self._path, None)
 
     def fact(self, key: Key) -> Fact:

@@ -30,26 +30,29 @@ def root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "onnx-bisect", "environments").absolute()
 
 
-def existing(preset: Preset) -> list[Converter]:
+def existing(preset: Preset, version: Version | None = None) -> Iterator[Converter]:
     """The whole environments of this preset, newest release first."""
-    found = []
+    markers = []
     for marker in sorted(root().glob(f"{preset.name}-*/{MARKER}")):
+        with suppress(InvalidVersion):
+            markers.append((Version(marker.parent.name.removeprefix(f"{preset.name}-").rpartition("-")[0]), marker))
+    for release, marker in sorted(markers, key=lambda pair: pair[0], reverse=True):
         with suppress(OSError, ValueError, KeyError):
-            if probed := probe(marker.parent / "bin" / "python", preset.package):
-                found.append(replace(probed[0], extras=tuple(json.loads(marker.read_text())["with"])))
-    return sorted(found, key=lambda converter: Version(converter.version), reverse=True)
+            is_wanted = version is None or Version(version.public) == Version(release.public)  # 2.13.0+cpu is 2.13.0
+            if is_wanted and (probed := probe(marker.parent / "bin" / "python", preset.package)):
+                yield replace(probed[0], extras=tuple(json.loads(marker.read_text())["with"]))
 
 
 def find(preset: Preset, version: str, extras: Sequence[str]) -> Converter | None:
     """The environment with these extras. If none are asked for, any of that release will do."""
-    same = [converter for converter in existing(preset) if Version(converter.version) == _version(version)]
+    same = existing(preset, _version(version))
     return next((c for c in sorted(same, key=lambda c: c.extras) if not extras or set(c.extras) == set(extras)), None)
 
 
 def obtain(preset: Preset, version: str, extras: Sequence[str], say: Callable[[str], None]) -> Converter:
     overrides = [_requirement(text) for text in extras]
     if version == "latest":
-        version = _latest(preset)
+        version = releases(preset)[-1]
     if found := find(preset, version, extras):
         return found
     with _installing():
@@ -89,8 +92,10 @@ def _install(preset: Preset, version: str, overrides: list[Requirement], folder:
     declared = [r for r in map(Requirement, probed[1]) if not r.marker or r.marker.evaluate({"extra": ""})]
     wanted = {canonicalize_name(r.name): r for r in declared if canonicalize_name(r.name) not in preset.dropped}
     wanted |= {canonicalize_name(r.name): r for r in (*map(Requirement, preset.requirements(version)), *overrides)}
-    if wanted:
-        _run([*install, *map(str, wanted.values())], task)
+    bare = [wanted.pop(name) for name in map(canonicalize_name, preset.bare) if name in wanted]
+    for flags, requirements in ((["--no-deps"], bare), ([], list(wanted.values()))):
+        if requirements:
+            _run([*install, *flags, *map(str, requirements)], task)
     return probed[0]
 
 
@@ -108,11 +113,12 @@ def _pip() -> list[str]:
     return [str(python), "-m", "pip", "--disable-pip-version-check", "--no-input"]
 
 
-def _latest(preset: Preset) -> str:
+def releases(preset: Preset) -> list[str]:
+    """Those that pip could install for this Python, oldest first."""
     listing = _run([*_pip(), "index", "versions", preset.package], f"Asking for the releases of {preset.package}")
-    if not (found := re.search(r"Available versions: ([^,\s]+)", listing)):
+    if not (found := re.search(r"Available versions: (.+)", listing)):
         raise UnusableOracle(f"pip lists no release of {preset.package}.", f"Name one: {preset.name}@VERSION")
-    return found[1]
+    return found[1].replace(",", " ").split()[::-1]
 
 
 def _run(argv: list[str], task: str) -> str:

@@ -36,7 +36,7 @@ def probe(python: Path, package: str) -> tuple[Converter, list[str]] | None:
 
 def in_active_environment(preset: Preset) -> Converter | None:
     program = shutil.which(preset.program) if preset.program else None
-    for python in dict.fromkeys(_interpreters(program)):
+    for python in dict.fromkeys(_interpreters(program) if preset.package else ()):
         if found := probe(python, preset.package):
             return found[0]
     return Converter(Path(sys.executable), "", "", Path(program).absolute()) if program else None

@@ -5,15 +5,14 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..errors import BadInput
+from .options import check_choices
 from .oracle import Preset
 
 LEVELS = ("none", "basic", "extended", "all")
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    if options.get("optimization", "all") not in LEVELS:
-        raise BadInput(f"There is no optimization={options['optimization']}.", f"Use one of: {', '.join(LEVELS)}")
+    check_choices(options, {"optimization": LEVELS})
     return dict(options)
 
 
@@ -24,7 +23,7 @@ PRESET = Preset(
     driver="run_onnxruntime.py",
     options={"optimization": "none, basic, extended or all (default all)"},
     settings=_settings,
-    needs_inputs=lambda settings, model: True,
+    preload=("numpy", "onnxruntime"),
     # onnx reads the samples that NumPy cannot hold. Releases before 1.19 were built for NumPy 1.
     requirements=lambda version: ["onnx", *(["numpy<2"] if Version(version) < Version("1.19") else [])],
     harmless=("optimization",),

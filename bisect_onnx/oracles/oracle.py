@@ -1,31 +1,58 @@
 """An oracle, ready to run: what to start for a candidate, and what to tell others about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from ..model.fills import Shape
 from ..model.model import Model
+from ..runners.job import Warm
+from .datasets import Preprocessing
 
 DRIVERS = Path(__file__).parent / "drivers"
+Values: TypeAlias = Mapping[str, Any]  # a preset's settings
 
 
 @dataclass(frozen=True)
 class Preset:
+    """It runs a `driver` in the converter's interpreter, or a `program` with `arguments`.
+
+    One that has both uses the program on a device, where no Python is taken for granted.
+    """
+
     name: str
     summary: str
-    package: str  # the converter's distribution, whose version `preset@version` names
-    driver: str
     options: Mapping[str, str]  # each with its description
     settings: Callable[[Mapping[str, str]], dict[str, Any]]  # checks the options, and gives what the driver gets
-    needs_inputs: Callable[[Mapping[str, Any], Model], bool]
-    requirements: Callable[[str], list[str]]  # for a version: what is added to, or overrides, its declared ones
-    dropped: tuple[str, ...] = ()  # declared requirements that the driver does without
-    pip_flags: tuple[str, ...] = ()  # for the install command in reports
+    needs_inputs: Callable[[Values, Model], bool] = lambda settings, model: True
     harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
-    program: str | None = None  # a standalone binary that serves as well as the package
+    advice: str = ""  # on getting the converter
+
+    package: str = ""  # the converter's distribution, whose version `preset@version` names
+    driver: str = ""
+    preload: tuple[str, ...] = ()  # what the driver imports, if that is worth a warm process
+    # For a version: what is added to, or overrides, its declared requirements.
+    requirements: Callable[[str], list[str]] = lambda version: []
+    dropped: tuple[str, ...] = ()  # declared requirements that the driver does without
+    bare: tuple[str, ...] = ()  # packages that serve without their own requirements
+
+    program: str = ""  # a standalone binary
+    arguments: Callable[[Values, Model, str], list[str]] | None = None  # the last argument is the program's help
+    release: str = ""  # a pattern for the version in its `--help`. Without one, the program is not asked
+
+    input_shapes: Callable[[Values, Model], Mapping[str, Shape]] = lambda settings, model: {}
+    preprocessing: Callable[[Values], Preprocessing] | None = None  # of the files in the option `dataset`
+    for_dataset: Callable[[Values], Mapping[str, str]] = lambda settings: {}  # the options that `dataset` implies
+    single_input: bool = False
+    one_at_a_time: bool = False  # runs share a device whose memory we cannot see
+    names_node: str = ""  # a pattern for log lines that name the node at hand
+    by_architecture: bool = False  # it has other code for each kind of processor
+
     writes_outputs: bool = False
-    advice: str = ""
+    for_compare: Mapping[str, str] = field(default_factory=dict)  # the options that `--compare` implies
+    is_half: Callable[[Values], bool] = lambda settings: False  # it computes in half precision
+    loose_shapes: bool = False  # see `Tolerance`
 
 
 @dataclass(frozen=True)
@@ -35,8 +62,9 @@ class Converter:
     python: Path
     python_version: str
     version: str
-    location: Path
+    location: Path  # the package's list of files, or the program
     extras: tuple[str, ...] = ()  # the `--with` requirements of its managed environment
+    help: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,14 +72,17 @@ class Oracle:
     """Exactly one of `preset`, `command` and `function` is set."""
 
     label: str
-    argv: tuple[str, ...] = ()
+    argv: tuple[str, ...] = ()  # for a preset's program, without the arguments
     env: Mapping[str, str] = field(default_factory=dict)
     files: tuple[Path, ...] = ()  # what it is known to depend on, before any run has shown more
+    warm: Warm | None = None
     preset: Preset | None = None
     converter: Converter | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    uses_driver: bool = False
     command: str | None = None
     folder: Path | None = None  # where the user typed the command
+    in_place_of: Path | None = None  # the model that an unchanged command opens
     function: Callable[[Path], object] | None = None
 
     @property
@@ -64,3 +95,9 @@ class Oracle:
 
     def needs_inputs(self, model: Model) -> bool:
         return self.preset.needs_inputs(self.settings, model) if self.preset else "{inputs}" in (self.command or "")
+
+    def arguments(self, model: Model) -> Sequence[str]:
+        """What follows `argv` for this model."""
+        if self.preset and self.preset.arguments and self.converter and not self.uses_driver:
+            return self.preset.arguments(self.settings, model, self.converter.help)
+        return ()

@@ -29,6 +29,10 @@ INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the
 class Tolerance:
     rtol: float | None = None
     atol: float | None = None
+    half: bool = False  # the converter computes in half precision, whatever the model's types
+    # The runtime does not keep ONNX's shapes. Dimensions of 1 do not count, and a wrong size counts as wrong values,
+    # which is how it shows wherever further nodes follow.
+    loose_shapes: bool = False
 
 
 class NoReference(Exception):
@@ -55,7 +59,7 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance) -> dict[str,
         shaken = run_session(session, {name: _shake(value, model.seed) for name, value in model.samples.items()})
     except Exception:
         shaken = run_session(session, model.samples)
-    rtol, atol = HALF_DEFAULTS if _uses_half_precision(model) else DEFAULTS
+    rtol, atol = HALF_DEFAULTS if tolerance.half or _uses_half_precision(model) else DEFAULTS
     rtol, atol = (
         (rtol if tolerance.rtol is None else tolerance.rtol),
         (atol if tolerance.atol is None else tolerance.atol),
@@ -68,7 +72,8 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance) -> dict[str,
             noise = _noise(value, other) + _quantization_step(model, declared.name)
             exact = not is_float(value.dtype)
             bounds = {"rtol": 0.0 if exact else rtol, "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol)}
-            entries.append({"position": position, "name": declared.name, **bounds})
+            shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
+            entries.append({"position": position, "name": declared.name, **bounds, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
 
 

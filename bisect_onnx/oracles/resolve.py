@@ -2,18 +2,24 @@
 
 import difflib
 import json
+import re
+import shlex
 import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from ..errors import BadInput, UnusableOracle
 from ..model.files import MODEL_FILE
-from . import environments, installed, onnxruntime, pnnx, rknn
-from .command import command_oracle
+from ..runners.job import Warm
+from . import connxr, environments, installed, ncnn, nnpack, onnxruntime, pnnx, rknn, trtexec
+from .command import command_oracle, is_command
 from .oracle import DRIVERS, Converter, Oracle, Preset
 
-PRESETS = {preset.name: preset for preset in (rknn.PRESET, pnnx.PRESET, onnxruntime.PRESET)}
+PRESETS = {m.PRESET.name: m.PRESET for m in (rknn, pnnx, onnxruntime, ncnn, trtexec, connxr, nnpack)}
+Ask: TypeAlias = Callable[[str], str]  # runs a line of shell where the oracle will run, and returns its output
 
 
 @dataclass(frozen=True)
@@ -22,55 +28,110 @@ class OracleRequest:
     options: Mapping[str, str] = field(default_factory=dict)
     python: Path | None = None
     extras: Sequence[str] = ()
+    preload: Sequence[str] = ()
+
+    @property
+    def preset(self) -> Preset | None:
+        return None if callable(self.spec) else PRESETS.get(self.spec.strip().partition("@")[0])
 
 
-def resolve(request: OracleRequest, say: Callable[[str], None]) -> Oracle:
-    spec = request.spec
-    if callable(spec) or "{model}" in spec:
+@dataclass(frozen=True)
+class Circumstances:
+    say: Callable[[str], None]
+    ask: Ask
+    compare: bool = False
+    device: str | None = None  # the host that runs the oracle, and has its own converter
+    on_workers: bool = False  # a command's program need not be on this machine
+    model: Path | None = None  # the file that a command without {model} is taken to open
+
+
+def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
+    spec, preset = request.spec, request.preset
+    if callable(spec) or (not preset and is_command(spec)):
         if request.options or request.python or request.extras:
             raise BadInput("-O, --oracle-python and --with are for presets.", "Put such settings in the command.")
-        return (
-            Oracle(getattr(spec, "__name__", "a function"), function=spec) if callable(spec) else command_oracle(spec)
-        )
+        if callable(spec):
+            return Oracle(getattr(spec, "__name__", "a function"), function=spec)
+        return command_oracle(spec, request.preload, at.model, elsewhere=bool(at.device or at.on_workers))
     name, _, version = spec.strip().partition("@")
-    if name not in PRESETS:
+    if not preset:
         close = difflib.get_close_matches(name, PRESETS, 1, 0.5)
         raise BadInput(
-            f"The oracle {spec!r} is not a preset, and as a command it lacks {{model}}.",
-            f"Did you mean {close[0]}?" if close else "Write {model} where the command takes the model's path.",
+            f"The oracle {spec!r} is neither a preset nor a program.",
+            f"Did you mean {close[0]}?" if close else "Give your converter's command, such as 'python convert.py'.",
             f"The presets are: {', '.join(PRESETS)}",
         )
-    preset = PRESETS[name]
-    check_options(preset, request.options)
+    options = {**(preset.for_compare if at.compare else {}), **request.options}
+    check_options(preset, options)
+    if request.preload:
+        raise BadInput("--preload is for your own Python command.", "Leave it out: presets import once by themselves.")
+    if at.device or not preset.package:
+        return _program_oracle(preset, request, options, at)
     if version and request.python:
         raise BadInput(f"{spec} and --oracle-python both choose the converter.", "Leave one of them out.")
     if request.extras and not version:
         raise BadInput("--with is for managed environments.", f"Name a release too: --oracle {name}@latest")
-    converter = environments.obtain(preset, version, request.extras, say) if version else _find(preset, request.python)
-    return preset_oracle(preset, converter, request.options)
+    if version:
+        return driver_oracle(preset, environments.obtain(preset, version, request.extras, at.say), options)
+    return driver_oracle(preset, _find(preset, request.python), options)
 
 
 def check_options(preset: Preset, options: Mapping[str, str]) -> None:
     for key in options:
         if key not in preset.options and not ("*" in preset.options and key.isidentifier()):
-            raise BadInput(f"{preset.name} has no option {key!r}.", f"Its options are: {', '.join(preset.options)}")
+            known = f"Its options are: {', '.join(preset.options)}" if preset.options else "It takes none."
+            raise BadInput(f"{preset.name} has no option {key!r}.", known)
     preset.settings(options)
 
 
-def preset_oracle(preset: Preset, converter: Converter, options: Mapping[str, str]) -> Oracle:
+def driver_oracle(preset: Preset, converter: Converter, options: Mapping[str, str]) -> Oracle:
     driver = DRIVERS / preset.driver
+    arguments = str(driver), MODEL_FILE, driver_settings(preset, options)
+    label = f"{preset.package} {converter.version}".strip()
     return Oracle(
-        label=f"{preset.package} {converter.version}".strip(),
-        argv=(str(converter.python), str(driver), MODEL_FILE, json.dumps(preset.settings(options), sort_keys=True)),
+        label=f"{preset.name} ({label})" if preset.by_architecture else label,
+        argv=(str(converter.python), *arguments),
         files=(driver, converter.location),
+        warm=Warm((str(converter.python),), arguments, preset.preload) if preset.preload else None,
         preset=preset,
         converter=converter,
+        options=options,
+        uses_driver=True,
+    )
+
+
+def driver_settings(preset: Preset, options: Mapping[str, str]) -> str:
+    """A dataset reaches the driver among the job's inputs."""
+    return json.dumps({k: v for k, v in preset.settings(options).items() if k != "dataset"}, sort_keys=True)
+
+
+def _program_oracle(preset: Preset, request: OracleRequest, options: Mapping[str, str], at: Circumstances) -> Oracle:
+    place = f"on {at.device}" if at.device else "here"
+    if not preset.arguments:
+        binaries = ", ".join(name for name, other in PRESETS.items() if other.arguments)
+        raise BadInput(f"The preset {preset.name} does not run on a device.", f"Use a command, or one of: {binaries}")
+    if "@" in str(request.spec) or request.python or request.extras:
+        raise BadInput(
+            f"{preset.program} is taken from PATH {place}, and cannot be installed.",
+            f"Use --oracle {preset.name}, without @, --with or --oracle-python.",
+        )
+    found = at.ask(f"command -v {preset.program}").strip().rpartition("\n")[2]
+    if "/" not in found:
+        raise UnusableOracle(f"{preset.program} is not on PATH {place}.", preset.advice or "Put its folder on PATH.")
+    manual = at.ask(f"{shlex.quote(found)} --help") if preset.release else ""
+    version = release[1] if preset.release and (release := re.search(preset.release, manual)) else ""
+    return Oracle(
+        label=f"{preset.program} {version}".strip(),
+        argv=(found,),
+        files=() if at.device else (Path(found),),
+        preset=preset,
+        converter=Converter(Path(sys.executable), "", version, Path(found), help=manual),
         options=options,
     )
 
 
 def find_anywhere(preset: Preset) -> Converter | None:
-    return installed.in_active_environment(preset) or next(iter(environments.existing(preset)), None)
+    return installed.in_active_environment(preset) or next(environments.existing(preset), None)
 
 
 def _find(preset: Preset, python: Path | None) -> Converter:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import signal
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal, get_args
 
@@ -26,6 +26,8 @@ MATCHES: tuple[Match, ...] = get_args(Match)
 SITE_FRAMES = 3  # different aborts share a helper that throws, so one frame is too few
 RUNTIME_MODULES = re.compile(r"(libc|libstdc\+\+|libgcc_s|libpthread|libc\+\+|libc\+\+abi|libunwind|ld-musl\S*)[-.]")
 SIGNAL_EXITS = {128 + signal.Signals[name]: name for name in SIGNAL_WORDS.values()} | {256 - signal.SIGSEGV: "SIGSEGV"}
+CUT_SHORT = ("timeout", "memory", "disk", "broken", "lost")  # the run ended before it could show anything
+STAGE = re.compile(r"^== onnx-bisect stage: (\w+)\r?$", re.MULTILINE)  # a driver says this as it starts each
 
 
 class Verdict(Enum):
@@ -42,6 +44,7 @@ class Signature:
     message: str = ""
     site: tuple[str, ...] = ()  # "module+0xoffset" for a crash, "file:line" for a Python exception
     build: str = ""  # of the module that crashed
+    stage: str = ""  # of a pipeline
 
     @property
     def id(self) -> str:
@@ -51,14 +54,22 @@ class Signature:
     def module(self) -> str:
         return re.sub(r"(\+0x\w+|:\d+)$", "", self.site[0]) if self.site else ""
 
+    @property
+    def staged_ending(self) -> str:
+        return f"{self.ending} in {self.stage}" if self.stage else self.ending
+
     def key(self, match: Match) -> tuple[object, ...]:
-        return (self.kind, self.ending, self.message, self.site)[: 4 - MATCHES.index(match)]
+        return (self.kind, self.staged_ending, self.message, self.site)[: 4 - MATCHES.index(match)]
 
     def headline(self) -> str:
-        return self.ending + (f" at {self.site[0]}" if self.site else "")
+        return self.staged_ending + (f" at {self.site[0]}" if self.site else "")
 
     def to_json(self) -> dict[str, object]:
-        return {"id": self.id, "kind": self.kind, "ending": self.ending, "message": self.message, "site": [*self.site]}
+        data = {"id": self.id, "kind": self.kind, "ending": self.ending, "message": self.message, "site": [*self.site]}
+        return {**data, **({"stage": self.stage} if self.stage else {})}
+
+
+OUT_OF_MEMORY = Signature("memory", "out of memory")
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,12 @@ class Reader:
     expect: re.Pattern[str] | None = None
 
     def failure(self, seen: Observation) -> Failure | None:
-        if seen.ending in ("timeout", "memory", "disk", "broken"):
-            return Failure(Signature(seen.ending, "out of memory" if seen.ending == "memory" else seen.ending), "")
-        lines = lines_of(seen.log)
+        *earlier, log = STAGE.split(seen.log)
+        lines, stage = lines_of(log), earlier[-1] if earlier else ""
+        if seen.ending == "memory" or was_killed(seen):
+            return Failure(replace(OUT_OF_MEMORY, stage=stage), "" if seen.ending == "memory" else "Killed")
+        if seen.ending in CUT_SHORT:
+            return Failure(Signature(seen.ending, seen.ending, stage=stage), "")
         site: tuple[str, ...] = ()
         build = ""
         if name := _signal_name(seen, lines):
@@ -99,10 +113,15 @@ class Reader:
         message = self.mask(line)
         if self.expect and self.expects(seen):
             message, line = self.expect.pattern, next(filter(self.expect.search, lines), line).strip()
-        return Failure(Signature(kind, ending, message, site, build), line)
+        return Failure(Signature(kind, ending, message, site, build, stage), line)
 
     def expects(self, seen: Observation) -> bool:
         return self.expect is None or bool(self.expect.search(ESCAPES.sub("", seen.log)))
+
+
+def was_killed(seen: Observation) -> bool:
+    """By SIGKILL, and not ours. That is how the kernel ends a process when memory runs out."""
+    return (seen.ending, seen.code) in (("signal", signal.SIGKILL), ("exit", 128 + signal.SIGKILL))
 
 
 def _signal_name(seen: Observation, lines: list[str]) -> str | None:
@@ -141,9 +160,7 @@ class Judge:
         expected = found.kind not in ("signal", "error") or self.reader.expects(seen)
         if expected and found.key(self.match) == self.target.key(self.match):
             return Verdict.SAME
-        # A limit, or the kernel's out-of-memory killer, ended the run before it could show anything.
-        cut_short = found.kind in ("timeout", "memory", "disk", "broken") or found.ending == "SIGKILL"
-        return Verdict.UNKNOWN if cut_short else Verdict.OTHER
+        return Verdict.UNKNOWN if found.kind in CUT_SHORT else Verdict.OTHER
 
 
 def same_across_builds(first: Signature, second: Signature, match: Match) -> bool:

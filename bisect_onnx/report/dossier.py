@@ -1,5 +1,6 @@
 """The facts of a report, gathered once and already fit for strangers to read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,6 @@ from ..model.leftovers import Leftover, leftovers
 from ..model.names import NEUTRAL, names
 from ..oracles.oracle import DRIVERS
 from ..oracles.signature import Failure, Verdict
-from .backtrace import backtrace
 from .machine import environment
 from .recipe import Recipe, recipe
 from .scrub import Scrubber
@@ -41,28 +41,37 @@ class Dossier:
         return dict(sorted(grouped.items(), key=lambda item: all(f.verdict is not Verdict.PASS for f in item[1])))
 
 
-def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> Dossier:
-    """`read` lists the files that the oracle is known to read."""
+def gather(outcome: Outcome, source: Path, read: Sequence[Path], frames: Sequence[str]) -> Dossier:
+    """`read` lists the files that the oracle is known to read. `frames` is the backtrace."""
     model, oracle = outcome.best.model, outcome.oracle
     kept = {name for found in names(model.proto).values() for name in found} | {n.op_type for n in model.nodes}
     gone = {name for found in names(outcome.original.model.proto).values() for name in found} - kept
-    folders = {oracle.converter.python.parent.parent: "<environment>"} if oracle.converter else {}
+    folders = (
+        {oracle.converter.python.parent.parent: "<environment>"} if oracle.converter and oracle.uses_driver else {}
+    )
     folders |= {source.absolute().parent: "<folder>", Path.cwd(): ".", DRIVERS: "."}
-    scrub = Scrubber({source.name, *(name for name in gone if not NEUTRAL.fullmatch(name))}, folders)
+    host = re.split(r"[@:/]+", outcome.settings.remote.removeprefix("ssh://"))[:2] if outcome.settings.remote else []
+    folders |= {Path(outcome.machine["home"]): "~"} if "home" in outcome.machine else {}
+    scrub = Scrubber({source.name, *(name for name in gone if not NEUTRAL.fullmatch(name))}, folders, host)
     # The original's names had a part in its masked message, so the shared one is read anew.
     seen = replace(outcome.seen, log=scrub(clean_log(outcome.seen.log)))
     failure = reader_for(model, outcome.settings).failure(seen) or outcome.failure
     operators = [node.op_type for node in model.nodes]
     subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")
     converter = oracle.label if oracle.preset else "The converter"
+    if failure.signature.kind == "memory" and len(operators) > 1:
+        subject = count(len(operators), "node")
+    place = f" ({outcome.architecture})" if oracle.preset and oracle.preset.by_architecture else ""
     return Dossier(
         outcome=outcome,
-        title=shortened(f"{converter}: {failure.signature.ending} on a model with {subject or 'no nodes'}", 200),
+        title=shortened(
+            f"{converter}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}", 200
+        ),
         failure=failure,
         log=seen.log,
-        backtrace=list(map(scrub, backtrace(seen.frames, symbolize=outcome.explanation is not None))),
-        environment={key: scrub(value) for key, value in environment(oracle).items()},
-        recipe=recipe(oracle, outcome.settings, failure.signature.kind, read, scrub),
+        backtrace=list(map(scrub, frames)),
+        environment={key: scrub(value) for key, value in environment(oracle, outcome.machine).items()},
+        recipe=recipe(outcome, failure.signature.kind, read, scrub),
         left=leftovers(model),
         scrub=scrub,
     )

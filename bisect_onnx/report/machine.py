@@ -3,27 +3,34 @@
 import importlib.metadata
 import platform
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ..oracles.oracle import Oracle
 
 
-def environment(oracle: Oracle) -> dict[str, str]:
+def environment(oracle: Oracle, elsewhere: Mapping[str, str]) -> dict[str, str]:
+    """`elsewhere` describes the machine that ran the oracle, if this one did not."""
     converter = oracle.converter
     found = {"Converter": oracle.label if converter else "see the command" if oracle.command else "a Python function"}
-    if oracle.settings:
-        found["Settings"] = ", ".join(f"{key}={value}" for key, value in oracle.settings.items())
+    if settings := {key: value for key, value in oracle.settings.items() if key != "dataset" and value not in ([], {})}:
+        found["Settings"] = ", ".join(f"{key}={value}" for key, value in settings.items())
     if converter and converter.extras:
         found["Installed with"] = ", ".join(converter.extras)
-    found["Python"] = (converter and converter.python_version) or platform.python_version()
+    found |= {key: value for key, value in elsewhere.items() if key != "home"} or _this_machine(oracle)
+    tools = ("onnx-bisect", "onnx", "onnxruntime")
+    found["Reduced and checked with"] = ", ".join(f"{name} {_version(name)}" for name in tools)
+    return found
+
+
+def _this_machine(oracle: Oracle) -> dict[str, str]:
+    found = {"Python": (oracle.converter and oracle.converter.python_version) or platform.python_version()}
     found["OS"] = f"{_distribution()}, {platform.system()} {platform.release()}, {' '.join(platform.libc_ver())}"
     found["CPU"] = f"{_first(Path('/proc/cpuinfo'), 'model name') or 'unknown'} ({platform.machine()})"
     gpus = {_first(path, "Model") for path in Path("/proc/driver/nvidia/gpus").glob("*/information")} - {""}
     if gpus:
         found["GPU"] = f"{', '.join(sorted(gpus))}; {_first(Path('/proc/driver/nvidia/version'), 'NVRM version')}"
-    tools = ("onnx-bisect", "onnx", "onnxruntime")
-    found["Reduced and checked with"] = ", ".join(f"{name} {_version(name)}" for name in tools)
     return found
 
 

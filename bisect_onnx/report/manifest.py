@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..engine.pace import MOST_REPEATS
 from ..engine.settings import Settings
 from ..errors import BadInput
-from ..oracles.signature import Signature
+from ..oracles.signature import OUT_OF_MEMORY, Signature
 from .dossier import Dossier
 
 FORMAT = 1
@@ -22,6 +23,7 @@ SETTINGS: dict[str, Any] = {
     "atol": NUMBER,
     "timeout": NUMBER,
     "memory_limit": (int, type(None)),
+    "repeat": (int, type(None)),
 }
 
 
@@ -34,6 +36,7 @@ class Manifest:
     extras: list[str]
     options: dict[str, str]
     command: str | None
+    in_place_of: str | None  # where a command without {model} opens its model
 
 
 def manifest_bytes(dossier: Dossier, shared: bool) -> bytes:
@@ -42,16 +45,20 @@ def manifest_bytes(dossier: Dossier, shared: bool) -> bytes:
     outcome, signature = dossier.outcome, dossier.failure.signature
     oracle, converter = outcome.oracle, outcome.oracle.converter
     expect = outcome.settings.expect and scrub(outcome.settings.expect)
+    # The samples that are left of a dataset are among the inputs.
+    implied = dict(oracle.preset.for_dataset(oracle.settings)) if oracle.preset and "dataset" in oracle.options else {}
+    repeat = outcome.repeat if outcome.repeat > 1 else None
     data = {
         "format": FORMAT,
         "signature": signature.to_json() | {"build": signature.build},
-        "settings": {name: getattr(outcome.settings, name) for name in SETTINGS} | {"expect": expect},
+        "settings": {name: getattr(outcome.settings, name) for name in SETTINGS} | {"expect": expect, "repeat": repeat},
         "oracle": {
             "preset": oracle.preset and oracle.preset.name,
             "version": converter and converter.version,
             "with": [scrub(extra) for extra in converter.extras] if converter else [],
-            "options": {key: scrub(value) for key, value in oracle.options.items()},
+            "options": {key: scrub(value) for key, value in oracle.options.items() if key != "dataset"} | implied,
             "command": dossier.recipe.command if shared else oracle.command,
+            "in_place_of": str(oracle.in_place_of) if oracle.in_place_of and not shared else None,
         },
     }
     return json.dumps(data, indent=1).encode() + b"\n"
@@ -68,14 +75,19 @@ def read_manifest(data: bytes, source: object) -> Manifest:
         kind, ending, message, build = (_field(signature, name, str) for name in ("kind", "ending", "message", "build"))
         options = _field(oracle, "options", dict)
         _texts(options.values())
+        site, stage = tuple(_texts(_field(signature, "site", list))), _field(signature, "stage", TEXT) or ""
+        if not 0 < (_field(settings, "repeat", SETTINGS["repeat"]) or 1) <= MOST_REPEATS:
+            settings["repeat"] = MOST_REPEATS
         return Manifest(
-            Signature(kind, ending, message, tuple(_texts(_field(signature, "site", list))), build),
+            # Some bundles call the kernel's kill a signal.
+            OUT_OF_MEMORY if ending == "SIGKILL" else Signature(kind, ending, message, site, build, stage),
             Settings(**{name: _field(settings, name, kinds) for name, kinds in SETTINGS.items()}),
             _field(oracle, "preset", TEXT),
             _field(oracle, "version", TEXT),
             _texts(_field(oracle, "with", list)),
             options,
             _field(oracle, "command", TEXT),
+            _field(oracle, "in_place_of", TEXT),
         )
     except (ValueError, TypeError, RecursionError, OverflowError) as error:
         raise BadInput(f"{NAME} in {source} is damaged: {error}.", "Ask for the bundle again.") from None

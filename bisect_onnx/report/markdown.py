@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
+from ..engine.outcome import Outcome
 from ..model.files import without_ids
 from ..model.model import Model
 from ..model.scopes import all_tensors
@@ -20,6 +21,9 @@ LOG_LINES, LONGEST_LOG_LINE = 25, 600
 MOST_TEXT, MOST_PRINTED_ELEMENTS, MOST_LISTED = 20_000, 64, 50
 PRINT_SECONDS = 30
 EFFECTS = {Verdict.PASS: "passes", Verdict.SAME: "fails in the same way", Verdict.OTHER: "fails in another way"}
+MOST_PEAKS = 20
+PEAK_HEADS = ("Nodes", "Bytes", "Peak memory", "Out of memory")
+MEMORY_NOTE = "Memory can add up over nodes, so no single node is to blame. Other parts of the model may need as much."
 CHECK_LABELS = dict(
     zip(CHECKS, ("onnx.checker", "onnx.checker with full_check", "onnxruntime: load", "onnxruntime: run"), strict=True)
 )
@@ -41,6 +45,8 @@ def _sections(dossier: Dossier) -> Iterator[str]:
     yield fenced(
         "\n".join(filter(None, [signature.headline() + _limit(dossier), shortened(dossier.failure.line, 900)]))
     )
+    if outcome.oracle.preset and outcome.oracle.preset.by_architecture:
+        yield f"This holds for {code(outcome.architecture)}. Other processors run other code."
     yield from _steps(dossier)
     yield "## The model"
     yield fenced(model_text(model))
@@ -48,6 +54,10 @@ def _sections(dossier: Dossier) -> Iterator[str]:
         yield fenced(mermaid(graph), "mermaid")
     verdicts = {label: "accepts it" if check in outcome.checks else "does not" for check, label in CHECK_LABELS.items()}
     yield _table(("Check (onnxruntime without optimizations)", "Result"), list(verdicts.items()))
+    if signature.kind == "memory":
+        yield "## Peak memory against size"
+        yield MEMORY_NOTE
+        yield _table(PEAK_HEADS, peak_rows(outcome))
     yield from _what_matters(dossier)
     if dossier.log:
         yield "## The end of the log"
@@ -65,11 +75,21 @@ def _sections(dossier: Dossier) -> Iterator[str]:
         yield "Only operators, attributes and shapes. Weights and sample inputs are ones, zeros or noise."
 
 
+def peak_rows(outcome: Outcome) -> list[tuple[str, ...]]:
+    """The highest peak for each number of nodes, among the runs that ran out and among those that did not."""
+    highest = {(p.nodes, p.fails): p for p in sorted(outcome.peaks.values(), key=lambda peak: peak.memory)}
+    peaks = [highest[key] for key in sorted(highest)]
+    return [
+        (f"{p.nodes:,}", f"{p.bytes:,}", f"{'over ' * p.fails}{p.memory / 2**20:,.0f} MB", "yes" if p.fails else "no")
+        for p in peaks[:: -(-len(peaks) // MOST_PEAKS)]
+    ]
+
+
 def _limit(dossier: Dossier) -> str:
     settings = dossier.outcome.settings
     limits = {
         "timeout": f" after {settings.timeout or 0:g} s",
-        "memory": f": over {(settings.memory_limit or 0) >> 20} MB",
+        "memory": f": over {settings.memory_limit >> 20} MB" if settings.memory_limit else "",
     }
     return limits.get(dossier.failure.signature.kind, "")
 
@@ -80,7 +100,12 @@ def _steps(dossier: Dossier) -> Iterator[str]:
     if "repro.sh" in recipe.files:
         yield f"With the converter installed{f' ({code(recipe.install)})' if recipe.install else ''}, and `repro.zip`:"
         yield fenced("unzip repro.zip -d repro && bash repro/repro.sh", "sh")
-    if recipe.command:
+    if dossier.outcome.repeat > 1:
+        yield f"It does not fail every time. Run it up to {dossier.outcome.repeat} times."
+    if recipe.command and dossier.outcome.oracle.in_place_of:
+        yield "It runs this command in a copy of the current folder, with `minimal.onnx` at `$MODEL_PATH`:"
+        yield fenced(recipe.command, "sh")
+    elif recipe.command:
         yield "It runs this command, where `{model}` is `minimal.onnx`:"
         yield fenced(recipe.command, "sh")
     if not recipe.standalone:

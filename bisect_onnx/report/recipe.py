@@ -1,6 +1,5 @@
 """How somebody else runs the oracle: `repro.sh`, the files that go with it, and those that cannot."""
 
-import json
 import os
 import re
 import shlex
@@ -11,9 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..engine.settings import Settings
+from packaging.requirements import Requirement
+
+from ..engine.outcome import Outcome
 from ..oracles.command import FOLDER_VARIABLE, for_shell, substitute
-from ..oracles.oracle import DRIVERS, Oracle
+from ..oracles.oracle import DRIVERS, Converter, Preset
+from ..oracles.resolve import driver_settings
 from ..runners.job import FILES_VARIABLE
 from .scrub import Scrubber
 from .text import printable
@@ -34,6 +36,9 @@ cp "$here/${{1:-minimal.onnx}}" "${files}/model.onnx" || exit 125
 export {files} {folder}=$PWD ORT_DISABLE_TELEMETRY=1
 {run}
 """
+IN_PLACE = """: "${{MODEL_PATH:?Set it to the relative path at which the command opens its model.}}"
+cp -RL . "${files}/work" && cd "${files}/work" && cp "${files}/model.onnx" "./$MODEL_PATH" || exit 125
+{run}"""
 WATCHDOG = """set -m
 {command} &
 job=$!
@@ -61,28 +66,35 @@ class Recipe:
         return "repro.sh" in self.files and not self.own_files
 
 
-def recipe(oracle: Oracle, settings: Settings, kind: str, read: Sequence[Path], scrub: Scrubber) -> Recipe:
+def recipe(outcome: Outcome, kind: str, read: Sequence[Path], scrub: Scrubber) -> Recipe:
+    """`read` lists the files that the oracle is known to read."""
+    oracle, settings = outcome.oracle, outcome.settings
     if oracle.function:
         return Recipe({}, None, None, ["the Python function that was the oracle"])
     files, command, install, own = {}, None, None, []
-    if oracle.preset and oracle.converter:
+    if oracle.preset and not oracle.uses_driver:
+        line = shlex.join([oracle.preset.program, *map(scrub, oracle.arguments(outcome.best.model))])
+        run, needs = f'cd "${FILES_VARIABLE}" && {line}', f"{oracle.label} on PATH"
+    elif oracle.preset and oracle.converter:
         files[oracle.preset.driver] = (DRIVERS / oracle.preset.driver).read_bytes()
-        options = shlex.quote(scrub(json.dumps(oracle.settings)))
+        options = shlex.quote(scrub(driver_settings(oracle.preset, oracle.options)))
         run = f'cd "${FILES_VARIABLE}" && {PYTHON} {oracle.preset.driver} model.onnx {options}'
-        release = f"=={oracle.converter.version}" if oracle.converter.version else ""
-        added = oracle.preset.requirements(oracle.converter.version) if release else []
-        install = shlex.join(["pip", "install", *oracle.preset.pip_flags, oracle.preset.package + release, *added])
+        install = scrub(_install(oracle.preset, oracle.converter))
         needs = f"{oracle.label} in python3, or in the interpreter that $PYTHON names"
-        own = [scrub(value) for value in oracle.options.values() if "/" in value and os.path.exists(value)]
+        own = [scrub(v) for key, v in oracle.options.items() if key != "dataset" and "/" in v and os.path.exists(v)]
     else:
         assert oracle.command and oracle.folder
-        command = _portable(oracle.command, oracle.folder, scrub)
+        command = _portable(oracle.command, oracle.folder, scrub, oracle.in_place_of)
         run, own = for_shell(command), [scrub(_shown(path, oracle.folder)) for path in _own_files(read)]
         needs = "the converter" + (", and to be started where the files that report.md lists are" if own else "")
-    run = f"bash -c {shlex.quote(run)}" if kind in ("timeout", "memory") else f"(\n{run}\n)"
+        if oracle.in_place_of:
+            run = IN_PLACE.format(files=FILES_VARIABLE, run=run)
+            own = [name for name in own if name != scrub(_shown(oracle.in_place_of, oracle.folder))]
+    limited = kind == "timeout" or (kind == "memory" and settings.memory_limit)
+    run = f"bash -c {shlex.quote(run)}" if limited else f"(\n{run}\n)"
     if kind == "timeout":
         run = f"timeout --verbose {settings.timeout:g} {run}"
-    elif kind == "memory":
+    elif limited:
         run = WATCHDOG.format(command=run, kilobytes=(settings.memory_limit or 0) >> 10)
     elif kind == "mismatch":
         files[COMPARE] = (DRIVERS / COMPARE).read_bytes()
@@ -91,9 +103,20 @@ def recipe(oracle: Oracle, settings: Settings, kind: str, read: Sequence[Path], 
     return Recipe(files | {"repro.sh": script.encode(errors="surrogateescape")}, command, install, own[:MOST_OWN_FILES])
 
 
-def _portable(command: str, folder: Path, scrub: Scrubber) -> str:
+def _install(preset: Preset, converter: Converter) -> str:
+    release = converter.version.partition("+")[0]
+    wanted = [f"{preset.package}=={release}", *preset.requirements(release)] if release else [preset.package]
+    pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare))}
+    bare = [pinned.pop(name) for name in preset.bare if name in pinned]
+    lines = [["--no-deps", *bare]] * bool(bare) + [list(pinned.values())] * bool(pinned)
+    return " && ".join(shlex.join(["pip", "install", *line]) for line in lines)
+
+
+def _portable(command: str, folder: Path, scrub: Scrubber, model: Path | None) -> str:
     """The command without the user's folders, and so that it still runs where it did."""
     command = scrub.secrets(command)
+    if model:
+        command = substitute(command, dict.fromkeys([str(model), os.path.relpath(model, folder)], ("MODEL_PATH", "")))
     for word in re.findall(r"/[\w./+-]*/bin/python[\d.]*(?![\w/])", command):
         if shutil.which(word):
             command = substitute(command, {word: ("PYTHON:-python3", "")})

@@ -1,19 +1,27 @@
 """Run a bundle's model again, and say whether it still fails in the same way."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..engine.examiner import Examiner
 from ..engine.progress import Listener
-from ..engine.start import check_sandbox, first_run
+from ..engine.settings import Settings
+from ..engine.start import check_sandbox, describe_sandbox, first_run
+from ..engine.store import Store
+from ..engine.venue import venue
 from ..errors import BadInput, UnusableOracle
+from ..model.given_inputs import read_more_samples
 from ..model.load import load
+from ..model.model import Model
 from ..oracles import environments
 from ..oracles.oracle import Converter, Oracle, Preset
-from ..oracles.resolve import PRESETS, OracleRequest, check_options, find_anywhere, preset_oracle, resolve
+from ..oracles.resolve import PRESETS, OracleRequest, check_options, find_anywhere
 from ..oracles.signature import Failure, Verdict, same_across_builds
+from ..runners.job import Observation
+from ..runners.runner import Runner
 from ..runners.scratch import scratch_folder
 from . import manifest
 from .manifest import Manifest
@@ -24,24 +32,49 @@ from .unpack import unpack
 Agree = Callable[[str], bool]
 
 
-def replay(
-    source: Path, request: OracleRequest, overrides: Mapping[str, Any], agree: Agree, listener: Listener
-) -> tuple[Verdict, Failure | None, Manifest]:
-    """An empty `request.spec` means the bundle's own oracle. The bundle's scripts are never run."""
+@dataclass(frozen=True)
+class Repro:
+    recorded: Manifest
+    model: Model
+    settings: Settings
+
+
+@contextmanager
+def opened(source: Path, overrides: Mapping[str, Any]) -> Iterator[tuple[Repro, Path]]:
+    """Also gives a scratch folder. The bundle's scripts are never run."""
     with scratch_folder() as folder:
         bundle = folder / "bundle"
         unpack(source, bundle)
         recorded = manifest.read_manifest((bundle / manifest.NAME).read_bytes(), source)
         model = load(bundle / "minimal.onnx", folder)
+        model = replace(model, more_samples=read_more_samples(bundle / "inputs", model.inputs))
         inputs = bundle / "inputs" if any((bundle / "inputs").iterdir()) else None
-        settings = replace(recorded.settings, inputs=inputs, **overrides)
-        oracle = _oracle(recorded, request, agree, listener)
-        listener.say(f"Replaying with {oracle.label}.")
-        examiner = Examiner(oracle, settings, folder, folder)
-        start = first_run(model, examiner, listener)
+        yield Repro(recorded, model, replace(recorded.settings, inputs=inputs, **overrides)), folder
+
+
+def replay(
+    source: Path, request: OracleRequest, overrides: Mapping[str, Any], agree: Agree, listener: Listener
+) -> tuple[Verdict, Failure | None, Manifest]:
+    """An empty `request.spec` means the bundle's own oracle."""
+    with opened(source, overrides) as (repro, folder):
+        request, opens = _request(repro, request, agree, listener), repro.recorded.in_place_of
+        with venue(request, repro.settings, folder, listener.say, Path(opens) if opens else None) as (oracle, runner):
+            listener.say(f"Replaying with {oracle.label}.")
+            describe_sandbox(oracle, runner, listener)
+            verdict, failure, _ = rerun(repro, oracle, runner, folder, listener)
+            return verdict, failure, repro.recorded
+
+
+def rerun(
+    repro: Repro, oracle: Oracle, runner: Runner, folder: Path, listener: Listener, warm: bool = False
+) -> tuple[Verdict, Failure | None, Observation]:
+    settings, recorded = repro.settings, repro.recorded
+    with Examiner(oracle, runner, settings, folder, Store(folder, oracle, runner, settings, resume=False)) as examiner:
+        examiner.shortcuts = warm and settings.repeat is None
+        start = first_run(repro.model, examiner, listener)
         failure = start.reader.failure(replace(start.seen, log=Scrubber()(clean_log(start.seen.log))))
         if failure is None:
-            return Verdict.PASS, None, recorded
+            return Verdict.PASS, None, start.seen
         found, wanted = failure.signature, recorded.signature
         same_release = bool(oracle.converter and oracle.converter.version == recorded.version)
         if found.build == wanted.build and (found.build or same_release):
@@ -50,38 +83,44 @@ def replay(
             same = same_across_builds(found, wanted, settings.match)
         if not same:
             check_sandbox(start.seen, None, examiner)
-        return Verdict.SAME if same else Verdict.OTHER, failure, recorded
+        return Verdict.SAME if same else Verdict.OTHER, failure, start.seen
 
 
-def _oracle(recorded: Manifest, request: OracleRequest, agree: Agree, listener: Listener) -> Oracle:
-    def ask(question: str) -> None:
-        if not agree(question):
-            raise UnusableOracle(
-                f"The bundle wants to {question}", "Nothing was run. Agree with --yes, or choose your own --oracle."
-            )
+def ask(agree: Agree, question: str) -> None:
+    if not agree(question):
+        raise UnusableOracle(
+            f"The bundle wants to {question}", "Nothing was run. Agree with --yes, or choose your own --oracle."
+        )
 
+
+def with_recorded_options(recorded: Manifest, preset: Preset, request: OracleRequest, agree: Agree) -> OracleRequest:
+    if unusual := {k: v for k, v in recorded.options.items() if k not in (*preset.harmless, *request.options)}:
+        ask(agree, f"give the converter these options: {unusual}")
+    return replace(request, options={**recorded.options, **request.options})
+
+
+def _request(repro: Repro, request: OracleRequest, agree: Agree, listener: Listener) -> OracleRequest:
+    recorded = repro.recorded
     spec = request.spec or recorded.preset
     if not spec:
-        if not recorded.command:
+        if not recorded.command or not ("{model}" in recorded.command or recorded.in_place_of):
             raise UnusableOracle("The bundle names no oracle that can be run again.", "Choose one with --oracle.")
-        ask(f"run this command: {recorded.command}")
-        return resolve(replace(request, spec=recorded.command), listener.say)
+        ask(agree, f"run this command: {recorded.command}")
+        return replace(request, spec=recorded.command)
     preset = PRESETS.get(recorded.preset or "")
     if not request.spec and not preset:
         raise BadInput(f"The bundle needs the preset {spec!r}, which is not known here.", "Choose one with --oracle.")
     if preset and str(spec).partition("@")[0] == preset.name:
-        if unusual := {k: v for k, v in recorded.options.items() if k not in (*preset.harmless, *request.options)}:
-            ask(f"give the converter these options: {unusual}")
-        request = replace(request, options={**recorded.options, **request.options})
-    if request.spec or request.python or not preset:
-        return resolve(replace(request, spec=spec), listener.say)
+        request = with_recorded_options(recorded, preset, request, agree)
+    if request.spec or request.python or not preset or not preset.package or repro.settings.remote:
+        return replace(request, spec=spec)
     check_options(preset, request.options)
     converter = _installed(preset, recorded.version, listener)
     if converter is None:
         version, extras = recorded.version or "latest", list(request.extras) or recorded.extras
-        ask(f"install and run these packages: {', '.join([f'{preset.package} {version}', *extras])}")
-        converter = environments.obtain(preset, version, extras, listener.say)
-    return preset_oracle(preset, converter, request.options)
+        ask(agree, f"install and run these packages: {', '.join([f'{preset.package} {version}', *extras])}")
+        return replace(request, spec=f"{spec}@{version}", extras=extras)
+    return replace(request, spec=spec, python=converter.python if converter.version else None, extras=())
 
 
 def _installed(preset: Preset, version: str | None, listener: Listener) -> Converter | None:

@@ -21,8 +21,10 @@ WORD = re.compile(r"[A-Za-z]{1,11}|\d+|.{1,3}")  # a name like this is more like
 
 
 class Scrubber:
-    def __init__(self, names: Iterable[str] = (), folders: Mapping[Path, str] | None = None) -> None:
-        """`names` are hidden where they stand as whole words. Each of `folders` gives way to its label."""
+    def __init__(
+        self, names: Iterable[str] = (), folders: Mapping[Path, str] | None = None, device: Iterable[str] = ()
+    ) -> None:
+        """Hides `names` and a `device`'s login and host as whole words. Each of `folders` gives way to its label."""
         self._exact: dict[str, str] = {}
         self._words = {name: HIDDEN for name in names if not WORD.fullmatch(name)}
         for variable, value in os.environ.items():
@@ -32,6 +34,7 @@ class Scrubber:
             is_secret = re.search(SECRET_WORDS, variable) and len(value) >= SHORTEST_SECRET
             if is_secret or (len(value) >= SHORTEST_VALUE and not value.startswith("/") and not WORD.fullmatch(value)):
                 self._exact[value] = f"${variable}"
+        self._words |= dict.fromkeys(device, "<device>")
         self._words[socket.gethostname()] = "<host>"
         with suppress(OSError, KeyError):
             self._words[getpass.getuser()] = "<user>"

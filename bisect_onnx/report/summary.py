@@ -1,5 +1,6 @@
 """What the user reads when a reduction ends."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from ..model.scopes import node_id
 from ..oracles.signature import Verdict
 from .bundle import GITHUB_LIMIT
 from .dossier import Dossier
+from .markdown import MEMORY_NOTE
 from .text import count, shortened
 
 MOST_NODES, MOST_LEFT, MOST_CAUSES = 20, 12, 4
@@ -21,7 +23,7 @@ NEAR_MISSES = (
 KINDS = {"weight": "weights", "input": "input values", "attribute": "attribute values", "name": "names"}
 
 
-def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator[str]:
+def summary(outcome: Outcome, source: Path, folder: Path, dossier: Dossier | None) -> Iterator[str]:
     """Without a dossier, the run was cut short and has no reports."""
     original, model = outcome.original, outcome.best.model
     yield (
@@ -31,6 +33,14 @@ def summary(outcome: Outcome, folder: Path, dossier: Dossier | None) -> Iterator
     )
     yield f"Failure: {shortened(str(outcome.failure), 240)}"
     yield f"Status: stopped, because {outcome.stopped}" if outcome.stopped else "Status: minimal"
+    if outcome.better_oracle:
+        yield f"The preset fits them to each candidate: onnx-bisect {shlex.quote(str(source))} {outcome.better_oracle}"
+    if outcome.repeat > 1:
+        yield "It fails in {} of {} runs.".format(*outcome.reproduced)
+    if outcome.failure.signature.kind == "memory":
+        yield MEMORY_NOTE
+    if outcome.oracle.preset and outcome.oracle.preset.by_architecture:
+        yield f"This holds for {outcome.architecture}."
     yield "Nodes left, by their original names:"
     for node in model.nodes[:MOST_NODES]:
         yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"

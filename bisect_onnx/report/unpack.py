@@ -16,7 +16,9 @@ from ..errors import BadInput
 from ..runners.scratch import need_room
 from . import manifest
 
-WANTED = re.compile(r"repro\.json|minimal\.onnx|weights-[0-9a-f]{16}\.bin|inputs/input_\d{1,6}\.(npy|pb)")
+WANTED = re.compile(
+    r"repro\.json|minimal\.onnx|weights-[0-9a-f]{16}\.bin|inputs/(sample_\d{1,6}_)?input_\d{1,6}\.(npy|pb)"
+)
 MOST_ENTRIES, MOST_MANIFEST_BYTES = 10_000, 1 << 20
 # A bundle may unpack to this much, plus a multiple of its own size. Uniform weights compress a thousandfold.
 FREE_BYTES, RATIO = 256 << 20, 20

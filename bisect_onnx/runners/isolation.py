@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-# Without `site`, the supervisor starts in a few milliseconds.
-_START = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main()"
-SUPERVISOR = (sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parent))
+SOURCES = Path(__file__).parent / "supervisor"
+# Under a name of its own, the package meets nothing that is installed beside a converter.
+START = (
+    "import sys; package = sys.modules['_supervisor'] = type(sys)('_supervisor'); package.__path__ = [sys.argv[1]]; "
+    "package.TYPE_CHECKING = False; from _supervisor.main import main; main()"
+)
+SUPERVISOR = (sys.executable, "-I", "-S", "-c", START, str(SOURCES))  # without `site`, it starts in milliseconds
 PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Isolation:
-    features: frozenset[str]  # the names are those of `supervisor.probe`
+    features: frozenset[str]  # the names are those of `supervisor.probe`, and `sweep` of `device.sh`
 
     def _has(self, *features: str) -> bool:
         return not self.features.isdisjoint(features)
@@ -29,7 +33,7 @@ class Isolation:
         return {
             "no network": self._has("net-namespace", "net-filter"),
             "no writes elsewhere": self._has("mount-namespace", "landlock"),
-            "no surviving process": self._has("pid-namespace", "ptrace", "subreaper"),
+            "no surviving process": self._has("pid-namespace", "ptrace", "subreaper", "sweep"),
         }
 
     @property
@@ -40,6 +44,15 @@ class Isolation:
     def confines(self) -> bool:
         return self._has("net-namespace", "net-filter", "mount-namespace", "landlock")
 
+    @property
+    def separates_runs(self) -> bool:
+        """Whether runs at the same time cannot write to each other's files."""
+        return self._has("mount-namespace", "landlock")
+
+    def unconfined(self) -> "Isolation":
+        """What `--sandbox off` keeps: the clean-up, and the means to observe."""
+        return Isolation(self.features & {"ptrace", "audit", "subreaper", "sweep"})
+
     def describe(self) -> str:
         on = ", ".join([*(name for name, on in self.protections.items() if on), "time and memory limits"])
         return on + (f"; NOT enforced: {', '.join(self.missing)}" if self.missing else "")
@@ -47,12 +60,5 @@ class Isolation:
 
 @cache
 def available() -> Isolation:
-    probe = subprocess.run(
-        SUPERVISOR, input=b'{"probe": true}\n', capture_output=True, timeout=PROBE_SECONDS, check=True
-    )
+    probe = subprocess.run(SUPERVISOR, input=b"{}\n", capture_output=True, timeout=PROBE_SECONDS, check=True)
     return Isolation(frozenset(json.loads(probe.stdout)))
-
-
-def unconfined() -> Isolation:
-    """What `--sandbox off` keeps: the clean-up, and the means to observe."""
-    return Isolation(available().features & {"ptrace", "audit", "subreaper"})

@@ -1,14 +1,17 @@
 """What runs, and what was seen when it ran. Both are plain data."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-# `disk` and `broken` say nothing about the converter: the disk filled up, or the sandbox could not start.
-Ending = Literal["exit", "signal", "timeout", "memory", "disk", "broken"]
+# The last three say nothing about the converter: the disk filled up, the sandbox could not start, or the machine went.
+Ending = Literal["exit", "signal", "timeout", "memory", "disk", "broken", "lost"]
 
 FILES_VARIABLE = "ONNX_BISECT_FILES"
+VIEW_VARIABLE = "ONNX_BISECT_VIEW"  # with `in_place_of`: the root of the view, below which each path is as it really is
+FILES_TOKEN = "\0files"  # stands for the folder of the job's files, where no shell is there to expand a variable
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,39 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class File:
-    path: Path
+class Part:
+    """A stretch of a file that other jobs' files have too, so that another machine needs it only once."""
+
+    offset: int
+    length: int
     digest: str
-    lent: bool = False  # too large to copy for each run: it is moved in, and moved back if it is unchanged
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes | Path  # a path is too large to copy for each run: it is moved in, and back if it is unchanged
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    def read(self, offset: int, length: int) -> bytes:
+        if isinstance(self.content, bytes):
+            return self.content[offset : offset + length]
+        with self.content.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+
+@dataclass(frozen=True)
+class Warm:
+    """The same command in a form that a process can fork for, once it has imported `modules`."""
+
+    python: tuple[str, ...]  # the interpreter and its flags
+    arguments: tuple[str, ...]  # a script, `-m` or `-c`, and what follows
+    modules: tuple[str, ...]
+    env: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +67,8 @@ class Job:
     mirror: Path | None = None  # the working folder shows this folder's entries; without it, the job's files
     results: Path | None = None  # receives the job's `outputs` folder
     audit: bool = False  # also record the files that were read and the accesses that were refused, which is slower
+    warm: Warm | None = None
+    in_place_of: Path | None = None  # the user's model. A command that opens it gets the job's
 
 
 @dataclass(frozen=True)
@@ -69,6 +103,7 @@ class Observation:
     read: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
     difference: Difference | None = None
+    warm: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -84,6 +119,12 @@ class Observation:
         return cls(**{**data, **nested})
 
 
-class Runner(Protocol):
-    def run(self, job: Job) -> Observation:
-        """Run the job to its end. An exception in the calling thread, such as KeyboardInterrupt, cancels it."""
+class Cancelled(Exception):
+    """The run was called off."""
+
+
+class Unreachable(Exception):
+    """The machines that run jobs cannot be used. The arguments are the cause and the way on."""
+
+
+Cancel = threading.Event

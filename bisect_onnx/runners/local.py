@@ -1,97 +1,148 @@
 """Run a job on this machine, under the supervisor."""
 
-import itertools
 import json
 import os
 import select
-import shutil
-import signal
-import subprocess
+import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from . import memory, scratch
+from . import cores, memory, scratch
+from .forkserver import ForkServer
 from .isolation import SUPERVISOR, Isolation
-from .job import FILES_VARIABLE, Ending, Frame, Job, Limits, Observation
+from .job import FILES_TOKEN, FILES_VARIABLE, VIEW_VARIABLE, Cancel, Cancelled, Ending, Frame, Job, Limits, Observation
+from .keeper import POLL_SECONDS, Keeper
 from .log import BoundedLog, open_channel
+from .runner import Runner
 
-POLL_SECONDS = 0.05
-GRACE_SECONDS = 5.0
-MIRRORED_ENTRIES = 20_000
 RUN_FOLDER = "<scratch>"  # stands for the run's folder in logs, which would otherwise differ from run to run
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1"}
 
 
-class LocalRunner:
+class LocalRunner(Runner):
     def __init__(self, folder: Path, isolation: Isolation) -> None:
+        self.isolation, self.memory_limit = isolation, memory.default_limit()
         self._folder = folder
-        self._isolation = isolation
+        self._servers: dict[object, ForkServer] = {}
+        self._lock = threading.Lock()
 
-    def run(self, job: Job) -> Observation:
+    def slots(self) -> int:
+        return cores.usable()
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
+
+    def prepare(self, job: Job) -> None:
+        self._server(job)
+
+    def _server(self, job: Job) -> ForkServer | None:
+        if not (job.warm and sys.platform == "linux"):
+            return None
+        with self._lock:
+            key = job.warm.python, job.warm.arguments[0], job.warm.modules, job.warm.env
+            if key not in self._servers:
+                folder = Path(tempfile.mkdtemp(prefix="warm-", dir=self._folder))
+                (folder / "tmp").mkdir()
+                request = self._request(job, folder) | {"argv": job.warm.arguments, "preload": job.warm.modules}
+                self._servers[key] = ForkServer(job.warm, folder, request)
+            return self._servers[key]
+
+    def run(self, job: Job, cancel: Cancel) -> Observation:
+        server = self._server(job)
+        warm = self._run(job, cancel, server) if server and server.is_ready(cancel) else None
+        seen = warm or self._run(job, cancel, None)
+        assert seen
+        return seen
+
+    def _run(self, job: Job, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+        """None if the warm process has died."""
         with ExitStack() as stack:
-            folder = Path(tempfile.mkdtemp(prefix="run-", dir=self._folder))
+            folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
             stack.callback(scratch.remove, folder)
             stack.enter_context(_furnished(folder, job))
-            observation = self._supervise(job, folder)
+            observation = self._supervise(job, folder, cancel, server)
             outputs = folder / "files" / "outputs"
             if job.results and outputs.is_dir() and not outputs.is_symlink():
                 scratch.remove(job.results)
                 outputs.rename(job.results)
             return observation
 
-    def _supervise(self, job: Job, folder: Path) -> Observation:
-        reader, writer = open_channel()
-        request = {
+    def _request(self, job: Job, folder: Path) -> dict[str, Any]:
+        return {
             "argv": job.argv,
-            "env": _environment(job, folder),
-            "cwd": str(folder / ("work" if job.mirror else "files")),
+            "env": {**os.environ, **environment(job, str(folder), os.environ)},
             "scratch": str(folder),
             "mirror": job.mirror and str(job.mirror),
-            "features": sorted(self._isolation.features - (set() if job.audit else {"audit"})),
+            "in_place_of": job.in_place_of and str(job.in_place_of),
+            "features": sorted(self.isolation.features - (set() if job.audit else {"audit"})),
             "parent": os.getpid(),
         }
-        log, start = BoundedLog(), time.monotonic()
+
+    def _supervise(self, job: Job, folder: Path, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+        request = self._request(job, folder)
+        if server and job.warm:
+            request["argv"] = [word.replace(FILES_TOKEN, str(folder / "files")) for word in job.warm.arguments]
+        log, start = BoundedLog(server.log if server else None), time.monotonic()
         with ExitStack() as stack:
-            stack.callback(os.close, reader)
             question, answer = (stack.enter_context(tempfile.TemporaryFile(dir=self._folder)) for _ in range(2))
             question.write(json.dumps(request).encode() + b"\n")
             question.seek(0)
+            reader, writer = open_channel()
+            stack.callback(os.close, reader)
             try:
-                process = subprocess.Popen(
-                    SUPERVISOR, stdin=question, stdout=answer, stderr=writer, start_new_session=True
-                )
+                if server:
+                    keeper = server.fork([question.fileno(), answer.fileno(), writer])
+                else:
+                    keeper = Keeper.start(SUPERVISOR, question, answer.fileno(), writer)
             finally:
                 os.close(writer)
+            if keeper is None:
+                return None
             try:
-                ending, peak = _watch(process, reader, log, job.limits, folder)
+                ending, peak = _watch(keeper, reader, log, job.limits, folder, cancel)
             finally:
-                _end(process)
+                keeper.end()
             while select.select([reader], [], [], 0)[0] and log.read_from(reader):
                 pass
             answer.seek(0)
             report: dict[str, Any] = json.loads(answer.readline() or "{}") if ending is None else {}
-        peak = max(peak, report.get("peak_memory", 0))
-        if ending is None and peak > job.limits.memory:
-            ending = "memory"  # it went over the limit between two looks
+        if server and not (report or ending):
+            server.usable = False
+            return None
         if report.get("full") or not scratch.has_room(folder):
             ending = "disk"
-        return Observation(
-            ending=ending or report.get("ending", "broken"),
-            code=0 if ending else report.get("code", 0),
-            log=log.text().replace(str(folder), RUN_FOLDER),
-            frames=() if ending else tuple(Frame(*frame) for frame in report.get("frames", ())),
-            overflow=report.get("overflow", False),
-            seconds=time.monotonic() - start,
-            peak_memory=peak,
-            read=tuple(path for path in report.get("read", ()) if not path.startswith(str(self._folder))),
-            refused=tuple(report.get("refused", ())) if self._isolation.confines else (),
-        )
+        read = [*report.get("read", ()), *(server.imported() if server and job.audit else ())]
+        report["read"] = [path for path in read if not path.startswith(str(self._folder))]
+        report["refused"] = report.get("refused", ()) if self.isolation.confines else ()
+        text = log.text().replace(f"{folder}/work" if job.in_place_of else "\0\0", "").replace(str(folder), RUN_FOLDER)
+        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, warm=bool(server))
+
+
+def observed(
+    report: Mapping[str, Any], ending: Ending | None, log: str, seconds: float, peak: int, limits: Limits, warm: bool
+) -> Observation:
+    """What a supervisor reported, unless a limit gave the `ending`."""
+    peak = max(peak, report.get("peak_memory", 0))
+    if ending is None and peak > limits.memory:
+        ending = "memory"  # it went over the limit between two looks
+    return Observation(
+        ending=ending or report.get("ending", "broken"),
+        code=0 if ending else report.get("code", 0),
+        log=log,
+        frames=() if ending else tuple(Frame(*frame) for frame in report.get("frames", ())),
+        overflow=report.get("overflow", False),
+        seconds=seconds,
+        peak_memory=peak,
+        read=tuple(report.get("read", ())),
+        refused=tuple(report.get("refused", ())),
+        warm=warm,
+    )
 
 
 @contextmanager
@@ -99,20 +150,16 @@ def _furnished(folder: Path, job: Job) -> Iterator[None]:
     """Lay out the run's folder, and take back what was lent."""
     for name in ("files/outputs", "files/inputs", "work", "tmp"):
         (folder / name).mkdir(parents=True)
-    scratch.need_room(folder, sum(file.path.stat().st_size for file in job.files.values() if not file.lent))
-    if job.mirror:
-        with suppress(OSError), os.scandir(job.mirror) as entries:
-            for entry in itertools.islice(entries, MIRRORED_ENTRIES):
-                (folder / "work" / entry.name).symlink_to(entry.path)
+    scratch.need_room(folder, sum(file.size for file in job.files.values() if isinstance(file.content, bytes)))
     lent = []
     try:
         for name, file in job.files.items():
             target = folder / "files" / name
-            if file.lent:
-                file.path.rename(target)
-                lent.append((target, file.path, _stamp(target)))
+            if isinstance(file.content, Path):
+                file.content.rename(target)
+                lent.append((target, file.content, _stamp(target)))
             else:
-                shutil.copyfile(file.path, target)
+                target.write_bytes(file.content)
         yield
     finally:
         for target, home, stamp in lent:
@@ -126,28 +173,31 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _environment(job: Job, folder: Path) -> dict[str, str]:
+def environment(job: Job, folder: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What a run in `folder` gets on top of the variables that it inherits."""
     # LeakSanitizer cannot run under ptrace, and would fail every model.
-    asan = ":".join(filter(None, [os.environ.get("ASAN_OPTIONS"), "detect_leaks=0"]))
-    ours = {FILES_VARIABLE: str(folder / "files"), "TMPDIR": str(folder / "tmp"), "ASAN_OPTIONS": asan}
-    return {**os.environ, **QUIET, **job.env, **ours}
+    asan = ":".join(filter(None, [inherited.get("ASAN_OPTIONS"), "detect_leaks=0"]))
+    ours = {FILES_VARIABLE: f"{folder}/files", "TMPDIR": f"{folder}/tmp", "ASAN_OPTIONS": asan}
+    view = {VIEW_VARIABLE: f"{folder}/work"} if job.in_place_of else {}
+    return {**QUIET, **job.env, **dict(job.warm.env if job.warm else ()), **ours, **view}
 
 
 def _watch(
-    process: subprocess.Popen[bytes], reader: int, log: BoundedLog, limits: Limits, folder: Path
+    keeper: Keeper, reader: int, log: BoundedLog, limits: Limits, folder: Path, cancel: Cancel
 ) -> tuple[Ending | None, int]:
     """Collect output until the supervisor ends or a limit is hit. Returns that limit, and the peak memory."""
     start = looked = time.monotonic()
-    peak = 0
-    while process.poll() is None:
-        if select.select([reader], [], [], POLL_SECONDS)[0] and not log.read_from(reader):
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(POLL_SECONDS)
+    peak, watched = 0, [keeper.lifeline, reader]
+    while keeper.lifeline not in (ready := select.select(watched, [], [], POLL_SECONDS)[0]):
+        if ready and not log.read_from(reader):
+            watched.remove(reader)
+        if cancel.is_set():
+            raise Cancelled
         now = time.monotonic()
         if now - looked < POLL_SECONDS:
             continue
         looked = now
-        peak = max(peak, memory.resident(_converter_processes(process.pid), limits.memory))
+        peak = max(peak, memory.resident(keeper.converter_processes(), limits.memory))
         if peak > limits.memory:
             return "memory", peak
         if now - start > limits.seconds:
@@ -155,20 +205,3 @@ def _watch(
         if not scratch.has_room(folder):
             return "disk", peak
     return None, peak
-
-
-def _converter_processes(supervisor: int) -> list[psutil.Process]:
-    """Everything below the supervisor's two processes."""
-    with suppress(psutil.Error):
-        return [child for child in psutil.Process(supervisor).children(recursive=True) if child.ppid() != supervisor]
-    return []
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
-        process.terminate()  # the supervisor then ends all that is below it
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE_SECONDS)
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

@@ -24,8 +24,8 @@ def open_channel() -> tuple[int, int]:
 class BoundedLog:
     """Keeps the start and the end of a stream."""
 
-    def __init__(self) -> None:
-        self._kept = bytearray()
+    def __init__(self, start: "BoundedLog | None" = None) -> None:
+        self._kept: bytearray = bytearray(start._kept if start else b"")
         self._dropped = 0
 
     def read_from(self, descriptor: int) -> bool:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
+from .cgroups import limit_files
+
 SHARE = 0.8  # of the available memory, so that we notice before the kernel kills something
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def default_limit() -> int:
     available = psutil.virtual_memory().available
-    for path in CGROUP_LIMITS:
+    for path in (*limit_files("memory.max"), *limit_files("memory.limit_in_bytes", "memory")):
         with suppress(OSError, ValueError):
-            available = min(available, int(Path(path).read_text()))
+            available = min(available, int(path.read_text()))
     return int(available * SHARE)
 
 

@@ -4,52 +4,53 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+from .attempts import First
+
 T = TypeVar("T")
 # Each entry lists alternatives, of which at most one can be made.
 Propose: TypeAlias = Callable[[], Sequence[Sequence[T]]]
-Attempt: TypeAlias = Callable[[list[T]], bool]
 MOST_PAIRS = 300
 
 
-def each(propose: Propose[T], attempt: Attempt[T]) -> None:
+def each(propose: Propose[T], first: First[T]) -> None:
     """Try one change at a time."""
-    entries, index = propose(), 0
-    while index < len(entries):
-        if any(attempt([change]) for change in entries[index]):
-            entries = propose()
-        else:
-            index += 1
+    start = 0
+    while True:
+        tries = [(index, change) for index, entry in enumerate(propose()) if index >= start for change in entry]
+        if (found := first([change] for _, change in tries)) is None:
+            return
+        start = tries[found][0]
 
 
-def halves(propose: Propose[T], attempt: Attempt[T]) -> None:
+def halves(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, then each half, each quarter, and at last one at a time."""
     entries = propose()
     ranks = range(max(map(len, entries))) if len(entries) > 1 else ()
-    if any(attempt([entry[min(rank, len(entry) - 1)] for entry in entries]) for rank in ranks):
+    if first([entry[min(rank, len(entry) - 1)] for entry in entries] for rank in ranks) is not None:
         entries = propose()
     size = len(entries)
     while (size := -(-min(size, len(entries)) // 2)) > 1:
         start = 0
-        while start + 1 < len(entries):
-            if attempt([entry[0] for entry in entries[start : start + size]]):
-                entries = propose()
-            else:
-                start += size
-    each(propose, attempt)
+        while True:
+            starts = range(start, len(entries) - 1, size)
+            if (found := first([entry[0] for entry in entries[at : at + size]] for at in starts)) is None:
+                break
+            start, entries = starts[found], propose()
+    each(propose, first)
 
 
-def pairs(propose: Propose[T], attempt: Attempt[T]) -> None:
+def pairs(propose: Propose[T], first: First[T]) -> None:
     """Try two changes at once, for what can only go together. Neighbours come first."""
 
     def candidates(entries: Sequence[Sequence[T]]) -> "itertools.chain[tuple[T, T]]":
         couples = ((entries[i], entries[i + gap]) for gap in range(1, len(entries)) for i in range(len(entries) - gap))
         return itertools.chain.from_iterable(itertools.starmap(itertools.product, couples))
 
-    while any(attempt(list(pair)) for pair in itertools.islice(candidates(propose()), MOST_PAIRS)):
+    while first(map(list, itertools.islice(candidates(propose()), MOST_PAIRS))) is not None:
         pass
 
 
-def together(propose: Propose[T], attempt: Attempt[T]) -> None:
+def together(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, and no more."""
     if entries := propose():
-        attempt([entry[0] for entry in entries])
+        first([[entry[0] for entry in entries]])

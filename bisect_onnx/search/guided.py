@@ -1,11 +1,12 @@
 """Find the few nodes of a DAG that a failure needs: guess first, then bisect, then look among the neighbours."""
 
-import bisect
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import networkx as nx
+
+from .attempts import First
 
 T = TypeVar("T", bound=Hashable)
 MOST_SUSPECTS, MOST_COMPANIONS = 2, 3
@@ -17,7 +18,7 @@ MOST_NEEDED, LONGEST_PATH = 8, 3
 def guided(
     dag: "nx.DiGraph[T]",
     order: Sequence[T],
-    fails: Callable[[list[T]], bool],
+    first: First[T],
     suspects: Sequence[T] = (),
     kinds: Mapping[T, Hashable] | None = None,
 ) -> list[T]:
@@ -25,12 +26,16 @@ def guided(
 
     Each set that is tried is a strict subset of the last one that failed.
     """
+
+    def fails(kept: list[T]) -> bool:
+        return first([kept]) is not None
+
     around = dag.to_undirected(as_view=True)
-    guesses = (guess for guess in _guesses(dag, order, suspects, kinds) if len(guess) <= len(order) // 2)
-    pool = next(filter(fails, guesses), list(order))
+    guesses = [guess for guess in _guesses(dag, order, suspects, kinds) if len(guess) <= len(order) // 2]
+    pool = list(order) if (found := first(guesses)) is None else guesses[found]
     needed: list[T] = []
     while pool:
-        *pool, last = pool[: _shortest_prefix(needed, pool, fails)]
+        *pool, last = pool[: _shortest_prefix(needed, pool, first)]
         needed.append(last)
         if not pool or fails(needed):
             return needed
@@ -65,16 +70,30 @@ def _guesses(
         yield sorted(firsts.values(), key=lambda node: counts[kinds[node]])
 
 
-def _shortest_prefix(needed: list[T], pool: list[T], fails: Callable[[list[T]], bool]) -> int:
+def _shortest_prefix(needed: list[T], pool: list[T], first: First[T]) -> int:
     """How much of `pool` has to join `needed`. All of it is enough, and none of it is not."""
     low, high = 1, len(pool)
+    sizes = list(_growing(high)) if needed else []  # the nearest come first, so the answer is probably small
+    while low < high:
+        sizes = sizes or list(_halving(low, high))
+        found = first(needed + pool[:size] for size in sizes)
+        passed = sizes[:found]
+        low, high, sizes = passed[-1] + 1 if passed else low, high if found is None else sizes[found], []
+    return high
+
+
+def _growing(high: int) -> Iterator[int]:
     size = 1
-    while needed and size < high:  # the nearest come first, so the answer is probably small
-        if fails(needed + pool[:size]):
-            high = size
-        else:
-            low, size = size + 1, 2 * size + (size > 2) * size
-    return bisect.bisect_left(range(high), True, low, key=lambda size: fails(needed + pool[:size]))
+    while size < high:
+        yield size
+        size *= 3 if size > 2 else 2
+
+
+def _halving(low: int, high: int) -> Iterator[int]:
+    """The sizes that a bisection tries while none is enough."""
+    while low < high:
+        yield (middle := (low + high) // 2)
+        low = middle + 1
 
 
 def _between(dag: "nx.DiGraph[T]", node: T, others: list[T]) -> list[T]:

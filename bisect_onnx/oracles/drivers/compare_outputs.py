@@ -64,7 +64,12 @@ def worst_difference(expected_folder: str, outputs_folder: str) -> tuple[str, fl
             actual = read_output(outputs_folder, position, entry["name"])
         except Exception:
             return "files", CERTAIN, f"no readable output_{position}.npy was written"
+        loose = entry.get("loose_shapes", False)
+        if loose and expected.squeeze().shape == actual.squeeze().shape:
+            actual = actual.reshape(expected.shape)
         kind, excess, detail = difference(expected, actual, entry["rtol"], entry["atol"])
+        if loose and kind == "shapes" and expected.ndim == actual.ndim and expected.size != actual.size:
+            kind = "values"
         if excess > 1:
             found.append((kind, excess, f"output {position} {detail}"))
     return max(found, key=lambda item: item[1], default=None)

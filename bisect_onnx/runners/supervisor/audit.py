@@ -1,5 +1,7 @@
 """Record which files a run reads, and which writes and connections the sandbox refuses."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import errno

@@ -1,10 +1,17 @@
 """Read DWARF call frame information: for one address, where the caller's registers were saved."""
 
+from __future__ import annotations
+
 import bisect
 import struct
-from collections.abc import Callable
 
-Read = Callable[[int, int], bytes]
+from . import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Read = Callable[[int, int], bytes]
+
 FIXED_FORMATS = {0x0: "Q", 0x2: "H", 0x3: "I", 0x4: "Q", 0xA: "h", 0xB: "i", 0xC: "q"}
 PC_RELATIVE, SORTED_TABLE = 0x10, 0x3B
 ADVANCES = {0x02: "B", 0x03: "H", 0x04: "I"}

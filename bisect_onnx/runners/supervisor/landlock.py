@@ -1,5 +1,7 @@
 """Forbid writes outside a folder with Landlock, for hosts that allow no namespaces."""
 
+from __future__ import annotations
+
 import os
 import struct
 

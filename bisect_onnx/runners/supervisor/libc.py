@@ -1,5 +1,7 @@
 """The system calls that Python's standard library lacks."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import sys

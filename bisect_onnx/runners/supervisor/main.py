@@ -4,6 +4,8 @@ There are three processes. The keeper answers to onnx-bisect and sweeps up. Its 
 new namespaces and traces the rest. The watcher's child becomes the converter.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -11,8 +13,11 @@ import resource
 import signal
 import sys
 
-from . import landlock, namespaces, seccomp, tracer
+from . import TYPE_CHECKING, landlock, namespaces, seccomp, tracer, view
 from .libc import LINUX, PR_SET_CHILD_SUBREAPER, die_with_parent, prctl
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 CANNOT_START, NEARLY_FULL = 127, 1 << 20
 
@@ -20,37 +25,61 @@ CANNOT_START, NEARLY_FULL = 127, 1 << 20
 class Request:
     def __init__(self, line: bytes) -> None:
         data = json.loads(line)
-        self.probe: bool = data.get("probe", False)
-        if not self.probe:
-            self.argv: list[str] = data["argv"]
-            self.env: dict[str, str] = data["env"]
-            self.cwd: str = data["cwd"]
-            self.scratch: str = data["scratch"]
-            self.mirror: str | None = data["mirror"]
-            self.features: set[str] = set(data["features"])
-            self.parent: int = data["parent"]
+        self.argv: list[str] = data.get("argv", [])  # none asks what this kernel offers
+        self.env: dict[str, str] = {**(os.environ if data.get("inherit") else {}), **data.get("env", {})}
+        self.scratch: str = data.get("scratch", "")
+        self.mirror: str | None = data.get("mirror")
+        self.in_place_of: str | None = data.get("in_place_of")
+        self.features: set[str] = set(data.get("features", ()))
+        self.parent: int | None = data.get("parent")
+        self.preload: list[str] = data.get("preload", [])
+        self.lifeline: int | None = None  # the keeper alone holds this descriptor, so its end tells of the keeper's
 
 
 def main() -> None:
     request = Request(sys.stdin.buffer.readline())
-    if request.probe:
+    request.lifeline = int(sys.argv[2]) if sys.argv[2:] else None
+    if request.preload:
+        from .warm import serve
+
+        keep(request, request.features - {"pid-namespace"}, serve)
+    elif request.argv:
+        supervise(request, lambda: os.execvpe(request.argv[0], request.argv, request.env))
+    else:
         from .probe import features
 
         print(json.dumps(features()))
-        return
+
+
+def supervise(request: Request, start: Callable[[], object]) -> None:
+    """`start` turns a confined process into the converter."""
+    keep(request, request.features, lambda _: _watch(request, start))
+
+
+def keep(request: Request, features: set[str], work: Callable[[Request], None]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGCHLD})
-    if "subreaper" in request.features:
+    if "subreaper" in features:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
-    namespaces.enter(request.features)
+    namespaces.enter(features)
     die_with_parent(signal.SIGTERM)
-    if os.getppid() == request.parent:
-        if (watcher := os.fork()) == 0:
-            _watch(request)
+    if request.parent in (None, os.getppid()):
+        if (child := os.fork()) == 0:
+            try:
+                if request.lifeline is not None:
+                    os.close(request.lifeline)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_SETMASK, ())
+                die_with_parent(signal.SIGKILL)
+                work(request)
+            except Exception as error:
+                print(f"the sandbox could not start: {error}", file=sys.stderr, flush=True)
+            finally:
+                os._exit(0)
         signal.sigwait({signal.SIGTERM, signal.SIGCHLD})
-        os.kill(watcher, signal.SIGKILL)
-        os.waitpid(watcher, 0)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
     _sweep_up()
 
 
@@ -75,50 +104,51 @@ def _children() -> list[int]:
     return found
 
 
-def _watch(request: Request) -> None:
-    try:
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        die_with_parent(signal.SIGKILL)
-        throwaway = ["/tmp", "/var/tmp", "/dev/shm", request.env.get("HOME", "/"), request.mirror or "/"]
-        layers = namespaces.arrange_files(request.features, request.scratch, throwaway)
-        gate, opener = os.pipe()
-        if (converter := os.fork()) == 0:
-            os.close(opener)
-            _become_converter(request, gate)
-        if "ptrace" in request.features:
-            tracer.seize(converter)
-        os.write(opener, b"!")
-        report = tracer.follow(converter)
-        if layers is not None:
-            disk = os.statvfs(layers)
-            report["full"] = disk.f_bavail * disk.f_frsize < NEARLY_FULL
-        print(json.dumps(report), flush=True)
-    except Exception as error:
-        print(f"the sandbox could not start: {error}", file=sys.stderr, flush=True)
-    finally:
-        os._exit(0)
+def _watch(request: Request, start: Callable[[], object]) -> None:
+    throwaway = ["/tmp", "/var/tmp", "/dev/shm", request.env.get("HOME", "/"), request.mirror or "/"]
+    layers, covered = namespaces.arrange_files(request.features, request.scratch, throwaway)
+    cwd = f"{request.scratch}/files"
+    if request.mirror:
+        cwd = view.build(request.scratch, request.mirror, request.in_place_of, covered, request.features)
+    request.env["PWD"] = cwd
+    gate, opener = os.pipe()
+    if (converter := os.fork()) == 0:
+        os.close(opener)
+        _become_converter(request, cwd, gate, start)
+    if "ptrace" in request.features:
+        tracer.seize(converter)
+    os.write(opener, b"!")
+    report = tracer.follow(converter)
+    if layers is not None:
+        disk = os.statvfs(layers)
+        report["full"] = disk.f_bavail * disk.f_frsize < NEARLY_FULL
+    os.write(1, json.dumps(report).encode() + b"\n")
 
 
-def _become_converter(request: Request, gate: int) -> None:
+def confine(features: set[str], scratch: str) -> None:
+    if "landlock" in features:
+        landlock.restrict(scratch)
+    if "net-filter" in features:
+        seccomp.forbid_network()
+
+
+def _become_converter(request: Request, cwd: str, gate: int, start: Callable[[], object]) -> None:
     try:
         if not os.read(gate, 1):
             return
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        os.chdir(request.cwd)
+        os.chdir(cwd)
         if LINUX:
             os.setpgid(0, 0)  # a script's `kill 0` must not reach the keeper
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, signal.SIG_DFL)
         if "mount-namespace" in request.features:
             namespaces.drop_capabilities()
-        if "landlock" in request.features:
-            landlock.restrict(request.scratch)
-        if "net-filter" in request.features:
-            seccomp.forbid_network()
+        confine(request.features, request.scratch)
         if "audit" in request.features:
             seccomp.show_to_tracer()
-        os.execvpe(request.argv[0], request.argv, {**request.env, "PWD": request.cwd})
+        start()
     except Exception as error:
         print(f"{request.argv[0]}: cannot start: {error}", file=sys.stderr, flush=True)
     finally:

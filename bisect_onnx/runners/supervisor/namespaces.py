@@ -1,6 +1,9 @@
 """Confine a run with namespaces: its own network, processes and view of the files."""
 
+from __future__ import annotations
+
 import contextlib
+import ctypes
 import fcntl
 import os
 import struct
@@ -13,6 +16,7 @@ MS_NOSUID_NODEV_NOEXEC, MS_BIND, MS_REC, MS_PRIVATE = 0xE, 0x1000, 0x4000, 0x400
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 FILE_CAPABILITIES = range(4)  # CAP_CHOWN to CAP_FOWNER: root still reads what it could read before
+CAPABILITY_VERSION = 0x20080522
 THROWAWAY_BYTES = 1 << 30
 
 
@@ -35,14 +39,14 @@ def enter(features: set[str]) -> None:
         os.close(probe)
 
 
-def arrange_files(features: set[str], scratch: str, throwaway: list[str]) -> int | None:
-    """Make everything read-only but `scratch`. Returns a descriptor of the disk that takes throwaway writes.
+def arrange_files(features: set[str], scratch: str, throwaway: list[str]) -> tuple[int | None, list[str]]:
+    """Make everything read-only but `scratch`. Returns the disk that takes throwaway writes, and the folders it serves.
 
     Converters write to /tmp and to caches without asking. Where the kernel allows it, such writes under the
     `throwaway` folders succeed and vanish with the run, so that the sandbox does not become the failure.
     """
     if "mount-namespace" not in features:
-        return None
+        return None, []
     _mount("none", "/", "", MS_REC | MS_PRIVATE)
     if "pid-namespace" in features:
         _mount("proc", "/proc", "proc", MS_NOSUID_NODEV_NOEXEC)
@@ -50,7 +54,7 @@ def arrange_files(features: set[str], scratch: str, throwaway: list[str]) -> int
     os.mkdir(f"{scratch}/layers")
     _mount("tmpfs", f"{scratch}/layers", "tmpfs", 0, f"size={THROWAWAY_BYTES}")
     layers = os.open(f"{scratch}/layers", os.O_PATH)
-    writable = _cover(throwaway, layers)
+    writable = _cover(throwaway, layers, os.path.dirname(scratch))
     if "/dev/shm" not in writable and os.path.isdir("/dev/shm") and not scratch.startswith("/dev/shm/"):
         _mount("tmpfs", "/dev/shm", "tmpfs", 0, f"size={THROWAWAY_BYTES}")
         writable.append("/dev/shm")
@@ -58,13 +62,19 @@ def arrange_files(features: set[str], scratch: str, throwaway: list[str]) -> int
     _set_attributes("/", AT_RECURSIVE, on=MOUNT_ATTR_RDONLY)
     for folder in [scratch, "/proc", *writable]:
         _set_attributes(folder, 0, off=MOUNT_ATTR_RDONLY)
-    return layers
+    return layers, writable
 
 
-def _cover(folders: list[str], layers: int) -> list[str]:
+def bind_file(source: str, target: str) -> None:
+    if not os.path.exists(target):
+        os.close(os.open(target, os.O_CREAT | os.O_WRONLY))
+    _mount(source, target, "", MS_BIND)
+
+
+def _cover(folders: list[str], layers: int, ours: str) -> list[str]:
     with open("/proc/self/mountinfo", "rb") as file:
         fields = (line.split()[4].decode("unicode_escape").encode("latin-1") for line in file)
-        mounts = [os.fsdecode(field) for field in fields][:-1]  # the last is `layers`
+        mounts = [path for path in map(os.fsdecode, fields) if not (path + "/").startswith(ours + "/")]
     covered: list[str] = []
     for index, folder in enumerate(sorted({os.path.realpath(folder) for folder in folders} - {"/"})):
         # An overlay would hide what is mounted below it.
@@ -86,6 +96,11 @@ def drop_capabilities() -> None:
         if capability not in FILE_CAPABILITIES:
             with contextlib.suppress(OSError):
                 prctl(PR_CAPBSET_DROP, capability)
+    # Starting a program would apply that bound, but a warm run starts none.
+    header, held = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0)), (ctypes.c_uint32 * 6)()
+    call("capget", header, held)
+    kept = held[1] & ((1 << len(FILE_CAPABILITIES)) - 1) if os.getuid() == 0 else 0
+    call("capset", header, (ctypes.c_uint32 * 6)(kept, kept))
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:

@@ -1,5 +1,7 @@
 """Try each of the kernel's means in a child, since some fail halfway and cannot be undone."""
 
+from __future__ import annotations
+
 import os
 import signal
 import tempfile

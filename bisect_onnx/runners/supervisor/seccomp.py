@@ -1,10 +1,13 @@
 """Filters on system calls: one forbids the network, one shows calls to the tracer."""
 
+from __future__ import annotations
+
 import ctypes
 import errno
 import os
 import struct
 
+from . import TYPE_CHECKING
 from .libc import PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP, prctl
 
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
@@ -18,7 +21,8 @@ AUDIT_ARCH, CALLS = {"x86_64": (0xC000003E, _X86_64), "aarch64": (0xC00000B7, _A
     os.uname().machine, (0, {})
 )
 
-Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if false, operand
+if TYPE_CHECKING:
+    Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if false, operand
 
 
 def forbid_network() -> None:

@@ -1,13 +1,19 @@
 """Follow a tree of processes with ptrace, to see a crash even where a wrapper hides it."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os
 import signal
 import struct
 
+from . import TYPE_CHECKING
 from .audit import Audit
 from .libc import call
+
+if TYPE_CHECKING:
+    Report = dict[str, object]
 
 PTRACE_CONT, PTRACE_SYSCALL, PTRACE_GETSIGINFO, PTRACE_SEIZE = 7, 24, 0x4202, 0x4206
 # TRACESYSGOOD, TRACEFORK, TRACEVFORK, TRACECLONE, TRACEEXEC, TRACESECCOMP, EXITKILL
@@ -15,8 +21,6 @@ OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 EVENT_EXEC, EVENT_SECCOMP, SYSCALL_STOP, WAIT_ALL = 4, 7, signal.SIGTRAP | 0x80, 0x40000000
 CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS}
 MOST_FAULTS = 50  # runtimes such as the JVM fault on purpose, all the time
-
-Report = dict[str, object]
 
 
 def seize(process: int) -> None:
@@ -36,7 +40,7 @@ def follow(root: int) -> Report:
                 _resume(thread, status, audit, faults)
             continue
         peak = max(peak, usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024))
-        code = os.waitstatus_to_exitcode(status)
+        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         seen = faults.pop(thread, None)
         # A handler may turn the fault into an error exit or another signal. It is still this crash.
         if crash is None and seen and (code > 0 or -code in CRASHES):

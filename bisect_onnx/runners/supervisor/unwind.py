@@ -3,14 +3,20 @@
 Stripped binaries keep these tables, and reading them needs no debugger and no library on the host.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os
 import struct
 import zlib
 
-from .cfi import Cursor, Read, find_rules
+from . import TYPE_CHECKING
+from .cfi import Cursor, find_rules
 from .libc import call
+
+if TYPE_CHECKING:
+    from .cfi import Read
 
 PTRACE_GETREGSET, NT_PRSTATUS, PT_LOAD, PT_GNU_EH_FRAME = 0x4204, 1, 1, 0x6474E550
 MOST_FRAMES, GUARD_BYTES = 64, 1 << 16
@@ -83,5 +89,5 @@ def _mappings(thread: int) -> list[tuple[range, str, int]]:
                 if int(fields[2], 16) == 0:
                     bases[fields[5]] = start
                 if "x" in fields[1] and fields[5] in bases:
-                    found.append((range(start, end), fields[5].removesuffix(" (deleted)"), bases[fields[5]]))
+                    found.append((range(start, end), fields[5].partition(" (deleted)")[0], bases[fields[5]]))
     return found

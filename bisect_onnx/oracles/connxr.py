@@ -1,0 +1,15 @@
+"""The `connxr` preset."""
+
+from ..model.files import MODEL_FILE
+from .oracle import Preset
+
+PRESET = Preset(
+    name="connxr",
+    summary="cONNXr: load a model with one input, and run it",
+    options={},
+    settings=dict,
+    advice="Build it from its source with `make connxr`, and put build/connxr on PATH.",
+    program="connxr",
+    arguments=lambda settings, model, _: [MODEL_FILE, "inputs/input_0.pb"],
+    single_input=True,
+)

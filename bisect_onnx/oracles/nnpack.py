@@ -1,0 +1,17 @@
+"""The `nnpack` preset."""
+
+from .oracle import Preset
+
+PRESET = Preset(
+    name="nnpack",
+    summary="a model's convolutions through the NNPACK in PyTorch, and the rest through onnxruntime",
+    options={},
+    settings=dict,
+    advice="Its usual build has CUDA and takes several GB. A CPU build that you have serves too: --oracle-python.",
+    package="torch",
+    driver="run_nnpack.py",
+    preload=("torch", "onnx", "onnxruntime"),
+    requirements=lambda version: ["numpy", "onnx", "onnxruntime"],
+    by_architecture=True,
+    writes_outputs=True,
+)

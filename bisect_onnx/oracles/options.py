@@ -1,0 +1,44 @@
+"""Read the values of `-O KEY=VALUE`."""
+
+import ast
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import BadInput
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def literal(text: str) -> Any:
+    """A number, a truth value or a list, as Python writes it. Anything else stays text."""
+    try:
+        value = BOOLEANS[text.lower()] if text.lower() in BOOLEANS else ast.literal_eval(text)
+        return json.loads(json.dumps(value))
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return text
+
+
+def switch(options: Mapping[str, str], key: str) -> bool:
+    if (value := literal(options.get(key, "false"))) not in (True, False):
+        raise BadInput(f"{key}={options[key]} is neither true nor false.", f"Use -O {key}=true.")
+    return bool(value)
+
+
+def check_choices(options: Mapping[str, str], choices: Mapping[str, Sequence[str]]) -> None:
+    for key, allowed in choices.items():
+        if options.get(key, allowed[0]) not in allowed:
+            raise BadInput(f"There is no {key}={options[key]}.", f"Use one of: {', '.join(allowed)}")
+
+
+def rows(key: str, value: Any) -> list[list[float]]:
+    """A list of numbers for each input. One list alone stands for the first input's."""
+    try:
+        nested = value if isinstance(value[0], list) else [value]
+        if all(np.array(row, float).ndim == 1 and row for row in nested):
+            return [[float(number) if isinstance(number, str) else number for number in row] for row in nested]
+    except (TypeError, ValueError, IndexError, KeyError):
+        pass
+    raise BadInput(f"{key}={value} is not a list of numbers.", f"Write it as in: -O '{key}=[[1,2,3]]'")

@@ -1,0 +1,15 @@
+"""How a search asks its questions.
+
+It lists what it would try next for as long as nothing succeeds, and learns the position of the first success. So the
+tries can run side by side, and the search goes the same way as if they had run one after another.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+First: TypeAlias = Callable[[Iterable[list[T]]], int | None]
+
+
+def one_by_one(succeeds: Callable[[list[T]], object]) -> First[T]:
+    return lambda tries: next((index for index, attempt in enumerate(tries) if succeeds(attempt)), None)

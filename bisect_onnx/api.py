@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
@@ -11,6 +12,7 @@ import onnx
 from .engine.folder import MINIMAL
 from .engine.progress import Listener
 from .engine.settings import Settings
+from .engine.venue import venue
 from .operations import Run, check_once
 from .oracles.resolve import OracleRequest
 from .oracles.signature import Match
@@ -80,7 +82,7 @@ def reduce(
     with scratch_folder() as folder:
         target = Path(output) if output is not None else folder / "output"
         run = Run(Listener(), reports=output is not None)
-        details = run.reduce(_as_file(model, folder), request, settings, target)
+        details = run.reduce(_as_file(model, folder), partial(venue, request, settings), settings, target)
         reduced = onnx.load(target / MINIMAL)
     return Result(reduced, details["status"], details["signature"], details["oracle_calls"], details)
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,7 +16,7 @@ from .engine.settings import Settings
 from .engine.start import check_sandbox, describe_sandbox, first_run, shared_pack
 from .engine.store import Store
 from .engine.strategy import Strategy, load_strategy
-from .engine.venue import outside_errors, venue
+from .engine.venue import outside_errors, venue, warm_up
 from .errors import NoFailure, UnusableOracle
 from .model.files import render
 from .model.load import load
@@ -64,10 +63,7 @@ class Run:
         self.dossier: Dossier | None = None
         self.details: dict[str, Any] | None = None
 
-    def reduce(self, path: Path, request: OracleRequest, settings: Settings, output: Path) -> dict[str, Any]:
-        return self.reduce_at(path, partial(venue, request, settings), settings, output)
-
-    def reduce_at(self, path: Path, enter: Enter, settings: Settings, output: Path) -> dict[str, Any]:
+    def reduce(self, path: Path, enter: Enter, settings: Settings, output: Path) -> dict[str, Any]:
         strategy = load_strategy(settings.strategy)
         if settings.keep_names:
             strategy = strategy.without("rename")
@@ -78,7 +74,7 @@ class Run:
                 enter(scratch, self._listener.say, _own_file(path)) as (oracle, runner),
                 Examiner(oracle, runner, settings, scratch, Store(folder.state, oracle, runner, settings)) as examiner,
             ):
-                examiner.warm_up()
+                warm_up(oracle, runner)
                 describe_sandbox(oracle, runner, self._listener)
                 outcome = self._with_fallback(model, examiner, strategy, folder)
                 if self._reports:

@@ -1,13 +1,15 @@
 """The command line's grammar."""
 
 import argparse
-import importlib.metadata
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-COMMANDS = ("reduce", "check", "replay", "oracles", "clean")
-UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+from ..texts import parse_shape, parse_size
+
+COMMANDS = ("reduce", "check", "replay", "nightly", "versions", "oracles", "clean")
+NIGHTLY_FOLDER = "onnx-bisect-nightly"
 ORACLE_HELP = "a preset (see: onnx-bisect oracles), preset@version, or your own command"
 EXAMPLES = """examples:
   onnx-bisect model.onnx --oracle rknn-build
@@ -26,7 +28,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {importlib.metadata.version('onnx-bisect')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {_version() if '--version' in argv else ''}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -36,17 +38,25 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return sub
 
     reduce = command("reduce", "shrink a failing model, and write a bug report")
-    _add_oracle(reduce, required=True)
-    _add_model(reduce)
-    _add_reduction(reduce)
     check = command("check", "run the oracle once, and print the verdict and the signature")
-    _add_oracle(check, required=True)
-    _add_model(check)
     replay = command("replay", "see whether a repro still fails in the same way")
-    replay.add_argument("repro", type=Path, metavar="DIR_OR_ZIP")
-    _add_oracle(replay, required=False)
-    replay.add_argument("--yes", action="store_true", help="agree to run the command or install the packages it names")
-    for sub in (reduce, replay):
+    nightly = command("nightly", "check many models, reduce each distinct failure, and compare with last time")
+    versions = command("versions", "find the releases of the converter that have a repro's failure")
+    for sub in (reduce, check):
+        sub.add_argument("model", type=Path, metavar="MODEL")
+        _add_oracle(sub, required=True, help=ORACLE_HELP)
+        _add_failure(sub, one_model=True)
+    nightly.add_argument("paths", nargs="+", metavar="PATH", help="a model, a folder, a glob or a TOML manifest")
+    _add_oracle(nightly, required=True, action="append", help=f"{ORACLE_HELP}. It can be given several times")
+    _add_failure(nightly, one_model=False)
+    _add_reduction(reduce, "<model stem>.repro")
+    _add_reduction(nightly, NIGHTLY_FOLDER)
+    _add_oracle(replay, default="", help=ORACLE_HELP)
+    _add_oracle(versions, anywhere=False, default="", help="a preset, if not the repro's own")
+    for sub in (replay, versions):
+        sub.add_argument("repro", type=Path, metavar="DIR_OR_ZIP")
+        sub.add_argument("--yes", action="store_true", help="agree to run the command or install the packages it names")
+    for sub in (reduce, replay, nightly, versions):
         sub.add_argument(
             "--match", choices=("site", "message", "signal"), help="what must stay the same (default site)"
         )
@@ -56,9 +66,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(["reduce", *argv] if implied else argv)
 
 
-def _add_oracle(parser: argparse.ArgumentParser, required: bool) -> None:
+def _version() -> str:
+    import importlib.metadata  # it would double the time of --help
+
+    return importlib.metadata.version("onnx-bisect")
+
+
+def _add_oracle(parser: argparse.ArgumentParser, anywhere: bool = True, **oracle: Any) -> None:
+    """Unless `anywhere`, the oracle runs in a managed environment on this machine."""
     add = parser.add_argument_group("the oracle").add_argument
-    add("--oracle", required=required, default="", help=ORACLE_HELP)
+    add("--oracle", **oracle)
     add(
         "-O",
         "--oracle-option",
@@ -68,7 +85,6 @@ def _add_oracle(parser: argparse.ArgumentParser, required: bool) -> None:
         metavar="KEY=VALUE",
         help="a preset's setting",
     )
-    add("--oracle-python", type=Path, metavar="PATH", help="the interpreter that has the converter")
     add(
         "--with", dest="extras", action="append", default=[], metavar="REQUIREMENT", help="add to a managed environment"
     )
@@ -76,24 +92,33 @@ def _add_oracle(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--memory-limit", type=_size, metavar="SIZE", help="the memory limit for one run, such as 512M")
     add("--sandbox", choices=("auto", "strict", "off"), help="how far to isolate runs (default auto)")
     add("--repeat", type=int, metavar="N", help="the runs that a model must pass, where the failure comes and goes")
-    add("--remote", metavar="USER@HOST", help="run the oracle on a device, over ssh")
+    if anywhere:
+        add("--oracle-python", type=Path, metavar="PATH", help="the interpreter that has the converter")
+        add("--remote", metavar="USER@HOST", help="run the oracle on a device, over ssh")
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL")
+def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
     add = parser.add_argument_group("the model and its failure").add_argument
-    add("--input-shape", action="append", default=[], type=_shape, metavar="NAME:1x3x48x320", help="a sample's shape")
-    add("--inputs", type=Path, metavar="PATH", help="real sample inputs: .npz, .npy, .pb, or a folder of them")
+    if one_model:
+        add(
+            "--input-shape",
+            action="append",
+            default=[],
+            type=_shape,
+            metavar="NAME:1x3x48x320",
+            help="a sample's shape",
+        )
+        add("--inputs", type=Path, metavar="PATH", help="real sample inputs: .npz, .npy, .pb, or a folder of them")
+        add("--expect", metavar="REGEX", help="what the output must hold, in place of the telling line")
     add("--seed", type=int, metavar="N", help="the seed of made-up values (default 0)")
-    add("--expect", metavar="REGEX", help="what the output must hold, in place of the telling line")
     add("--compare", action="store_true", default=None, help="wrong output values are the failure")
     add("--rtol", type=float, help="the relative tolerance of --compare")
     add("--atol", type=float, help="the absolute tolerance of --compare")
 
 
-def _add_reduction(parser: argparse.ArgumentParser) -> None:
+def _add_reduction(parser: argparse.ArgumentParser, folder: str) -> None:
     add = parser.add_argument_group("the reduction").add_argument
-    add("-o", "--output", type=Path, metavar="DIR", help="the output folder (default: <model stem>.repro)")
+    add("-o", "--output", type=Path, metavar="DIR", help=f"the output folder (default: {folder})")
     add("--strategy", metavar="NAME_OR_FILE", help="default, quick, thorough, ddmin, or your own file")
     add("--max-time", type=float, metavar="SECONDS", help="deliver the best result so far after this time")
     add("-j", "--jobs", type=int, metavar="N", help="oracle runs at once (default: as cores and memory allow)")
@@ -111,14 +136,14 @@ def _option(text: str) -> tuple[str, str]:
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, dims = text.rpartition(":")
-    if not name or not re.fullmatch(r"\[?\s*(\d+(\s*[xX,]\s*\d+)*)?\s*\]?", dims):
-        raise argparse.ArgumentTypeError(f"{text!r} is not an input's name and sizes, as in x:1x3x48x320")
-    return name, tuple(map(int, re.findall(r"\d+", dims)))
+    with suppress(ValueError):
+        if name:
+            return name, parse_shape(dims)
+    raise argparse.ArgumentTypeError(f"{text!r} is not an input's name and sizes, as in x:1x3x48x320")
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
-    size = int(float(found[1]) * (1 << UNITS[found[2]])) if found else 0
-    if size < 1 << 20:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size of 1M or more, as in 512M or 4G")
-    return size
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

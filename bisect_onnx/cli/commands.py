@@ -4,33 +4,47 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import fields
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .. import operations
 from ..engine.settings import Settings
-from ..engine.venue import outside_errors
+from ..engine.venue import outside_errors, venue
 from ..errors import CANNOT_TELL
+from ..model import validity
+from ..nightly.reports import repro_text
+from ..nightly.run import nightly as run_night
+from ..nightly.summary import exit_code, headline
+from ..nightly.versions import versions as find_versions
 from ..oracles import environments, installed
-from ..oracles.resolve import PRESETS, OracleRequest
+from ..oracles.oracle import Oracle
+from ..oracles.resolve import PRESETS
 from ..oracles.signature import Failure, Verdict
 from ..report import replay as replaying
+from ..report.releases import add_to_reports
 from ..report.summary import summary
-from ..report.text import printable, shortened
+from ..report.text import count, printable, shortened
 from ..runners import scratch
+from ..runners.runner import Runner
+from .arguments import NIGHTLY_FOLDER
+from .complaints import complain
 from .display import PlainDisplay, progress_display
+from .requests import request_of, settings_of
 
 FORMAT = 1
 
 
-def reduce(arguments: Namespace) -> int:
+def reduce(arguments: Namespace, ready: tuple[Oracle, Runner] | None) -> int:
     output = arguments.output or Path(f"{arguments.model.stem}.repro")
-    run = None
+    run, settings = None, Settings(**settings_of(arguments))
+    usual = partial(venue, request_of(arguments), settings)
+    validity.warm_up()
     try:
         with progress_display() as listener:
             run = operations.Run(listener)
-            run.reduce(arguments.model, _request(arguments), Settings(**_settings(arguments)), output)
+            run.reduce(arguments.model, (lambda *_: nullcontext(ready)) if ready else usual, settings, output)
     finally:
         if run and run.outcome:
             _show(arguments, summary(run.outcome, arguments.model, output, run.dossier), run.details)
@@ -38,8 +52,9 @@ def reduce(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
+    validity.warm_up()
     failure = operations.check_once(
-        arguments.model, _request(arguments), Settings(**_settings(arguments)), PlainDisplay()
+        arguments.model, request_of(arguments), Settings(**settings_of(arguments)), PlainDisplay()
     )
     data = {"verdict": "fail" if failure else "pass", "signature": failure and failure.signature.to_json()}
     _show(arguments, _failure_lines("The model fails", failure) if failure else ["The model passes."], data)
@@ -47,15 +62,10 @@ def check(arguments: Namespace) -> int:
 
 
 def replay(arguments: Namespace) -> int:
-    def agree(question: str) -> bool:
-        if arguments.yes or not (sys.stdin and sys.stdin.isatty()):
-            return bool(arguments.yes)
-        print(f"The bundle wants to {printable(question)}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-
+    validity.warm_up()
     with outside_errors():
         verdict, failure, recorded = replaying.replay(
-            arguments.repro, _request(arguments), _settings(arguments), agree, PlainDisplay()
+            arguments.repro, request_of(arguments), settings_of(arguments), partial(_agree, arguments), PlainDisplay()
         )
     if failure is None:
         lines = ["The repro passes: it no longer fails."]
@@ -66,6 +76,35 @@ def replay(arguments: Namespace) -> int:
         lines.append(f"It used to be: {recorded.signature.headline()}: {recorded.signature.message}")
     _show(arguments, lines, {"verdict": verdict.value, "signature": failure and failure.signature.to_json()})
     return {Verdict.PASS: 0, Verdict.SAME: 1}.get(verdict, CANNOT_TELL)
+
+
+def nightly(arguments: Namespace) -> int:
+    folder, settings = arguments.output or Path(NIGHTLY_FOLDER), Settings(**settings_of(arguments))
+    validity.warm_up()
+    result = run_night(arguments.paths, arguments.oracle, request_of(arguments), settings, folder, PlainDisplay())
+    lines = [headline(result)]
+    for failure in result["failures"]:
+        lines.append(f"{failure['status']}: {shortened(failure['failure'], 200)}")
+        place = f", in {folder / failure['repro']}" if failure["repro"] else ""
+        lines.append(f"  {count(len(failure['models']), 'model')}. Repro: {repro_text(failure)}{place}")
+    problems = [oracle["problem"] for oracle in result["oracles"] if oracle["problem"]]
+    if not result["judged"] and not problems:
+        problems = [model["detail"] or "--max-time was used up. Give more." for model in result["models"][:1]]
+    _show(arguments, [*lines, f"See {folder / 'index.html'}"], result)
+    for problem in problems:
+        complain(problem)
+    return exit_code(result)
+
+
+def versions(arguments: Namespace) -> int:
+    validity.warm_up()
+    agree = partial(_agree, arguments)
+    answer = find_versions(arguments.repro, request_of(arguments), settings_of(arguments), agree, PlainDisplay())
+    with outside_errors():
+        added = add_to_reports(arguments.repro, answer.sentences())
+    last = "The reports now say so." if added else "Given a run's output folder, versions adds this to its reports."
+    _show(arguments, [*answer.sentences(), last], answer.to_json())
+    return 0
 
 
 def oracles(arguments: Namespace) -> int:
@@ -90,17 +129,11 @@ def clean(arguments: Namespace) -> int:
     return 0
 
 
-def _request(arguments: Namespace) -> OracleRequest:
-    given = vars(arguments)
-    options = dict(arguments.oracle_option)
-    return OracleRequest(
-        given.get("oracle", ""), options, given.get("oracle_python"), arguments.extras, given.get("preload", ())
-    )
-
-
-def _settings(arguments: Namespace) -> dict[str, Any]:
-    given = vars(arguments) | {"input_shapes": dict(getattr(arguments, "input_shape", ())) or None}
-    return {field.name: given[field.name] for field in fields(Settings) if given.get(field.name) is not None}
+def _agree(arguments: Namespace, question: str) -> bool:
+    if arguments.yes or not (sys.stdin and sys.stdin.isatty()):
+        return bool(arguments.yes)
+    print(f"The bundle wants to {printable(question)}\nAllow it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _failure_lines(verdict: str, failure: Failure) -> list[str]:

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -25,12 +26,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BadInput.exit_code
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        from . import commands  # it takes a second, which --help need not wait for
+    from .complaints import complain
 
-        return int(getattr(commands, arguments.command)(arguments))
+    try:
+        return _run(arguments)
     except Error as error:
-        _complain(str(error))
+        complain(str(error))
         cannot_tell = isinstance(error, UnusableOracle) and arguments.command in ("check", "replay")
         return CANNOT_TELL if cannot_tell else error.exit_code
     except KeyboardInterrupt:
@@ -40,14 +41,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
     except Exception as error:
-        _complain(f"internal error: {type(error).__name__}: {error}\n{_save_traceback()}")
+        complain(f"internal error: {type(error).__name__}: {error}\n{_save_traceback()}")
         return INTERNAL_ERROR
 
 
-def _complain(message: str) -> None:
-    from ..report.text import printable
+def _run(arguments: Namespace) -> int:
+    """The imports take a second or two, which --help need not wait for."""
+    if arguments.command != "reduce":
+        from . import commands
 
-    print("error: " + "\n       ".join(map(printable, message.split("\n"))), file=sys.stderr)
+        return int(getattr(commands, arguments.command)(arguments))
+    from .head_start import head_start
+
+    with head_start(arguments) as ready:
+        from . import commands
+
+        return commands.reduce(arguments, ready)
 
 
 def _save_traceback() -> str:

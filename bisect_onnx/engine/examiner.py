@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
@@ -15,13 +16,13 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import BadInput, UnusableOracle
-from ..model.files import MODEL_FILE, Rendered, Stage
+from ..model.files import Rendered, Stage
 from ..oracles.drivers.compare_outputs import worst_difference
 from ..oracles.oracle import Oracle
 from ..oracles.reference import Tolerance, reference_files
 from ..oracles.signature import CUT_SHORT, was_killed
 from ..runners import scratch
-from ..runners.job import Cancel, Difference, Job, Limits, Observation
+from ..runners.job import MODEL_FILE, Cancel, Difference, Job, Limits, Observation
 from ..runners.runner import Runner
 from . import atomic, pace
 from .settings import Settings
@@ -78,6 +79,7 @@ class Examiner:
         self.calls, self.jobs, self.repeat = 0, 1, settings.repeat or 1
         self.shortcuts = not store.distrusts_shortcuts  # warm runs, and short waits for a hang
         self.took_shortcuts = False
+        self.checks_passed: dict[tuple[str, str], set[str]] = defaultdict(set)  # by a model's and its inputs' digests
         self.beside_others = False  # other examiners run at the same time
         self._hung: Rendered | None = None  # the original, where a hang is the failure
         self._open: list[Call] = []
@@ -88,15 +90,15 @@ class Examiner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for cancel in self._futures.values():
-            cancel.set()
+        self.abort()
         wait(self._futures)
         scratch.remove(self._folder)
 
-    def warm_up(self) -> None:
-        if self.shortcuts and self.oracle.warm:
-            oracle = self.oracle
-            self.runner.prepare(Job(oracle.argv, {}, Limits(0, 0), oracle.env, oracle.folder, warm=oracle.warm))
+    def abort(self) -> None:
+        """Call off every run. Any thread may do this."""
+        self.deadline = -math.inf
+        for cancel in self._futures.values():
+            cancel.set()
 
     def distrust_shortcuts(self) -> None:
         self.shortcuts = self.took_shortcuts = False
@@ -148,7 +150,7 @@ class Examiner:
         self.calls += 1
         if self.oracle.function:
             return Call(rendered, manner, seconds, partial(self._call_function, rendered))
-        shared = not alone and self.jobs > 1 and self.runner.shares_memory
+        shared = (self.beside_others or not alone) and self.jobs > 1 and self.runner.shares_memory
         memory = min(self._memory(), self.runner.memory_limit // self.jobs) if shared else self._memory()
         job = replace(self.job(rendered), limits=Limits(min(seconds, remaining), memory), audit=manner.audit, warm=warm)
         if expected:

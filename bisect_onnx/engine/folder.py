@@ -36,7 +36,7 @@ class OutputFolder:
         entry = {"ids": [node.metadata_props[-1].value for node in model.nodes], "origins": dict(model.origins)}
         latest = {best.digest: entry | {"inputs": best.inputs_digest}}
         with atomic.uninterrupted():
-            atomic.write_json(self.state / "lineage.json", {"format": FORMAT, "models": self._lineage | latest})
+            atomic.write_json(self.state / "lineage.json", {"format": FORMAT, "models": self._lineage | latest}, None)
             with atomic.folder_replaced(self.path / "inputs", best.inputs):
                 for name in REPORTS:  # they would describe another model
                     (self.path / name).unlink(missing_ok=True)

@@ -54,6 +54,7 @@ class Outcome:
     explanation: Explanation | None = None  # None if the strategy does not look for one
     oracle_calls: int = 0
     seconds: float = 0.0
+    ran_out_of_time: bool = False
     repeat: int = 1  # the runs that a candidate had to pass
     peaks: dict[str, Peak] = field(default_factory=dict)
     machine: Mapping[str, str] = field(default_factory=dict)  # where the oracle ran, if not here
@@ -108,5 +109,5 @@ class Outcome:
 
 
 def _live_origins(best: Rendered) -> dict[str, str]:
-    live = set(tensor_names(best.model.proto))
+    live = set(tensor_names(best.model.proto) if best.model.origins else ())
     return {name: origin for name, origin in best.model.origins.items() if name in live}

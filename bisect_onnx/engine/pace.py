@@ -18,6 +18,7 @@ class Pace:
     timeout: float | None  # the user's
     first: float | None = None  # the seconds of the original's run
     best: float = 0.0  # and of the best model's
+    validation: float = 0.0  # what onnxruntime took to run the original
     slowest_ended: float = 0.0
 
     def seconds(self, patient: bool) -> float:

@@ -46,14 +46,14 @@ class Reducer:
     ) -> None:
         self.examiner, self.judge, self._shared, self._hooks = examiner, judge, shared, hooks
         self.checks: set[str] = set()
-        self._validity: dict[tuple[str, str], set[str]] = {}  # the checks that a candidate is known to pass
         self._invalid: set[tuple[str, str]] = set()
         self._crashing: set[str] = set()
         self._margin = 1.0
         self._check_seconds = validity.SECONDS
         start = time.monotonic()
         self.take(best, seen)
-        self._check_seconds = max(LEAST_CHECK_SECONDS, CHECK_SLOWDOWN * (time.monotonic() - start))
+        spent = time.monotonic() - start + examiner.pace.validation
+        self._check_seconds = max(LEAST_CHECK_SECONDS, CHECK_SLOWDOWN * spent)
 
     def take(self, best: Rendered, seen: Observation, loosen: bool = False) -> None:
         """Validity only tightens: from now on, candidates must pass whatever this model passes."""
@@ -181,7 +181,7 @@ class Reducer:
         return key not in self._invalid
 
     def _passed(self, checks: set[str], rendered: Rendered) -> set[str]:
-        known = self._validity.setdefault((rendered.digest, rendered.inputs_digest), set())
+        known = self.examiner.checks_passed[rendered.digest, rendered.inputs_digest]
         if missing := checks - known:
             path = self.examiner.stage.put(rendered)
             known |= validity.passed(missing, path, rendered.model.samples, self._check_seconds)

@@ -150,7 +150,7 @@ class Reduction:
             self._announce("what matters")
             outcome.explanation = explain(reducer)
         outcome.stopped, outcome.unresolved, outcome.checks = doubt or stopped, unresolved, reducer.checks
-        outcome.repeat = examiner.repeat
+        outcome.repeat, outcome.ran_out_of_time = examiner.repeat, stopped == OUT_OF_TIME
 
     def _search(self, reducer: Reducer) -> tuple[list[int], str | None]:
         """Returns the nodes without a verdict, and why the result is not minimal."""
@@ -232,5 +232,5 @@ class Reduction:
         outcome.others, outcome.oracle_calls = self._others.all(), self._examiner.calls
         outcome.seconds = time.monotonic() - self._began
         result = outcome.to_json(whole)
-        atomic.write_json(self._folder.path / "result.json", result)
+        atomic.write_json(self._folder.path / "result.json", result, 2 if whole else None)
         return result

@@ -68,12 +68,17 @@ def describe_sandbox(oracle: Oracle, runner: Runner, listener: Listener) -> None
             listener.say("Crash sites cannot be read here (no ptrace). Crashes are told apart by signal and message.")
 
 
-def first_run(model: Model, examiner: Examiner, listener: Listener, manner: Manner = FIRST) -> Start:
-    """With `--compare`, other samples are tried until some show a difference."""
+def first_run(
+    model: Model, examiner: Examiner, listener: Listener, manner: Manner = FIRST, to_reduce: bool = True
+) -> Start:
+    """With `--compare`, other samples are tried until some show a difference.
+
+    Unless it is `to_reduce`, the model gets samples only if the oracle takes them.
+    """
     settings, reader = examiner.settings, reader_for(model, examiner.settings)
     styles = COMPARE_STYLES[: 1 if settings.inputs else None] if settings.compare else ("bland",)
     for style in styles:
-        original = _with_samples(model, examiner, style, listener)
+        original = _with_samples(model, examiner, style, listener, to_reduce)
         try:
             seen = examiner.observe(original, manner)
             for _ in range(examiner.repeat - 1):
@@ -110,7 +115,7 @@ def first_failure(model: Model, examiner: Examiner, listener: Listener) -> Start
     return start
 
 
-def _with_samples(model: Model, examiner: Examiner, style: str, listener: Listener) -> Rendered:
+def _with_samples(model: Model, examiner: Examiner, style: str, listener: Listener, to_reduce: bool) -> Rendered:
     settings, oracle, preset = examiner.settings, examiner.oracle, examiner.oracle.preset
     if preset and preset.single_input and len(model.inputs) != 1:
         raise BadInput(f"{preset.name} takes one input, and the model has {len(model.inputs)}.", "Export it with one.")
@@ -123,16 +128,21 @@ def _with_samples(model: Model, examiner: Examiner, style: str, listener: Listen
     if given and (missing := [value.name for value in model.inputs if value.name not in given]):
         listener.say(f"--inputs has nothing for {', '.join(missing)}, so samples were made up for that.")
     rendered, guesses = render(model, shared_pack(model)), samples.guesses(model, shapes, given, style)
-    if examiner.beside_others and not examiner.uses_inputs(rendered):  # one of many that are only being checked
+    if not (to_reduce or examiner.uses_inputs(rendered)):
         return rendered
     path = examiner.stage.put(rendered)
     for guess in guesses:
+        began = time.monotonic()
         objection = validity.objection("onnxruntime_run", path, guess)
+        examiner.pace.validation = time.monotonic() - began
         if objection is None or validity.objection("onnxruntime_load", path, guess):
             break
+    rendered = replace(rendered, model=replace(model, samples=guess))
     if objection:
         listener.say(f"onnxruntime does not run this model, so candidates need not either: {objection[:200]}")
-    return replace(rendered, model=replace(model, samples=guess))
+    else:
+        examiner.checks_passed[rendered.digest, rendered.inputs_digest] |= set(validity.CHECKS[2:])
+    return rendered
 
 
 def _check_ending(seen: Observation, examiner: Examiner) -> None:

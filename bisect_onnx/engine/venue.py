@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ..errors import BadInput, Stopped, UnusableOracle
 from ..oracles.builds import demand
+from ..oracles.command import USE_PLACEHOLDER
 from ..oracles.oracle import Oracle
 from ..oracles.resolve import Circumstances, OracleRequest, resolve
 from ..runners import isolation
-from ..runners.job import Unreachable
+from ..runners.job import Job, Limits, Unreachable
 from ..runners.local import LocalRunner
 from ..runners.runner import Runner
 from .settings import Settings
@@ -40,6 +41,8 @@ def venue(
     """`folder` is scratch space. `model` is the file that a command without {model} is taken to open."""
     if callable(request.spec) and (settings.remote or settings.cluster):
         raise BadInput("A Python function runs in your own process.", "Give a command or a preset as the oracle.")
+    if settings.remote and not (request.preset or "{model}" in str(request.spec)):
+        raise BadInput("The command lacks {model}, and it runs on another machine.", USE_PLACEHOLDER)
     if settings.remote and request.preload:
         raise BadInput("--preload does not work with --remote.", "Leave it out.")
     with closing(_runner(request, settings, folder, say)) as runner:
@@ -58,6 +61,10 @@ def venue(
                 "Allow user namespaces or Landlock, or use --sandbox auto to go on with less.",
             )
         yield oracle, runner
+
+
+def warm_up(oracle: Oracle, runner: Runner) -> None:
+    runner.prepare(Job(oracle.argv, {}, Limits(0, 0), oracle.env, oracle.folder, warm=oracle.warm))
 
 
 def _runner(request: OracleRequest, settings: Settings, folder: Path, say: Callable[[str], None]) -> Runner:

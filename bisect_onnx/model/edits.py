@@ -11,7 +11,7 @@ from ..runners import worker
 from .calibration import carried
 from .model import Model, count_dynamic_dims
 from .refit import Before, refit
-from .scopes import MAIN, all_nodes, call_key, defined_names, function_key, node_id, reads, remove_where, scopes
+from .scopes import MAIN, Scope, all_nodes, call_key, defined_names, function_key, node_id, reads, remove_where, scopes
 from .study import Study
 from .values import redeclare
 from .weights import Inapplicable
@@ -33,9 +33,9 @@ class Draft(Workpiece):
         self._misfits: set[int] | None = None
         self.doubtful = False  # only a run can tell whether the edits leave the model valid
 
-    def batch(self, step: "Callable[[Draft, list[T]], None]", item: T) -> None:
+    def batch(self, step: "Callable[[Draft, list[T]], None]", *items: T) -> None:
         """Have `step` called once, after all edits, with the items that they gave it."""
-        self._batches.setdefault(step, []).append(item)
+        self._batches.setdefault(step, []).extend(items)
 
     def refit(self, *nodes: int) -> None:
         """Say that shapes may have changed. `nodes` are refitted even if their operands' shapes have not."""
@@ -48,7 +48,7 @@ class Draft(Workpiece):
         if self._single_input:
             self._keep_one_input()
         self._expose_results()
-        for scope in scopes(self.proto):
+        for scope in self._live_scopes():
             self._drop_stale_declarations(scope.graph)
         if self.base.model.dynamic_dims and not count_dynamic_dims(self.proto) and self._misfits is None:
             self._freeze_declarations()
@@ -60,15 +60,18 @@ class Draft(Workpiece):
             raise Inapplicable from None
         return self.model() if self._misfits is None else fitted
 
+    def _live_scopes(self) -> list[Scope]:
+        return list(scopes(self.proto) if len(self.scopes) > 1 else self.scopes.values())
+
     def _drop_unused(self) -> None:
         """Drop what the edits left unused. What was unused before stays, since it may be the trigger."""
-        called_before = {call_key(node) for node in self.base.model.nodes}
+        called_before = {call_key(node) for node in self.base.model.nodes} if self.proto.functions else set()
         while self.proto.functions:
             unused = called_before - {call_key(node) for node in all_nodes(self.proto)}
             if unused.isdisjoint(map(function_key, self.proto.functions)):
                 break
             remove_where(self.proto.functions, lambda function: function_key(function) in unused)  # noqa: B023
-        for scope in reversed(list(scopes(self.proto))):
+        for scope in reversed(self._live_scopes()):
             if graph := scope.graph:
                 gone = self.base.used - {name for node in graph.node for name in reads(node)} - set(scope.outputs)
                 gone -= self.spared
@@ -120,6 +123,10 @@ class Edit:
     target: Hashable
     apply: Callable[[Draft], None]
     node: int | None = None  # the node that it takes out, if that is its purpose
+
+
+def batched(step: Callable[[Draft, list[T]], None], *items: T) -> Callable[[Draft], None]:
+    return lambda draft: draft.batch(step, *items)
 
 
 def candidate(base: Study, edits: Iterable[Edit], single_input: bool = False) -> Model:

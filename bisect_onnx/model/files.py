@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from ..runners.job import File, Part
+from ..runners.job import MODEL_FILE, File, Part
 from ..runners.scratch import need_room
 from . import values, weights
 from .model import Model, copy_of
 from .scopes import all_nodes, all_tensors
 from .weights import Reference
 
-MODEL_FILE = "model.onnx"
 SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
 PAGE = 4096
 
@@ -28,8 +27,7 @@ def digest_of(data: bytes) -> str:
 
 
 def external_data(model: Model) -> list[Reference]:
-    held = filter(None, map(weights.reference, all_tensors(model.proto)))
-    return list({reference.digest: reference for reference in held if reference.external}.values())
+    return list({reference.digest: reference for reference in model.held if reference.external}.values())
 
 
 class Pack:
@@ -112,8 +110,8 @@ def render(model: Model, shared: Pack | None = None) -> Rendered:
     packs = [shared] if shared and sum(reference.length for reference in external) > SHARED_FROM else []
     if rest := [reference for reference in external if not (packs and reference.digest in packs[0].offsets)]:
         packs.append(Pack(rest))
-    proto = without_ids(model.proto)
-    for tensor in all_tensors(proto):
+    proto = without_ids(model)
+    for tensor in all_tensors(proto) if model.held else ():
         if (held := weights.reference(tensor)) and held.external:
             pack = next(pack for pack in packs if held.digest in pack.offsets)
             tensor.ClearField("external_data")
@@ -124,9 +122,9 @@ def render(model: Model, shared: Pack | None = None) -> Rendered:
     return Rendered(model, proto.SerializeToString(), tuple(packs))
 
 
-def without_ids(proto: ModelProto) -> ModelProto:
-    result = copy_of(proto)
-    for node in all_nodes(result):
+def without_ids(model: Model) -> ModelProto:
+    result = copy_of(model.proto)
+    for node in result.graph.node if len(result.graph.node) == len(model.nodes) else all_nodes(result):
         del node.metadata_props[-1]
     return result
 
@@ -167,7 +165,7 @@ class Stage:
 def _inline_parts(rendered: Rendered) -> tuple[Part, ...]:
     """Where the weights lie in the model's file."""
     parts, start = {}, 0
-    for held in filter(None, map(weights.reference, all_tensors(rendered.model.proto))):
+    for held in rendered.model.held:
         if not held.external:
             data = b"".join(held.chunks())[:-2]  # a location may follow the values, and then not directly
             offset = rendered.data.find(data, start)

@@ -12,7 +12,8 @@ from . import weights
 from .fills import Array, fill_of
 from .load import messages
 from .model import Model
-from .names import NEUTRAL, names
+from .names import names
+from .neutral import NEUTRAL
 from .operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
 from .scopes import ID_KEY, all_tensors, defined_names, reads, scopes
 from .study import constants

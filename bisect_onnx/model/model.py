@@ -7,7 +7,8 @@ from pathlib import Path
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from .scopes import all_nodes, fed_inputs
+from . import weights
+from .scopes import all_nodes, all_tensors, fed_inputs
 from .values import Value, is_dynamic
 
 
@@ -28,9 +29,21 @@ class Model:
     def nodes(self) -> list[NodeProto]:
         return list(all_nodes(self.proto))
 
+    @cached_property
+    def held(self) -> list[weights.Reference]:
+        return list(filter(None, map(weights.reference, all_tensors(self.proto))))
+
     @property
     def inputs(self) -> list[ValueInfoProto]:
         return fed_inputs(self.proto.graph)
+
+    @property
+    def declared_shapes(self) -> dict[str, list[int | None]]:
+        """Of the inputs that are tensors. A dynamic dimension is None."""
+        tensors = {value.name: value.type.tensor_type for value in self.inputs if value.type.HasField("tensor_type")}
+        return {
+            name: [None if is_dynamic(d) else d.dim_value for d in kind.shape.dim] for name, kind in tensors.items()
+        }
 
     @cached_property
     def dynamic_dims(self) -> int:

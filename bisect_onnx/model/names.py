@@ -1,22 +1,11 @@
 """The names in a model, by kind, and how to change them."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from .scopes import all_nodes, all_tensors, call_key, function_key, scopes
 
-PREFIXES = {
-    "tensor": "t",
-    "node": "n",
-    "dimension": "d",
-    "graph": "g",
-    "function": "f",
-    "domain": "local",
-    "parameter": "p",
-}
-NEUTRAL = re.compile(rf"(?:{'|'.join(PREFIXES.values())})\d{{1,5}}|\?|-1")
 RESERVED_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 

@@ -1,5 +1,6 @@
 """Walk a model: its graph, the bodies of If, Loop and Scan, and its functions."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from functools import cached_property
 from typing import TypeAlias, TypeVar
@@ -10,6 +11,7 @@ ID_KEY = "onnx-bisect:id"
 MAIN = ""
 Key: TypeAlias = tuple[str, str]  # a tensor: the scope that defines it, and its name. Sibling bodies may share names
 T = TypeVar("T")
+PLAIN_TYPES = {getattr(AttributeProto, kind + plural) for kind in ("INT", "FLOAT", "STRING") for plural in ("", "S")}
 
 
 def node_id(node: NodeProto) -> int:
@@ -47,7 +49,7 @@ class Scope:
 
     def with_descendants(self) -> Iterator["Scope"]:
         yield self
-        for node in self.body.node:
+        for node in filter(_unusual_attributes, self.body.node):
             for body in self.bodies(node):
                 yield from body.with_descendants()
 
@@ -59,12 +61,18 @@ def scopes(model: ModelProto) -> Iterator[Scope]:
         yield from Scope("function " + " ".join(function_key(function)), function).with_descendants()
 
 
-def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
-    for attribute in node.attribute:
+def subgraphs(node: NodeProto) -> list[tuple[str, GraphProto]]:
+    found = []
+    for attribute in _unusual_attributes(node):
         if attribute.HasField("g"):
-            yield attribute.name, attribute.g
-        for index, graph in enumerate(attribute.graphs):
-            yield f"{attribute.name}.{index}", graph
+            found.append((attribute.name, attribute.g))
+        found += [(f"{attribute.name}.{index}", graph) for index, graph in enumerate(attribute.graphs)]
+    return found
+
+
+def _unusual_attributes(node: NodeProto) -> list[AttributeProto]:
+    # Every walk comes here for every node. Slicing is several times quicker than protobuf's own iteration.
+    return [attribute for attribute in node.attribute[:] if attribute.type not in PLAIN_TYPES]
 
 
 def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -84,7 +92,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _attribute_tensors(function.attribute_proto)
-    for node in all_nodes(model):
+    for node in filter(_unusual_attributes, all_nodes(model)):
         yield from _attribute_tensors(node.attribute)
         for _, graph in subgraphs(node):
             yield from _graph_tensors(graph)
@@ -129,7 +137,7 @@ def defined_names(body: GraphProto | FunctionProto) -> set[str]:
 
 def reads(node: NodeProto) -> list[str]:
     """The node's operands, and the names that its bodies capture."""
-    names = list(node.input)
+    names = node.input[:]
     for _, graph in subgraphs(node):
         local = defined_names(graph)
         used = [name for inner in graph.node for name in reads(inner)] + [value.name for value in graph.output]
@@ -151,6 +159,9 @@ def attribute(node: NodeProto, name: str) -> AttributeProto | None:
 
 def remove_where(items: MutableSequence[T], unwanted: Callable[[T], object]) -> None:
     """Filter a repeated field in place. Refilling it would detach the messages that others still hold."""
-    for index in reversed(range(len(items))):
-        if unwanted(items[index]):
-            del items[index]
+    end = len(items)
+    for is_unwanted, run in itertools.groupby(reversed([bool(unwanted(item)) for item in items[:]])):
+        start = end - len(list(run))
+        if is_unwanted:
+            del items[start:end]
+        end = start

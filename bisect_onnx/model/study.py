@@ -1,6 +1,6 @@
 """A model with what passes need to know about it, each part worked out when it is first asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto
 from .fills import Shape
 from .model import Model
 from .operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
-from .scopes import MAIN, Key, attribute, reads, scopes
+from .scopes import MAIN, Key, Scope, attribute, reads, scopes
 from .topology import Topology
 from .trace import Trace
 from .values import is_tensor
@@ -17,7 +17,11 @@ from .values import is_tensor
 
 def constants(proto: ModelProto) -> Iterator[tuple[Key, TensorProto]]:
     """Each initializer, and the value of each Constant node."""
-    for scope in scopes(proto):
+    return constants_in(scopes(proto))
+
+
+def constants_in(found: Iterable[Scope]) -> Iterator[tuple[Key, TensorProto]]:
+    for scope in found:
         for tensor in scope.graph.initializer if scope.graph else ():
             yield (scope.id, tensor.name), tensor
         for node in scope.body.node:

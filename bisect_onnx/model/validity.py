@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from ..runners import worker
+from .controls import control_models
 from .runtime import open_session, run_session
 from .values import Value
 
@@ -31,6 +32,17 @@ def passed(checks: Iterable[str], path: Path, samples: Mapping[str, Value], seco
         elif weak in wanted and objection(weak, path, samples, seconds) is None:
             found.add(weak)
     return found & wanted
+
+
+def warm_up() -> None:
+    """Start the worker at once, and let it pay for the first use of each library while we read the model."""
+    worker.fork_now(_use_libraries)
+
+
+def _use_libraries() -> None:
+    model = next(control_models())
+    open_session(model.SerializeToString())
+    onnx.checker.check_model(model, full_check=True)
 
 
 def _check(check: str, path: str, samples: Mapping[str, Value]) -> str | None:

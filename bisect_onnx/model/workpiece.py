@@ -11,7 +11,7 @@ from .fills import Array
 from .model import Model, copy_of
 from .names import tensor_names
 from .scopes import MAIN, Key, Scope, defined_names, node_id, nodes_within, remove_where, scopes, subgraphs
-from .study import constants
+from .study import constants_in
 from .values import Value, redeclare, tensor_type
 from .weights import Inapplicable
 
@@ -28,7 +28,7 @@ class Workpiece:
         """Look the nodes up again, after some were moved to another scope."""
         self.scopes = {scope.id: scope for scope in scopes(self.proto)}
         self._nodes = {node_id(node): (scope, node) for scope in self.scopes.values() for node in scope.body.node}
-        self._constants = dict(constants(self.proto))
+        self._constants = dict(constants_in(self.scopes.values()))
 
     def model(self) -> Model:
         return Model(self.proto, self.samples, self.store, self.seed, self.origins)
@@ -42,9 +42,10 @@ class Workpiece:
         return self._nodes[number]
 
     def remove_nodes(self, scope: Scope, numbers: Collection[int]) -> None:
-        for node in list(nodes_within(self._nodes[number][1] for number in numbers)):
-            home = self._nodes.pop(node_id(node))[0]
-            for name in node.output:
+        inner = nodes_within(self._nodes[number][1] for number in numbers)
+        for number in list(map(node_id, inner) if len(self.scopes) > 1 else numbers):
+            home, node = self._nodes.pop(number)
+            for name in node.output if node.op_type == "Constant" else ():
                 self._constants.pop((home.id, name), None)
         remove_where(scope.body.node, lambda node: node_id(node) in numbers)
 

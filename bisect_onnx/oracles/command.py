@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import BadInput, UnusableOracle
-from ..model.files import MODEL_FILE
-from ..runners.job import FILES_TOKEN, FILES_VARIABLE, VIEW_VARIABLE
+from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE
 from .oracle import Oracle
 from .preload import warm_form
 

@@ -1,6 +1,6 @@
 """The `connxr` preset."""
 
-from ..model.files import MODEL_FILE
+from ..runners.job import MODEL_FILE
 from .oracle import Preset
 
 PRESET = Preset(

@@ -1,7 +1,6 @@
 """Calibration data: a text file with one sample on each line, as images or `.npy` files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +11,10 @@ from ..model.model import Model
 from ..model.samples import check_shapes
 from ..model.values import Value
 from ..texts import read_text
+from .oracle import Preprocessing
 
 FORM = "Each line names one sample: an image or a .npy file for each input, with spaces between them."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """From a file to what the model gets: (value - mean) * scale, with a row for each input."""
-
-    means: Sequence[Sequence[float]] = ()
-    scales: Sequence[Sequence[float]] = ()
-    blue_first: bool = False
-    arrays_too: bool = False  # `.npy` files hold raw values as well
 
 
 def read_list(path: Path, inputs: int) -> tuple[str, ...]:

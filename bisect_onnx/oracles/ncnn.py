@@ -5,9 +5,8 @@ from typing import Any
 
 from ..errors import BadInput
 from . import pnnx
-from .datasets import Preprocessing
 from .options import check_choices, literal, rows
-from .oracle import Preset
+from .oracle import Preprocessing, Preset
 
 STAGES = ("pnnx", "onnx2ncnn", "ncnnoptimize", "ncnn2table", "inference")
 CHOICES = {**pnnx.VALUES, "method": ("kl", "aciq", "eq"), "pixel": ("BGR", "RGB", "GRAY", "BGRA", "RGBA")}

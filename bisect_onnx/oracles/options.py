@@ -5,8 +5,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..errors import BadInput
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -37,8 +35,8 @@ def rows(key: str, value: Any) -> list[list[float]]:
     """A list of numbers for each input. One list alone stands for the first input's."""
     try:
         nested = value if isinstance(value[0], list) else [value]
-        if all(np.array(row, float).ndim == 1 and row for row in nested):
-            return [[float(number) if isinstance(number, str) else number for number in row] for row in nested]
+        if all(row and all(isinstance(number, int | float) for number in row) for row in nested):
+            return list(nested)
     except (TypeError, ValueError, IndexError, KeyError):
         pass
     raise BadInput(f"{key}={value} is not a list of numbers.", f"Write it as in: -O '{key}=[[1,2,3]]'")

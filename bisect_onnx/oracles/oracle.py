@@ -1,17 +1,31 @@
 """An oracle, ready to run: what to start for a candidate, and what to tell others about it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..model.fills import Shape
-from ..model.model import Model
 from ..runners.job import Warm
-from .datasets import Preprocessing
+
+if TYPE_CHECKING:
+    from ..model.fills import Shape
+    from ..model.model import Model
+
 
 DRIVERS = Path(__file__).parent / "drivers"
 Values: TypeAlias = Mapping[str, Any]  # a preset's settings
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From a file to what the model gets: (value - mean) * scale, with a row for each input."""
+
+    means: Sequence[Sequence[float]] = ()
+    scales: Sequence[Sequence[float]] = ()
+    blue_first: bool = False
+    arrays_too: bool = False  # `.npy` files hold raw values as well
 
 
 @dataclass(frozen=True)

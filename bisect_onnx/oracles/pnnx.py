@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.files import MODEL_FILE
+from ..runners.job import MODEL_FILE
 from .options import check_choices
 from .oracle import Preset
 

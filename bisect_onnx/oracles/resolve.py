@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..errors import BadInput, UnusableOracle
-from ..model.files import MODEL_FILE
-from ..runners.job import Warm
+from ..runners.job import MODEL_FILE, Warm
 from . import connxr, environments, installed, ncnn, nnpack, onnxruntime, pnnx, rknn, trtexec
 from .command import command_oracle, is_command
 from .oracle import DRIVERS, Converter, Oracle, Preset

@@ -1,14 +1,17 @@
 """The `rknn-build` preset."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BadInput
-from ..model.fills import Shape
-from ..model.model import Model
-from .datasets import Preprocessing
 from .options import literal, rows, switch
-from .oracle import Preset, Values
+from .oracle import Preprocessing, Preset, Values
+
+if TYPE_CHECKING:
+    from ..model.fills import Shape
+    from ..model.model import Model
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
@@ -20,6 +23,7 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
             settings[key] = [name.strip(" '\"") for name in options[key].strip("[]").split(",")]
     if "input_size_list" in settings:
         settings["input_size_list"] = rows("input_size_list", settings["input_size_list"])
+    _preprocessing_rows(settings, "mean_values")
     if any(0 in row for row in _preprocessing_rows(settings, "std_values")):
         raise BadInput("std_values has a 0, and values are divided by it.", "Give numbers other than 0.")
     return settings

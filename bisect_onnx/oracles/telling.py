@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from ..model.names import NEUTRAL
+from ..model.neutral import NEUTRAL
 
 MASK = "#"
 LONGEST_LINE = 2000

@@ -1,17 +1,21 @@
 """The `trtexec` preset."""
 
+from __future__ import annotations
+
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import BadInput
-from ..model.files import MODEL_FILE
-from ..model.fills import Shape
-from ..model.model import Model
-from ..model.values import is_dynamic, is_tensor
+from ..runners.job import MODEL_FILE
 from .options import switch
 from .oracle import Preset, Values
+
+if TYPE_CHECKING:
+    from ..model.fills import Shape
+    from ..model.model import Model
+
 
 SHAPE_FLAG = re.compile(r"(--(?:shapes|(?:min|opt|max)Shapes(?:Calib)?))=(.*)", re.DOTALL)
 SHAPE = re.compile(r"'?(.+?)'?:(\d+(?:x\d+)*|scalar)")
@@ -54,11 +58,11 @@ def _shape_flags(given: Mapping[str, Mapping[str, list[int]]], model: Model) -> 
 
     The user's ranges stay while they cover every dynamic input. Otherwise each input has its sample's shape alone.
     """
-    dims = {value.name: value.type.tensor_type.shape.dim for value in model.inputs if is_tensor(value.type)}
-    sizes = {name: list(model.samples[name].shape) for name in dims if any(map(is_dynamic, dims[name]))}
+    dims = model.declared_shapes
+    sizes = {name: list(model.samples[name].shape) for name in dims if None in dims[name]}
 
     def fitted(name: str, shape: list[int]) -> list[int]:
-        return [size if is_dynamic(dim) else dim.dim_value for dim, size in zip(dims[name], shape, strict=True)]
+        return [size if dim is None else dim for dim, size in zip(dims[name], shape, strict=True)]
 
     tables = {flag: {n: table.get(model.origins.get(n, n), []) for n in sizes} for flag, table in given.items()}
     if not tables or any(len(table[name]) != len(dims[name]) for table in tables.values() for name in sizes):

@@ -8,7 +8,7 @@ from functools import partial
 import networkx as nx
 from onnx import AttributeProto, NodeProto
 
-from ..model.edits import Draft, Edit
+from ..model.edits import Draft, Edit, batched
 from ..model.scopes import MAIN, Scope, listed_initializers, node_id, reads, remove_where
 from ..model.study import Study
 from ..model.values import is_tensor
@@ -43,7 +43,7 @@ def cut_nodes(study: Study) -> Iterator[Edit]:
 
 
 def removal(number: int, form: Form) -> Edit:
-    return Edit(number, lambda draft: draft.batch(_cut, (number, form)), node=number)
+    return Edit(number, batched(_cut, (number, form)), node=number)
 
 
 def _cut_sparing(draft: Draft, number: int, names: list[str]) -> None:
@@ -78,7 +78,8 @@ class NodeSets:
             if (number := pending.pop()) not in kept:
                 kept.add(number)
                 pending += self._attached.intersection(self._whole.predecessors(number))
-        return [removal(number, Form.NATURAL) for number in self._whole if number not in kept]
+        gone = [(number, Form.NATURAL) for number in self._whole if number not in kept]
+        return [Edit(None, batched(_cut, *gone))]
 
 
 def _kind(node: NodeProto) -> Hashable:

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import partial
 
 from ..model import names
-from ..model.edits import Draft, Edit
+from ..model.edits import Draft, Edit, batched
+from ..model.neutral import NEUTRAL, PREFIXES
 from ..model.scopes import all_nodes
 from ..model.study import Study
 
@@ -13,16 +13,16 @@ from ..model.study import Study
 def rename(study: Study) -> Iterator[Edit]:
     for kind, found in names.names(study.model.proto).items():
         for name in found:
-            if not names.NEUTRAL.fullmatch(name):
-                yield Edit((kind, name), partial(Draft.batch, step=_rename, item=(kind, name)))
+            if not NEUTRAL.fullmatch(name):
+                yield Edit((kind, name), batched(_rename, (kind, name)))
 
 
 def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
     taken = set().union(*names.names(draft.proto).values())
-    counters = {kind: itertools.count() for kind in names.PREFIXES}
+    counters = {kind: itertools.count() for kind in PREFIXES}
 
     def fresh(kind: str) -> str:
-        return next(name for index in counters[kind] if (name := f"{names.PREFIXES[kind]}{index}") not in taken)
+        return next(name for index in counters[kind] if (name := f"{PREFIXES[kind]}{index}") not in taken)
 
     changes = {(kind, name): fresh(kind) for kind, name in targets}
     names.rename(draft.proto, changes)

@@ -6,7 +6,7 @@ from functools import partial
 from onnx import NodeProto
 from onnx.defs import OpSchema
 
-from ..model.edits import Draft, Edit
+from ..model.edits import Draft, Edit, batched
 from ..model.operators import schema_of
 from ..model.scopes import MAIN, node_id, remove_where, subgraphs
 from ..model.study import Study
@@ -24,7 +24,7 @@ def drop_operands(study: Study) -> Iterator[Edit]:
         for slot, name in enumerate(node.input):
             option = formals[min(slot, len(formals) - 1)].option if formals else None
             if option == VARIADIC and len(node.input) > FEWEST_BRANCHES and node.op_type not in TIED_TO_ATTRIBUTES:
-                yield Edit((node_id(node), slot), partial(Draft.batch, step=_drop_branches, item=(node_id(node), slot)))
+                yield Edit((node_id(node), slot), batched(_drop_branches, (node_id(node), slot)))
             elif name and (option == OPTIONAL or (schema is None and 0 < slot == len(node.input) - 1)):
                 yield Edit((node_id(node), slot), partial(_omit, number=node_id(node), slot=slot))
 

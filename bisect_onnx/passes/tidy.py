@@ -6,7 +6,7 @@ from functools import partial
 from onnx import ModelProto, NodeProto
 
 from ..model import weights
-from ..model.edits import Draft, Edit
+from ..model.edits import Draft, Edit, batched
 from ..model.files import SHARED_FROM, external_data
 from ..model.leftovers import notes, unsorted_scopes
 from ..model.operators import is_standard
@@ -31,9 +31,7 @@ def tidy(study: Study) -> Iterator[Edit]:
         yield Edit(("note", field), partial(_drop_notes, field=field))
     for scope in study.topology.scopes.values():
         for name in (value.name for value in scope.body.value_info):
-            yield Edit(
-                ("value_info", scope.id, name), partial(Draft.batch, step=_drop_value_info, item=(scope.id, name))
-            )
+            yield Edit(("value_info", scope.id, name), batched(_drop_value_info, (scope.id, name)))
         sources = initializer_names(scope.graph) if scope.graph else set()
         for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - study.used):
             yield Edit(("unread", scope.id, name), partial(_drop_source, scope_id=scope.id, name=name))

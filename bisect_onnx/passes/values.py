@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, helper
 
 from ..model import weights
-from ..model.edits import Draft, Edit
+from ..model.edits import Draft, Edit, batched
 from ..model.fills import ONES, STREAMS, ZEROS, Array, Fill, Shape, is_float
 from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
 from ..model.scopes import all_tensors, attribute, node_id
@@ -27,7 +27,7 @@ def replace_values(study: Study) -> Iterator[Edit]:
 
     for index, _, _ in original_tensors(model):
         for fill in fills():
-            yield Edit(index, partial(Draft.batch, step=_fill_tensors, item=(index, fill)))
+            yield Edit(index, batched(_fill_tensors, (index, fill)))
     for name in original_samples(model):
         for fill in fills():
             yield Edit(name, partial(_fill_sample, name=name, fill=fill))

@@ -10,7 +10,8 @@ from ..engine.explain import Finding
 from ..engine.outcome import Outcome
 from ..engine.start import reader_for
 from ..model.leftovers import Leftover, leftovers
-from ..model.names import NEUTRAL, names
+from ..model.names import names
+from ..model.neutral import NEUTRAL
 from ..oracles.oracle import DRIVERS
 from ..oracles.signature import Failure, Verdict
 from .machine import environment

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import onnx
 
@@ -15,7 +15,7 @@ from ..oracles.signature import Verdict
 from ..runners import worker
 from .diagram import diagram, mermaid
 from .dossier import Dossier
-from .text import code, count, fenced, printable, shortened
+from .text import code, count, fenced, markdown_table, printable, shortened
 
 LOG_LINES, LONGEST_LOG_LINE = 25, 600
 MOST_TEXT, MOST_PRINTED_ELEMENTS, MOST_LISTED = 20_000, 64, 50
@@ -53,11 +53,11 @@ def _sections(dossier: Dossier) -> Iterator[str]:
     if graph := diagram(model):
         yield fenced(mermaid(graph), "mermaid")
     verdicts = {label: "accepts it" if check in outcome.checks else "does not" for check, label in CHECK_LABELS.items()}
-    yield _table(("Check (onnxruntime without optimizations)", "Result"), list(verdicts.items()))
+    yield markdown_table(("Check (onnxruntime without optimizations)", "Result"), list(verdicts.items()))
     if signature.kind == "memory":
         yield "## Peak memory against size"
         yield MEMORY_NOTE
-        yield _table(PEAK_HEADS, peak_rows(outcome))
+        yield markdown_table(PEAK_HEADS, peak_rows(outcome))
     yield from _what_matters(dossier)
     if dossier.log:
         yield "## The end of the log"
@@ -66,7 +66,7 @@ def _sections(dossier: Dossier) -> Iterator[str]:
         yield "## Backtrace"
         yield fenced("\n".join(dossier.backtrace)) if dossier.backtrace else "None could be read on this machine."
     yield "## Environment"
-    yield _table(("", ""), [(key, code(value)) for key, value in dossier.environment.items()])
+    yield markdown_table(("", ""), [(key, code(value)) for key, value in dossier.environment.items()])
     yield "## What is left of the original model"
     if dossier.left:
         lines = [f"- {leftover.kind}: {code(leftover.what)}" for leftover in dossier.left[:MOST_LISTED]]
@@ -119,14 +119,14 @@ def _what_matters(dossier: Dossier) -> Iterator[str]:
         yield "## What matters"
         yield "Each row changes one thing, and was run."
         rows = [(code(f.subject), code(f.change), EFFECTS[f.verdict]) for g in dossier.findings().values() for f in g]
-        yield _table(("The model has", "Changed to", "Then it"), rows)
+        yield markdown_table(("The model has", "Changed to", "Then it"), rows)
         if explanation.passing:
             finding = explanation.passing[0]
             yield f"`passing.onnx` is the nearest model that passes: {code(finding.subject)} → {code(finding.change)}."
 
 
 def model_text(model: Model) -> str:
-    proto = without_ids(model.proto)
+    proto = without_ids(model)
     for tensor in all_tensors(proto):
         if tensor.external_data or math.prod(tensor.dims) > MOST_PRINTED_ELEMENTS:
             elided = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
@@ -151,8 +151,3 @@ def _printed(proto: onnx.ModelProto) -> str | None:
 def _plain(text: str) -> str:
     """Text outside code: operator names come from the model too."""
     return re.sub(r"[\\`*_\[\]<>&#@!|~$]", lambda found: f"&#{ord(found[0])};", printable(text))
-
-
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)

@@ -222,7 +222,9 @@ class ClusterRunner(Runner):
                     self._call(worker, cluster_worker.cancel_job, number)
                     done.wait(CONNECT_SECONDS)
                     break
-            answer: tuple[Observation, dict[str, bytes]] | None = None if cancel.is_set() else future.result(CONNECT_SECONDS)
+            answer: tuple[Observation, dict[str, bytes]] | None = (
+                None if cancel.is_set() else future.result(CONNECT_SECONDS)
+            )
         except (Exception, concurrent.futures.CancelledError) as error:
             if isinstance(error, OSError) and error.errno == errno.ENOSPC:
                 return Observation("disk")

@@ -9,6 +9,7 @@ from typing import Any, Literal
 # The last three say nothing about the converter: the disk filled up, the sandbox could not start, or the machine went.
 Ending = Literal["exit", "signal", "timeout", "memory", "disk", "broken", "lost"]
 
+MODEL_FILE = "model.onnx"  # the one among a job's files that takes the place of `in_place_of`
 FILES_VARIABLE = "ONNX_BISECT_FILES"
 VIEW_VARIABLE = "ONNX_BISECT_VIEW"  # with `in_place_of`: the root of the view, below which each path is as it really is
 FILES_TOKEN = "\0files"  # stands for the folder of the job's files, where no shell is there to expand a variable

@@ -14,9 +14,12 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, BinaryIO, TypeVar, cast
 
 import psutil
 
@@ -26,74 +29,124 @@ from .supervisor.libc import die_with_parent
 T = TypeVar("T")
 POLL_SECONDS = 0.1
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-_local = threading.local()
 
 
 class Died(Exception):
     """The call crashed the child, or went over its time or memory."""
 
 
+@dataclass(frozen=True)
+class _Child:
+    process: psutil.Process
+    calls: BinaryIO
+    replies: BinaryIO
+
+    def stop(self) -> None:
+        with suppress(psutil.Error):
+            self.process.kill()
+            self.process.wait()
+        for stream in (self.calls, self.replies):
+            with suppress(OSError):
+                stream.close()
+
+
+_lock = threading.Lock()
+_children: dict[int, _Child] = {}  # by our own process id, since a fork of this process needs its own
+_starter = ThreadPoolExecutor(1)  # a child's "die with the parent" means the thread that started it
+
+
 def call(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
     """Return `function(*arguments)`, or raise what it raises. All of these must be picklable."""
-    child = _child()
-    assert child.stdin and child.stdout
-    try:
-        pickle.dump((function, arguments), child.stdin)
-        child.stdin.flush()
-        _wait(child, seconds)
-        ok, result = pickle.load(child.stdout)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        _stop(child)
-        raise Died("it crashed") from None
-    except BaseException:
-        _stop(child)
-        raise
+    with _lock:
+        child = _child()
+        try:
+            pickle.dump((function, arguments), child.calls)
+            child.calls.flush()
+            _wait(child, seconds)
+            ok, result = pickle.load(child.replies)
+        except BaseException as error:
+            _children.pop(os.getpid()).stop()
+            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+                raise Died("it crashed") from None
+            raise
     if not ok:
         raise result
     return cast(T, result)
 
 
-def _child() -> subprocess.Popen[bytes]:
-    child: subprocess.Popen[bytes] | None = getattr(_local, "child", None)
-    if child is None or child.poll() is not None:
-        child = _local.child = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
-            start_new_session=True,
-        )
-        atexit.register(_stop, child)
+def fork_now(prepare: Callable[[], object]) -> None:
+    """Start the child as a fork, which need not import again. Only for a process that is ours alone.
+
+    It runs `prepare` while we go on.
+    """
+    if os.getpid() in _children:
+        return
+    (their_input, calls), (replies, their_output) = os.pipe(), os.pipe()
+    with warnings.catch_warnings(action="ignore"):  # our other threads only wait
+        pid = os.fork()
+    if pid == 0:
+        try:
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for source, target in ((their_input, 0), (their_output, 1), (os.open(os.devnull, os.O_WRONLY), 2)):
+                os.dup2(source, target)
+            os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+            os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+            serve(prepare)
+        finally:
+            os._exit(0)
+    os.close(their_input)
+    os.close(their_output)
+    _children[os.getpid()] = _Child(psutil.Process(pid), os.fdopen(calls, "wb"), os.fdopen(replies, "rb"))
+
+
+def _child() -> _Child:
+    child = _children.get(os.getpid())
+    if child and select.select([child.replies], [], [], 0)[0]:  # it has ended between two calls
+        child.stop()
+        child = None
+    if child is None:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        child = _children[os.getpid()] = _spawn() if on_main_thread else _starter.submit(_spawn).result()
     return child
 
 
-def _wait(child: subprocess.Popen[bytes], seconds: float) -> None:
-    assert child.stdout
+def _spawn() -> _Child:
+    process = psutil.Popen(
+        [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+        start_new_session=True,
+    )
+    return _Child(process, process.stdin, process.stdout)
+
+
+def _wait(child: _Child, seconds: float) -> None:
     deadline, limit = time.monotonic() + seconds, 0
-    while not select.select([child.stdout], [], [], POLL_SECONDS)[0]:
+    while not select.select([child.replies], [], [], POLL_SECONDS)[0]:
         limit = limit or memory.default_limit()
         if time.monotonic() > deadline:
             raise Died(f"it took over {seconds:.0f} s")
-        if memory.resident([psutil.Process(child.pid)], limit) > limit:
+        if memory.resident([child.process], limit) > limit:
             raise Died("it ran out of memory")
 
 
-def _stop(child: subprocess.Popen[bytes]) -> None:
-    child.kill()
-    child.wait()
-    for stream in filter(None, (child.stdin, child.stdout)):
-        with suppress(OSError):
-            stream.close()
+@atexit.register
+def _stop() -> None:
+    if child := _children.pop(os.getpid(), None):
+        child.stop()
 
 
-def serve() -> None:
+def serve(prepare: Callable[[], object] = tuple) -> None:
     die_with_parent(signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    replies = os.fdopen(os.dup(1), "wb")
+    calls, replies = open(0, "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)  # whatever a library prints must not reach the channel
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        function, arguments = pickle.load(sys.stdin.buffer)
+    prepare()
+    while calls.peek(1):
+        function, arguments = pickle.load(calls)
         try:
             reply = pickle.dumps((True, function(*arguments)))
         except Exception as error:

@@ -110,4 +110,4 @@ def _a_failing_release(releases: Sequence[str], known: str | None, fails: Callab
         except InvalidVersion:
             return False
 
-    return next(filter(fails, sorted(releases[::-1], key=is_known, reverse=True)), None)
+    return next(filter(fails, [*filter(is_known, releases), *reversed(releases)]), None)

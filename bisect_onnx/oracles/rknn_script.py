@@ -10,10 +10,8 @@ from typing import Any
 
 # What rknn says to settings that fit another model's inputs or outputs.
 REJECTION = re.compile(
-    r"(?i)\b(?:mean_values|std_values|input_size_list)\b.*(?:wrong|expect|must|should|match|invalid)"
-    r"|len of (?:mean_values|std_values|'?input_size_list)|invalid (?:in|out)puts? name"
-    r"|'(?:in|out)puts'.* not (?:in|exist|found)"
-    r"|(?:in|out)puts?\b.* (?:is not|not found|does not exist) in (?:the )?(?:model|graph)|input num.* not match"
+    r"The len of (?:mean|std)_values .* is wrong| in (?:in|out)puts=.* is invalid|Error: .*'input_size_list'"
+    r"|The channel of r_shape .* must be|The input num: .* not match|The input\(.*\) shape .* is wrong"
 )
 POSITIONAL = {
     "config": ("mean_values", "std_values"),

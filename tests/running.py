@@ -88,3 +88,19 @@ def need(found, what):
 
 def program(*names):
     return need(next(filter(None, map(shutil.which, names)), None), names[0])
+
+
+def contents(folder="."):
+    """Every entry below a folder, with the bytes and the time of each file."""
+    paths = sorted(Path(folder).rglob("*"))
+    return {str(path): path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+
+def on_path(monkeypatch, name, body):
+    """Install a stand-in for a program. It sees `sys.argv`, and nothing of the prelude."""
+    path = Path("../bin", name).absolute()
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!{sys.executable} -S\nimport ctypes, os, sys\n{textwrap.dedent(body)}")
+    path.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{path.parent}{os.pathsep}{os.environ['PATH']}")
+    return path

@@ -1,8 +1,18 @@
+import re
+import shlex
+import shutil
+from pathlib import Path
+
 import pytest
 from generated import build
-from models import op_types, save
-from real import TORCH, assert_standalone, reduce_case
-from running import cli, operators, run_repro, unzip
+from models import op_types, parse, save
+from PIL import Image
+from real import MODELS, TORCH, assert_standalone, reduce_case
+from running import cli, cli_json, contents, operators, run_repro, unzip
+
+from benchmarks import cases
+from bisect_onnx.oracles import environments
+from bisect_onnx.oracles.resolve import PRESETS
 
 pytestmark = pytest.mark.converter
 RKNN = ("--oracle", "rknn-build@2.5.0", "--with", TORCH)
@@ -31,3 +41,64 @@ def test_options_quantization_and_dynamic_shapes():
     model = save(build(["convolution", "activation"], dynamic=True))
     cli("check", model, *RKNN, *(f"-O{option}" for option in options))
     assert "fails like this on any model" in cli(model, *RKNN, "-O", "target_platform=rk0000", exits=4).stderr
+
+
+SCRIPT = """from rknn.api import RKNN
+rknn = RKNN()
+rknn.config(target_platform='rk3588', {config})
+rknn.load_onnx(model='./model.onnx', {load})
+rknn.build(do_quantization=False, dataset='./dataset.txt')
+rknn.export_rknn('./model.rknn')
+"""
+
+
+def unchanged_script(config="", load=""):
+    """Returns the command."""
+    case = cases.CASES["rknn-resize"]
+    shutil.copy(cases.model_path(case, MODELS), "model.onnx")
+    Path("convert.py").write_text(SCRIPT.format(config=config, load=load))
+    Path("dataset.txt").write_text("bus.jpg")
+    Path("model.rknn").write_text("of yesterday")
+    return f"{environments.obtain(PRESETS['rknn-build'], '2.5.0', [TORCH], print).python} convert.py"
+
+
+def test_an_unchanged_script_ends_at_one_node_and_leaves_the_folder_as_it_was():
+    oracle, before = unchanged_script(), contents()
+    result = cli_json("model.onnx", "--oracle", oracle, "-o", "../out", "--strategy=quick")
+    assert (operators(result), result["status"]) == (["Resize"], "minimal")
+    assert contents() == before
+
+
+def test_a_script_whose_settings_block_the_cuts_is_given_the_preset_command():
+    oracle = unchanged_script("mean_values=[[1, 2, 3]], std_values=[[4, 4, 4]]")
+    stopped = cli("model.onnx", "--oracle", oracle, "--preload=rknn.api", "--strategy=quick").stdout
+    assert "Status: stopped, because the script's own settings" in stopped
+    advice = shlex.split(re.search("onnx-bisect (.*)", stopped)[1])
+    result = cli_json(*advice, *RKNN, "--strategy=quick")
+    assert (operators(result), result["status"]) == (["Resize"], "minimal")
+
+
+def test_inputs_and_outputs_are_fitted_to_each_candidate():
+    model = parse("""g (float[n,3,8,8] x) => (float[n,3,16,16] z) <float[4] s = {1,1,2,2}> {
+        a = Relu(x) b = Sigmoid(a) c = Resize <mode = "cubic"> (b, "", s) y = Relu(c) z = Sigmoid(y) }""")
+    sizes = "-Oinputs=['x']", "-Oinput_size_list=[[1,3,8,8]]"
+    cli("check", save(model), *RKNN, *sizes, "-Ooutputs=['b']")
+    assert operators(cli_json("model.onnx", *RKNN, *sizes, "-Ooutputs=['y']", "--strategy=quick")) == ["Resize"]
+
+
+def test_a_dataset_of_images_is_shrunk_and_carried():
+    model = parse("""g (float[1,3,8,8] x) => (float[1,3,16,16] z) <float[4] s = {1,1,2,2}> {
+        a = Sigmoid(x) b = Resize <mode = "cubic"> (a, "", s) z = Relu(b) }""")
+    for n in range(4):
+        Image.new("RGB", (8, 8), (n * 50, 9, 200)).save(f"{n}.png")
+    Path("dataset.txt").write_text("".join(f"./{n}.png\n" for n in range(4)))
+    options = "-Odataset=dataset.txt", "-Omean_values=[[0,0,0]]", "-Ostd_values=[[255,255,255]]"
+    done = cli(save(model), *RKNN, *options, "--strategy=quick")
+    assert ("needs 1 of the 4" in done.stderr, op_types("model.repro/minimal.onnx")) == (True, ["Resize"])
+    cli("replay", "model.repro", exits=1)
+
+
+def test_the_simulator_agrees_with_onnxruntime():
+    arguments = "check", save(build(["convolution", "residual"])), *RKNN, "--compare"
+    cli(*arguments, "-Omean_values=[[1,2,3,4]]", "-Ostd_values=[[0.5,0.5,0.5,0.5]]")
+    assert cli_json(*arguments, "-Oquantize=true", "--rtol=0", "--atol=0", exits=1)["signature"]["kind"] == "mismatch"

@@ -1,32 +1,16 @@
 """The sandbox, on this host and on hosts that allow less. All that it is tried against belongs to the test."""
 
 import os
-import platform
 import socket
-import sys
 import uuid
 from pathlib import Path
 
 import pytest
+from hosts import BARE, HOSTS, lingering_child, without
 from models import save
-from running import cli, cli_json, need, operators, running, stand_in, start, unzip, wait_until
+from running import cli, cli_json, operators, running, stand_in, start, unzip, wait_until
 
-from bisect_onnx.runners import isolation, scratch
-
-HOSTS = ["nothing", "root", "root,namespaces", "root,namespaces,ptrace"]
-BARE = "root,namespaces,ptrace,landlock"
-
-
-def without(what):
-    full = {"mount-namespace", "pid-namespace", "ptrace"} <= isolation.available().features
-    need(full and platform.machine() == "x86_64", "Linux on x86-64 with namespaces and ptrace")
-    return sys.executable, str(Path(__file__).with_name("restricted.py")), what
-
-
-def lingering_child(marker):
-    return (
-        f"subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)', {marker!r}], start_new_session=True)"
-    )
+from bisect_onnx.runners import scratch
 
 
 @pytest.mark.parametrize("denied", HOSTS)

@@ -8,7 +8,7 @@ from models import chain, op_types, save
 from running import cli, cli_json, operators, stand_in
 
 from bisect_onnx import check, reduce
-from bisect_onnx.oracles.signature import Reader
+from bisect_onnx.oracles.signature import Reader, Signature, same_across_builds
 from bisect_onnx.oracles.telling import Masker
 from bisect_onnx.runners.job import Observation
 
@@ -141,3 +141,16 @@ def test_a_failure_that_does_not_come_again_is_not_delivered():
     assert lucky
     assert {"Neg", "Tanh"} <= set(op_types(result.model))
     assert result.status == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "same"),
+    [
+        ("check a == b was false. " + "word " * 20, "check a == other_b was false. " + "word " * 20, True),
+        ("error: unsupported operator Conv", "error: unsupported operator Gemm", False),
+        ("", "", True),
+    ],
+)
+def test_another_build_may_reword_a_little_of_a_long_message(before, after, same):
+    first, second = (Signature("signal", "SIGSEGV", text, (f"tool+0x{len(text)}",)) for text in (before, after))
+    assert same_across_builds(first, second, "site") == same

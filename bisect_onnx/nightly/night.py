@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..engine.examiner import OutOfTime
 from ..engine.folder import STATE
 from ..engine.progress import Listener
 from ..engine.start import describe_sandbox
@@ -27,7 +28,8 @@ from .tracks import Track
 from .triage import Group, Replayed, grouped, recognised, update
 
 FAILURES, TONIGHT = "failures", ".tonight"
-CHECKING_SHARE = 2 / 3  # of a track's time, where there is something to reduce
+REPLAYING_SHARE = 1 / 2  # of a track's time, at most
+CHECKING_SHARE = 2 / 3  # of the rest, where there is something to reduce
 FIXED_KEPT_SECONDS = 90 * 86400
 PROGRESS_SECONDS = 30.0
 
@@ -88,7 +90,8 @@ class Night:
         describe_sandbox(oracle, runner, self._listener)
         state = self._folder / TONIGHT / hashlib.sha256(ascii(track.key).encode()).hexdigest()[:16]
         checker = Checker(track, oracle, runner, folder, state)
-        replays = {r.id: replay for r in findings.records if (replay := self._replay(r, track, oracle, runner))}
+        until = time.monotonic() + REPLAYING_SHARE * (end - time.monotonic())
+        replays = {r.id: seen for r in findings.records if (seen := self._replay(r, track, oracle, runner, until))}
         self._check(track, checker, findings, end)
         groups = grouped(findings.checks, match)
         findings.groups = recognised(findings.records, groups, replays, match)
@@ -135,16 +138,18 @@ class Night:
         ]
         self._history.note_turns(track.key, (check.entry.key for check in reached))
 
-    def _replay(self, record: Record, track: Track, oracle: Oracle, runner: Runner) -> Replayed | None:
-        """None if there is no repro."""
+    def _replay(self, record: Record, track: Track, oracle: Oracle, runner: Runner, until: float) -> Replayed | None:
+        """None if there is no repro. One that hangs leaves half the time to the others."""
         if not (self._folder / FAILURES / record.id / "repro.zip").exists():
             return None
         try:
             with opened(self._folder / FAILURES / record.id, {"match": track.settings.match}) as (repro, folder):
-                verdict, _, seen = rerun(repro, oracle, runner, folder, Listener(), warm=True)
+                verdict, _, seen = rerun(
+                    repro, oracle, runner, folder, Listener(), True, (time.monotonic() + until) / 2
+                )
         except BadInput:  # it is damaged, and will be made again
             return None
-        except UnusableOracle:
+        except (UnusableOracle, OutOfTime):
             return Replayed(Verdict.UNKNOWN)
         return Replayed(verdict, seen)
 

@@ -1,5 +1,6 @@
 """What makes a failure this failure. Everything here is a pure function of observations."""
 
+import difflib
 import hashlib
 import re
 import signal
@@ -24,6 +25,7 @@ from .telling import (
 Match = Literal["site", "message", "signal"]
 MATCHES: tuple[Match, ...] = get_args(Match)
 SITE_FRAMES = 3  # different aborts share a helper that throws, so one frame is too few
+SAME_WORDS = 0.9  # the share of a message that another build must keep
 RUNTIME_MODULES = re.compile(r"(libc|libstdc\+\+|libgcc_s|libpthread|libc\+\+|libc\+\+abi|libunwind|ld-musl\S*)[-.]")
 SIGNAL_EXITS = {128 + signal.Signals[name]: name for name in SIGNAL_WORDS.values()} | {256 - signal.SIGSEGV: "SIGSEGV"}
 CUT_SHORT = ("timeout", "memory", "disk", "broken", "lost")  # the run ended before it could show anything
@@ -164,7 +166,11 @@ class Judge:
 
 
 def same_across_builds(first: Signature, second: Signature, match: Match) -> bool:
-    """Offsets and line numbers hold for one build of a converter. Between builds, the module stands for the site."""
+    """Offsets and line numbers hold for one build of a converter. Between builds, the module stands for the site.
+
+    A long message may also have a few words changed, as when it quotes the source of a failed check.
+    """
     modules_agree = match != "site" or first.module == second.module or not (first.site and second.site)
-    loosest: Match = "signal" if match == "signal" else "message"
-    return modules_agree and first.key(loosest) == second.key(loosest)
+    words = difflib.SequenceMatcher(None, first.message.split(), second.message.split(), autojunk=False)
+    messages_agree = match == "signal" or words.ratio() >= SAME_WORDS
+    return modules_agree and messages_agree and first.key("signal") == second.key("signal")

@@ -1,5 +1,6 @@
 """Run a bundle's model again, and say whether it still fails in the same way."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -66,11 +67,18 @@ def replay(
 
 
 def rerun(
-    repro: Repro, oracle: Oracle, runner: Runner, folder: Path, listener: Listener, warm: bool = False
+    repro: Repro,
+    oracle: Oracle,
+    runner: Runner,
+    folder: Path,
+    listener: Listener,
+    warm: bool = False,
+    deadline: float = math.inf,
 ) -> tuple[Verdict, Failure | None, Observation]:
+    """Raises `OutOfTime` at the `deadline`."""
     settings, recorded = repro.settings, repro.recorded
     with Examiner(oracle, runner, settings, folder, Store(folder, oracle, runner, settings, resume=False)) as examiner:
-        examiner.shortcuts = warm and settings.repeat is None
+        examiner.shortcuts, examiner.deadline = warm and settings.repeat is None, deadline
         start = first_run(repro.model, examiner, listener)
         failure = start.reader.failure(replace(start.seen, log=Scrubber()(clean_log(start.seen.log))))
         if failure is None:
@@ -104,7 +112,8 @@ def _request(repro: Repro, request: OracleRequest, agree: Agree, listener: Liste
     spec = request.spec or recorded.preset
     if not spec:
         if not recorded.command or not ("{model}" in recorded.command or recorded.in_place_of):
-            raise UnusableOracle("The bundle names no oracle that can be run again.", "Choose one with --oracle.")
+            advice = "Choose one with --oracle: a preset, or a command with {model}."
+            raise UnusableOracle("The bundle names no oracle that can be run again.", advice)
         ask(agree, f"run this command: {recorded.command}")
         return replace(request, spec=recorded.command)
     preset = PRESETS.get(recorded.preset or "")

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ..runners.job import MODEL_FILE
+
 HIDDEN = "<hidden>"
 SECRET_WORDS = r"(?i:token|secret|passw(?:or)?d|passphrase|credential|auth|cookie|licen[sc]e|key|pass\b)"
 HARMLESS_VARIABLES = re.compile(r"PWD|OLDPWD|HOME|SHELL|_|LANG(UAGE)?|LC_\w+|TERM|COLORTERM|\w*_VERSION|\w*PATH")
@@ -26,7 +28,7 @@ class Scrubber:
     ) -> None:
         """Hides `names` and a `device`'s login and host as whole words. Each of `folders` gives way to its label."""
         self._exact: dict[str, str] = {}
-        self._words = {name: HIDDEN for name in names if not WORD.fullmatch(name)}
+        self._words = {name: HIDDEN for name in names if not WORD.fullmatch(name) and name != MODEL_FILE}
         for variable, value in os.environ.items():
             if HARMLESS_VARIABLES.fullmatch(variable):
                 continue

@@ -125,7 +125,7 @@ class DeviceRunner(Runner):
         number = next(self._numbers)
         folder, limits = f"{connection.folder}/run-{number}", job.limits
         bounds = math.ceil(limits.seconds + GRACE_SECONDS), limits.memory >> 10, 2 * self._supervised
-        call = ["run", folder, f"{connection.mark}-{number}.", *map(str, bounds), "keep" if job.results else "remove"]
+        call = ["run", folder, f"{connection.mark}-{number}_", *map(str, bounds), "keep" if job.results else "remove"]
         scripts = {"run.sh": f"{SCRIPT}\n{shlex.join(call)}\n", **self._starters(connection, job, folder)}
         files = {name: File(os.fsencode(text)) for name, text in scripts.items()}
         if complaint := connection.send(folder, files | {f"files/{n}": file for n, file in job.files.items()}, cancel):

@@ -21,7 +21,7 @@ family() {
 # Ends the processes whose mark starts with $1, also those that have left their family.
 sweep() {
     for _ in 1 2 3 4 5; do
-        marked=$(grep -lsF "ONNX_BISECT_MARK=$1" /proc/[0-9]*/environ | cut -d/ -f3)
+        marked=$(grep -ls "ONNX_BISECT_MARK=$1" /proc/[0-9]*/environ | cut -d/ -f3)  # with -F, BusyBox stops at a NUL
         [ -n "$marked" ] || break
         kill -KILL $marked 2>/dev/null
     done

@@ -54,6 +54,13 @@ def test_wrong_values_end_at_the_uneven_pad_and_its_convolution():
     cli("replay", "model.repro", *NCNN[:3], "pnnx==20260526", exits=0)
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_release_with_batches_agrees_with_onnxruntime(batch):
+    weight = "<float[2,3,1,1] w = {1,2,3,4,5,6}>"
+    save(parse(f"g (float[{batch},3,8,8] x) => (float[{batch},2,8,8] y) {weight} {{ y = Conv(x, w) }}"))
+    cli("check", "model.onnx", "--oracle", "ncnn@1.0.20261020", "--with", "pnnx==20261020", "--compare")
+
+
 def test_the_list_shrinks_first_and_its_samples_go_with_each_cut(monkeypatch):
     on_path(monkeypatch, "ncnnoptimize", COPY)
     on_path(monkeypatch, "ncnn2table", TABLE)

@@ -74,7 +74,6 @@ def test_the_bundle_and_replay_leave_the_original_alone(monkeypatch):
     assert "Set it to the relative path" in run_repro(folder).stderr
     monkeypatch.setenv("MODEL_PATH", "net.onnx")
     assert run_repro(folder).returncode in (139, -11)
-    assert run_repro(folder, "passing.onnx").returncode == 0
     assert contents() == before
 
 

@@ -20,6 +20,7 @@ from .examiner import Call, Examiner, Manner, OutOfTime
 
 CLEAR_OF_NOISE = 10.0  # tolerances
 LEAST_CHECK_SECONDS, CHECK_SLOWDOWN = 20.0, 10
+MOST_GROWTH = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,9 @@ class Reducer:
             return Result(Verdict.UNKNOWN)
         except Inapplicable:
             return Result(None)
-        return rendered if is_smaller(rendered, self.best) else Result(None)
+        # Where memory is the failure, the constants that stand for cut nodes must not become its cause.
+        is_bloated = self.judge.target.kind == "memory" and rendered.size > self.best.size + MOST_GROWTH
+        return rendered if is_smaller(rendered, self.best) and not is_bloated else Result(None)
 
     def build(self, edits: Iterable[Edit], base: Study | None = None) -> Rendered:
         preset = self.examiner.oracle.preset

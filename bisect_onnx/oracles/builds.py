@@ -31,7 +31,7 @@ def demand(oracle: Oracle) -> Demand:
     near = {os.path.normpath(word) for word in words if os.path.isfile(word) and not os.path.isabs(word)}
     own = {n: Path(n).read_bytes() for n in near if not n.startswith("..") and os.path.getsize(n) <= MOST_OWN_BYTES}
     program = PROGRAM.match(oracle.command + " ")
-    name = program[1] if program and os.path.normpath(program[1]) not in own else ""
+    name = program[1] if program and not ("/" in program[1] and os.path.normpath(program[1]) in own) else ""
     return Demand(partial(_locate_program, name, oracle.warm.python[:1] if oracle.warm else ()), own)
 
 

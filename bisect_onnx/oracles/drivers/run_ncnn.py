@@ -26,6 +26,7 @@ except ImportError:
     sys.exit(127)
 
 FILES = ["model.ncnn.param", "model.ncnn.bin"]
+NO_BATCH = "233"
 
 
 def find(tool: str) -> str:
@@ -54,13 +55,17 @@ def blobs() -> tuple[list[str], list[str]]:
     return [words[4] for words in layers if words[0] == "Input"], [name for name in made if name not in read]
 
 
-def batch_axis(blob: str) -> int | None:
-    """ncnn has no batch. The script that pnnx writes says which axis it took for one."""
+def pnnx_script() -> str:
     if not os.path.exists("model_ncnn.py"):
-        return 0
+        return ""
     with open("model_ncnn.py", errors="replace") as file:
-        found = re.search(rf"\b{blob}\b[^\n]*?squeeze\((\d+)\)", file.read())
-    return int(found[1]) if found else None
+        return file.read()
+
+
+def batch_axis(blob: str) -> int | None:
+    """ncnn keeps the batch apart. The script that pnnx writes says which axis it took for one."""
+    found = re.search(rf"\b{blob}\b[^\n]*?(?:squeeze\(|batch_index=)(\d+)\)", pnnx_script())
+    return int(found[1]) if found and found[1] != NO_BATCH else None if pnnx_script() else 0
 
 
 def position(blob: str, index: int) -> int:
@@ -69,9 +74,9 @@ def position(blob: str, index: int) -> int:
     return int(found[1]) if found else index
 
 
-def sample(prefix: str, blob: str, index: int) -> Any:
+def sample(prefix: str, blob: str, index: int, batched: bool = False) -> Any:
     data, axis = np.load(f"inputs/{prefix}input_{position(blob, index)}.npy"), batch_axis(blob)
-    data = data.squeeze(axis) if axis is not None and data.shape[axis:][:1] == (1,) else data
+    data = data.squeeze(axis) if axis is not None and not batched and data.shape[axis:][:1] == (1,) else data
     return np.ascontiguousarray(np.atleast_1d(data), np.int32 if data.dtype.kind in "iu" else np.float32)
 
 
@@ -113,17 +118,23 @@ def infer(options: dict[str, Any]) -> None:
     if net.load_param(FILES[0]) or net.load_model(FILES[1]):
         sys.exit("error: ncnn cannot load the converted model")
     extractor, (inputs, outputs) = net.create_extractor(), blobs()
+    batched = "batch_index=" in pnnx_script() and hasattr(ncnn.Mat, "n")  # older releases take one sample at a time
     for index, blob in enumerate(inputs):
-        data = sample("", blob, index)
-        extractor.input(blob, ncnn.Mat(data).clone())
+        data, axis = sample("", blob, index, batched), batch_axis(blob)
+        keywords = {"batch_index": axis} if batched and axis is not None else {}
+        extractor.input(blob, ncnn.Mat(data, **keywords).clone())
     os.makedirs("outputs", exist_ok=True)
     named = [blob for blob in outputs if re.fullmatch(r"out\d+", blob)]
     for index, blob in enumerate(named or outputs):
         status, result = extractor.extract(blob)
         if status:
             sys.exit(f"error: extract returned {status}")
-        array, axis = np.array(result), batch_axis(blob)
-        array = array if axis is None else np.expand_dims(array, min(axis, array.ndim))
+        if (axis := batch_axis(blob)) is None:
+            array = np.array(result)
+        else:
+            array = (
+                result.numpy(batch_index=axis) if batched else np.expand_dims(np.array(result), min(axis, result.dims))
+            )
         np.save(f"outputs/output_{position(blob, index)}.npy", array)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import struct
 
 from . import TYPE_CHECKING
@@ -58,7 +57,8 @@ class Rules:
     def apply(self, registers: dict[int, int], read: Read) -> dict[int, int]:
         address = self.frame_address(registers)
         kept = {number: value for number, value in registers.items() if number not in self.saved}
-        return kept | {n: Cursor(read, address + at).fixed("Q") for n, at in self.saved.items() if at is not None}
+        kept.update((n, Cursor(read, address + at).fixed("Q")) for n, at in self.saved.items() if at is not None)
+        return kept
 
 
 def find_rules(read: Read, table: int, address: int) -> Rules:
@@ -99,7 +99,10 @@ def _find_entry(read: Read, table: int, address: int) -> int:
     def field(index: int, offset: int = 0) -> int:
         return table + Cursor(read, header.address + 8 * index + offset).fixed("i")
 
-    index = bisect.bisect_right(range(count), address, key=field) - 1
+    index, end = -1, count  # `bisect` takes no key in Python 3.8
+    while end - index > 1:
+        middle = (index + end) // 2
+        index, end = (middle, end) if field(middle) <= address else (index, middle)
     if table_encoding != SORTED_TABLE or index < 0:
         raise LookupError(address)
     return field(index, 4)

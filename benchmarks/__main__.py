@@ -44,7 +44,9 @@ def verdict(path, arguments, original):
     seen = bisect("check", path, *plain, *samples, f"--timeout={peer.RUN_SECONDS}").get("signature")
     if seen is None:
         return "lost"
-    return "same" if all(seen[key] == original[key] for key in ("kind", "ending", "message", "site")) else "another"
+    if any(seen[key] != original[key] for key in ("kind", "ending", "message")):
+        return "another"
+    return "same" if seen["site"] == original["site"] else "another site"
 
 
 def measure(name, options, polygraphy, folder):

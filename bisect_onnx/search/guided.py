@@ -65,9 +65,10 @@ def _guesses(
         yield from map(list, pairs[:MOST_COMPANIONS])
     if kinds:
         # Real models repeat their blocks, and what is rare in a model is rare in a converter's tests.
+        # The suspect stands for its kind, since it may need a companion that is no neighbour.
         counts = Counter(kinds[node] for node in order)
-        firsts = {kinds[node]: node for node in reversed(order)}
-        yield sorted(firsts.values(), key=lambda node: counts[kinds[node]])
+        firsts = {kinds[node]: node for node in (*reversed(order), *suspects[:1])}
+        yield sorted(firsts.values(), key=lambda node: (node not in suspects[:1], counts[kinds[node]]))
 
 
 def _shortest_prefix(needed: list[T], pool: list[T], first: First[T]) -> int:

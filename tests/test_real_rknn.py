@@ -74,7 +74,7 @@ def test_a_script_whose_settings_block_the_cuts_is_given_the_preset_command():
     stopped = cli("model.onnx", "--oracle", oracle, "--preload=rknn.api", "--strategy=quick").stdout
     assert "Status: stopped, because the script's own settings" in stopped
     advice = shlex.split(re.search("onnx-bisect (.*)", stopped)[1])
-    result = cli_json(*advice, *RKNN, "--strategy=quick")
+    result = cli_json(*advice, "--strategy=quick")
     assert (operators(result), result["status"]) == (["Resize"], "minimal")
 
 

@@ -14,7 +14,7 @@ from ..engine.folder import STATE
 from ..engine.progress import Listener
 from ..engine.start import describe_sandbox
 from ..engine.venue import outside_errors, venue, warm_up
-from ..errors import BadInput, NoFailure, UnusableOracle
+from ..errors import BadInput, Error, Stopped, UnusableOracle
 from ..operations import Run
 from ..oracles.oracle import Oracle
 from ..oracles.signature import Verdict
@@ -170,8 +170,11 @@ class Night:
         run = Run(Listener())
         try:
             run.reduce(Path(check.entry.name), lambda *_: nullcontext(place), settings, folder)
-        except (BadInput, NoFailure, UnusableOracle) as error:
-            record.note = f"It could not be reduced: {str(error).splitlines()[0]}"
+        except Stopped:
+            raise
+        except Exception as error:  # a fault of ours with one model must not cost every night its summary
+            reason = str(error) if isinstance(error, Error) else f"an internal error, {error!r}"
+            record.note = f"It could not be reduced: {reason.splitlines()[0]}"
         else:
             assert run.outcome
             record.reduced = not run.outcome.ran_out_of_time

@@ -3,7 +3,7 @@
 import ast
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ POSITIONAL = {
 NOT_OPTIONS = ("model", "input_initial_val", "rknn_batch_size")
 
 
-def preset_arguments(files: Iterable[Path]) -> str:
+def preset_arguments(files: Sequence[Path]) -> str:
     """The script is read, never run. A setting that is not written out in it is shown as `...`."""
     found: dict[str, Any] = {}
     for path in (path for path in files if path.suffix == ".py"):
@@ -32,7 +32,8 @@ def preset_arguments(files: Iterable[Path]) -> str:
     else:
         found.pop("dataset", None)
     options = (f"{key}={value}" for key, value in found.items() if key not in NOT_OPTIONS and value is not None)
-    return shlex.join(["--oracle", "rknn-build", *(word for option in options for word in ("-O", option))])
+    python = [f"--oracle-python={path}" for path in files if re.fullmatch(r"python[\d.]*", path.name)][:1]
+    return shlex.join(["--oracle", "rknn-build", *(word for option in options for word in ("-O", option)), *python])
 
 
 def _settings(tree: ast.Module) -> dict[str, Any]:

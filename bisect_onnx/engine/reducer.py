@@ -1,9 +1,10 @@
 """The best model so far, and the test that a candidate must pass to take its place."""
 
+import gc
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,6 +40,18 @@ class Result:
 
 
 Trial: TypeAlias = Result | tuple[Rendered, Call | None]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A draft holds an object for each node. They make Python's collector walk the whole heap, again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Reducer:
@@ -106,7 +119,8 @@ class Reducer:
 
     def build(self, edits: Iterable[Edit], base: Study | None = None) -> Rendered:
         preset = self.examiner.oracle.preset
-        return render(candidate(base or self.study, edits, bool(preset and preset.single_input)), self._shared)
+        with _collector_paused():
+            return render(candidate(base or self.study, edits, bool(preset and preset.single_input)), self._shared)
 
     def tests(self, candidates: Iterable[Rendered | Result], patient: bool = False) -> Generator[Result]:
         """A result for each, in order. Later ones run ahead, and closing the generator calls them off.

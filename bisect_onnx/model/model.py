@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from . import weights
-from .scopes import all_nodes, all_tensors, fed_inputs
+from .scopes import all_nodes, all_tensors, fed_inputs, node_id, scopes
 from .values import Value, is_dynamic
 
 
@@ -24,6 +24,11 @@ class Model:
     # For calibration: the user's list, while the converter reads their files; and then the samples after the first.
     listed: tuple[str, ...] = ()
     more_samples: tuple[Mapping[str, Value], ...] = ()
+
+    @cached_property
+    def ids(self) -> list[int]:
+        """Of the nodes, scope by scope. Every draft needs them, and reading them is slow."""
+        return [node_id(node) for scope in scopes(self.proto) for node in scope.body.node]
 
     @cached_property
     def nodes(self) -> list[NodeProto]:

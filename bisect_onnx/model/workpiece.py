@@ -1,7 +1,7 @@
 """A model that is being changed, with the steps that all edits are made of."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper
@@ -22,12 +22,13 @@ class Workpiece:
         self.samples = dict(model.samples)
         self.origins = dict(model.origins)
         self.store, self.seed = model.store, model.seed
-        self.reindex()
+        self.reindex(model.ids)
 
-    def reindex(self) -> None:
-        """Look the nodes up again, after some were moved to another scope."""
+    def reindex(self, known: Sequence[int] | None = None) -> None:
+        """Look the nodes up again, after some were moved to another scope. `known` has their ids, scope by scope."""
         self.scopes = {scope.id: scope for scope in scopes(self.proto)}
-        self._nodes = {node_id(node): (scope, node) for scope in self.scopes.values() for node in scope.body.node}
+        found = [(scope, node) for scope in self.scopes.values() for node in scope.body.node[:]]
+        self._nodes = dict(zip(known or (node_id(node) for _, node in found), found, strict=True))
         self._constants = dict(constants_in(self.scopes.values()))
 
     def model(self) -> Model:

@@ -125,7 +125,7 @@ def _page(summary: Summary, nights: Nights) -> Iterator[str]:
     yield charts.trend([(date(when), failing, fresh) for when, _, failing, fresh in nights[-MOST_NIGHTS:]])
     if unjudged := _unjudged(summary):
         yield tag("h2", "Without a verdict")
-        yield table(UNJUDGED_HEADS, unjudged)
+        yield f'<div class="roomy">{table(UNJUDGED_HEADS, unjudged)}</div>'
     yield tag("p", "Converters: " + ", ".join(o["converter"] or o["oracle"] for o in summary["oracles"]), "note")
 
 

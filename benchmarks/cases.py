@@ -1,5 +1,6 @@
 """The real failures in cases.toml: their models, and their oracles."""
 
+import fcntl
 import shlex
 import subprocess
 import sys
@@ -15,10 +16,12 @@ CHECK = "import onnx, sys; onnx.checker.check_model(onnx.load(sys.argv[1]), full
 
 def model_path(case, folder):
     path = folder / case["model"]
-    if not path.exists():
-        if path.name == "host.onnx":
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:  # tests run side by side, and must not see half a model
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists() and path.name == "host.onnx":
             rebuilt_reports.main(folder, path.parent.name)
-        else:
+        elif not path.exists():
             public_models.main(folder, path.name)
     return path
 

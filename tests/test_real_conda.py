@@ -39,7 +39,7 @@ def test_rknn_is_found_and_runs_warm():
     done = cli(save(model), "--oracle", "rknn-build", "--strategy=quick")
     assert op_types("model.repro/minimal.onnx") == ["Resize"]
     assert "Starting again" not in done.stderr
-    assert '"warm": true' in Path("model.repro/.state/observations.jsonl").read_text()
+    assert Path("model.repro/.state/observations.jsonl").read_text().count('"warm": false') == 1
     assert "3.8." in Path("model.repro/report.md").read_text()
 
 

@@ -34,6 +34,8 @@ def serve(request: Request) -> None:
     confine(request.features, request.scratch)
     os.chdir(request.mirror or request.scratch)
     sys.argv[:], sys.path[0] = request.argv, _first_path(request.argv)
+    # Else LLVM's OpenMP, which conda's torch has, registers each fork by its id. Every watcher's is 1, and it aborts.
+    os.environ.setdefault("KMP_INIT_AT_FORK", "FALSE")
     for name in request.preload:
         importlib.import_module(name)
     with open(f"{request.scratch}/imported.json", "w") as file:

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from generated import build
 from models import parse, save
@@ -70,6 +71,26 @@ def test_the_list_shrinks_first_and_its_samples_go_with_each_cut(monkeypatch):
     assert (operators(result), result["signature"]["stage"]) == (["Sigmoid"], "ncnn2table")
     assert "method=aciq thread=24" in (unzip() / "log.txt").read_text()
     shutil.rmtree("images")
+    cli("replay", "model.repro/repro.zip", exits=1)
+
+
+def test_a_failure_that_needs_two_samples_keeps_both_through_the_cuts(monkeypatch):
+    on_path(monkeypatch, "ncnnoptimize", COPY)
+    on_path(
+        monkeypatch,
+        "ncnn2table",
+        """
+        import array
+        peaks = {round(max(array.array('f', open(p[:-1], 'rb').read()[128:]))) for p in open(sys.argv[3])}
+        if 'Sigmoid' in open(sys.argv[1]).read() and {3, 7} <= peaks: ctypes.string_at(0)
+        """,
+    )
+    for n in range(10):
+        np.save(f"{n}.npy", np.full((3, 8, 8), n, np.float32))
+    Path("list.txt").write_text("".join(f"{n}.npy\n" for n in range(10)))
+    done = cli(image_model(), *NCNN, "-Odataset=list.txt")
+    assert ("needs 2 of the 10" in done.stderr, "-> 1 node" in done.stdout) == (True, True)
+    assert sorted(np.load(path).max() for path in Path("model.repro/inputs").glob("*.npy")) == [3, 7]
     cli("replay", "model.repro/repro.zip", exits=1)
 
 

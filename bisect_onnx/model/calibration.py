@@ -65,5 +65,5 @@ def _evaluate(model: Model, order: list[int], names: set[str], avoid: set[str]) 
         state = Evaluator(model, {}, avoid)
         state.enter(model.proto.graph, sample)
         state.run([nodes[number] for number in order])
-        found.append({name: state.values[name] for name in names if name in state.values.keys() - state.invented})
+        found.append({name: state.values[name] for name in names - state.invented if name in state.values})
     return found

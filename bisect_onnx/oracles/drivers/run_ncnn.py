@@ -64,8 +64,10 @@ def pnnx_script() -> str:
 
 def batch_axis(blob: str) -> int | None:
     """ncnn keeps the batch apart. The script that pnnx writes says which axis it took for one."""
-    found = re.search(rf"\b{blob}\b[^\n]*?(?:squeeze\(|batch_index=)(\d+)\)", pnnx_script())
-    return int(found[1]) if found and found[1] != NO_BATCH else None if pnnx_script() else 0
+    if not (script := pnnx_script()):
+        return 0
+    found = re.search(rf"\b{blob}\b[^\n]*?(?:squeeze\(|batch_index=)(\d+)\)", script)
+    return int(found[1]) if found and found[1] != NO_BATCH else None
 
 
 def position(blob: str, index: int) -> int:

@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 
 from bisect_onnx.oracles import environments
-from bisect_onnx.oracles.oracle import DRIVERS
-from bisect_onnx.oracles.resolve import PRESETS
+from bisect_onnx.presets import PRESETS
 
 RELEASE = "0.53.6"
 RUN_SECONDS = 60  # Polygraphy has no time limit of its own, and some cuts hang
@@ -47,7 +46,7 @@ def converter(case, arguments, model):
             *["compare"] * ("--compare" in arguments),
         ]
     else:
-        words = [python, DRIVERS / PRESETS[name].driver, model, '{"target_platform": "rk3588"}']
+        words = [python, PRESETS[name].driver, model, '{"target_platform": "rk3588"}']
     return shlex.join(map(str, words))
 
 

@@ -38,8 +38,8 @@ def residual_network(nodes):
 def measure(path, block, strategy):
     """Runs in a process of its own, so that the peak memory is this reduction's."""
     import bisect_onnx
-    from bisect_onnx.engine import reducer
-    from bisect_onnx.model import validity
+    from bisect_onnx.engine import shrinker
+    from bisect_onnx.model.running import validity
 
     spent = {"oracle": 0.0, "validation": 0.0, "candidates": 0}
 
@@ -53,7 +53,7 @@ def measure(path, block, strategy):
 
         return wrapper
 
-    def counted(*arguments, build=reducer.Reducer.build):
+    def counted(*arguments, build=shrinker.Shrinker.build):
         spent["candidates"] += 1
         return build(*arguments)
 
@@ -62,7 +62,7 @@ def measure(path, block, strategy):
         return all(f"\x1a{chr(len(n))}{n}".encode() in data for n in (f"block{block}_sum", f"block{block}_relu"))
 
     bisect_onnx.check(residual_network(BLOCK), bool)  # the imports, here and in the validator, are not counted
-    validity.objection, reducer.Reducer.build = timed(validity.objection, "validation"), counted
+    validity.objection, shrinker.Shrinker.build = timed(validity.objection, "validation"), counted
     start = time.perf_counter()
     result = bisect_onnx.reduce(path, timed(fails, "oracle"), strategy=strategy)
     own = time.perf_counter() - start - spent["oracle"] - spent["validation"]

@@ -3,19 +3,18 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 import onnx
 
-from .engine.folder import MINIMAL
+from .commands import check as checking
+from .commands.reduce import Reduction
 from .engine.progress import Listener
 from .engine.settings import Settings
-from .engine.venue import venue
-from .operations import Run, check_once
-from .oracles.resolve import OracleRequest
-from .oracles.signature import Match
+from .failures.signature import Match
+from .output.folder import MINIMAL
+from .presets.resolve import OracleRequest
 from .runners.scratch import scratch_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -81,8 +80,8 @@ def reduce(
     request, settings = _parse(oracle, options)
     with scratch_folder() as folder:
         target = Path(output) if output is not None else folder / "output"
-        run = Run(Listener(), reports=output is not None)
-        details = run.reduce(_as_file(model, folder), partial(venue, request, settings), settings, target)
+        reduction = Reduction(settings, Listener(), reports=output is not None)
+        details = reduction.run(_as_file(model, folder), request, target).details
         reduced = onnx.load(target / MINIMAL)
     return Result(reduced, details["status"], details["signature"], details["oracle_calls"], details)
 
@@ -91,7 +90,7 @@ def check(model: ModelLike, oracle: OracleLike, **options: Unpack[CheckOptions])
     """Run the oracle once. Raises `Error`."""
     request, settings = _parse(oracle, options)
     with scratch_folder() as folder:
-        failure = check_once(_as_file(model, folder), request, settings, Listener())
+        failure = checking.check(_as_file(model, folder), request, settings, Listener())
     return CheckResult(failure is not None, failure.signature.to_json() if failure else None)
 
 

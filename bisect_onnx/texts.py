@@ -1,26 +1,20 @@
 """Read what users write: text files, however their editor saved them, and sizes and shapes."""
 
-import codecs
+import io
 import re
 from pathlib import Path
 
 from .errors import BadInput
 
 UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
-MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 
 
 def decoded(data: bytes) -> str:
-    """With plain line ends. What is not UTF-8 is taken for the usual code page of Windows."""
-    encoding = next((name for name, marks in MARKS.items() if data.startswith(marks)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    """With plain line ends. A byte order mark decides, and what is not UTF-8 is taken for Windows' usual code page."""
+    from bs4 import UnicodeDammit  # most runs read no text file
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
 
 
 def read_text(path: Path, what: str, advice: str) -> str:

@@ -1,5 +1,6 @@
 import os
 import tempfile
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,3 +24,11 @@ def own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def nothing_installed(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Lets scripted runs take time without anyone waiting."""
+    from scripted import Clock
+
+    monkeypatch.setattr(time, "monotonic", Clock())

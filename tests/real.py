@@ -9,7 +9,7 @@ from running import cli_json, unzip
 
 from benchmarks import cases
 from bisect_onnx.oracles import environments
-from bisect_onnx.oracles.resolve import PRESETS
+from bisect_onnx.presets import PRESETS
 
 MODELS = cases.HERE / "models"
 # rknn-toolkit2 runs on this torch too, and many indexes have a CPU build of it.

@@ -9,8 +9,8 @@ import pytest
 from models import chain, parse, save
 from running import cli, cli_json, on_path, operators, run_repro, unzip
 
-from bisect_onnx.model.load import load
-from bisect_onnx.oracles import trtexec
+from bisect_onnx.model.files.load import load
+from bisect_onnx.presets import trtexec
 
 TRTEXEC = """
     import re

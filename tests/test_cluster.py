@@ -59,7 +59,7 @@ def test_a_reduction_is_warm_and_confined_and_sends_each_weight_once(folder, tmp
     Path("private.txt").touch()
     # Each worker notes the size of what it is sent.
     (folder / "note.py").write_text(
-        "from bisect_onnx.runners import cluster_worker as w\n"
+        "from bisect_onnx.runners.cluster import agent as w\n"
         "def receive(name, chunks, usual=w.receive):\n"
         f"    with open({str(folder / 'sent')!r}, 'a') as f: f.writelines(c[0] + '\\n' for c in chunks)\n"
         "    usual(name, chunks)\n"

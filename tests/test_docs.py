@@ -10,7 +10,7 @@ from models import ROOT
 from running import program
 
 from bisect_onnx.cli.arguments import parse
-from bisect_onnx.nightly.roster import roster
+from bisect_onnx.commands.nightly.model_list import model_list
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "docs/nightly-workflow.yml"]
 
@@ -30,8 +30,8 @@ def test_every_command_line_parses():
 
 def test_the_manifest_is_read():
     Path("zoo.toml").write_text(re.search(r"```toml\n(.*?)```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)[1])
-    first, second = roster(["zoo.toml"], Path("out"))
-    assert (first.settings["input_shapes"], second.options["quantize"]) == ({"x": (1, 3, 48, 320)}, "true")
+    first, second = model_list(["zoo.toml"], Path("out"))
+    assert (first.settings["input_shapes"], second.options["quantize"]) == ({"x": [1, 3, 48, 320]}, "true")
 
 
 @pytest.mark.parametrize("page", PAGES[:-1], ids=lambda page: page.name)

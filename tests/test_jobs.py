@@ -9,8 +9,8 @@ from generated import build
 from models import save
 from running import cli_json, operators, stand_in
 
-from bisect_onnx.engine import pace
-from bisect_onnx.runners import cores
+from bisect_onnx.engine import policy
+from bisect_onnx.runners import resources
 
 BLOCKS = ["convolution", "branches", "activation", "pyramid", "residual"]
 # It notes whether another run is going on at any moment of its own.
@@ -54,15 +54,15 @@ def test_an_unconfined_command_gets_one_job_by_default(tmp_path):
 
 
 def test_the_first_runs_memory_bounds_the_jobs():
-    assert [pace.jobs_in(10 << 30, peak << 30) for peak in (1, 4, 5, 20)] == [8, 2, 1, 1]
+    assert [policy.jobs_in(10 << 30, peak << 30) for peak in (1, 4, 5, 20)] == [8, 2, 1, 1]
 
 
 @pytest.mark.parametrize(("limit", "most"), [("100000 100000", 1), ("50000 100000", 1), ("max 100000", None)])
 def test_a_containers_quota_bounds_the_jobs(limit, most, monkeypatch):
     Path("cpu.max").write_text(limit)
-    monkeypatch.setattr(cores, "limit_files", lambda name, *_: [Path(name)])
-    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: set(range(16)))
-    assert cores.usable() == (most or 16)
+    monkeypatch.setattr(resources, "limit_files", lambda name, *_: [Path(name)])
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: set(range(16)))
+    assert resources.usable_cores() == (most or 16)
 
 
 def test_help_imports_nothing_heavy():
@@ -70,3 +70,10 @@ def test_help_imports_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in subprocess.getoutput(" ".join(command)).splitlines()}
     assert "argparse" in imported
     assert not imported & {"onnx", "numpy", "networkx", "onnxruntime", "rich", "psutil"}
+
+
+def test_a_converter_can_start_before_we_import_onnx():
+    code = "import sys, bisect_onnx.commands.setup; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "bisect_onnx.presets" in imported
+    assert not imported & {"onnx", "networkx", "onnxruntime"}

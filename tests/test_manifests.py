@@ -8,8 +8,8 @@ import pytest
 from models import parse, save
 from running import cli_json, stand_in
 
+from bisect_onnx.commands.nightly.model_list import model_list
 from bisect_onnx.errors import BadInput
-from bisect_onnx.nightly.roster import roster
 
 MANIFEST = """format = 1
 
@@ -27,7 +27,7 @@ memory_limit = "1G"
 
 def read(data):
     Path("zoo.toml").write_bytes(data)
-    return roster(["zoo.toml"], Path("out"))
+    return model_list(["zoo.toml"], Path("out"))
 
 
 def test_each_model_gets_its_own_inputs_from_paths_beside_the_manifest():
@@ -73,7 +73,7 @@ def test_it_reads_the_same_however_it_was_saved(saved):
         ('"7x3"', "[7, -3]", "models[0].input_shapes"),
         ("timeout = 30", "timeout = -1", "models[1].timeout"),
         ("timeout = 30", "timeout = true", "models[1].timeout"),
-        ("timeout", "time_out", "models[1].time_out"),
+        ("timeout", "time_out", "models[1]: there is no key 'time_out'"),
         ('"1G"', '"much"', "models[1].memory_limit"),
         ('path = "given.onnx"', "", "models[1].path"),
         ('"x.npy"', "x.npy", "line 9"),

@@ -11,8 +11,7 @@ from benchmarks import public_models
 from benchmarks.planted import fails_if, fails_on_chain, fails_on_nodes, flow, nodes_of
 from benchmarks.rebuilt_reports import Graph, cnn, transformer
 from bisect_onnx import reduce
-from bisect_onnx.model.names import names
-from bisect_onnx.model.neutral import NEUTRAL
+from bisect_onnx.model.graph.names import NEUTRAL, names
 
 
 def minimal(model, oracle, **options):

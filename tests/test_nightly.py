@@ -4,13 +4,19 @@ import json
 import os
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from models import chain, op_types, save
 from running import cli, cli_json, contents, stand_in, start, wait_until
+from scripted import passes, setup_for
+
+from bisect_onnx.commands.nightly.run import nightly
+from bisect_onnx.engine.progress import Listener
+from bisect_onnx.engine.settings import Settings
+from bisect_onnx.presets.resolve import OracleRequest
 
 CRASH, ERROR = "if has('Sigmoid'): segfault()\n", "if has('Tanh'): sys.exit('error: no Tanh')\n"
 MODELS = {
@@ -97,10 +103,11 @@ def test_repros_inside_the_models_folder_are_not_taken_for_models():
     assert cli_json(*arguments, exits=1)["judged"] == cli_json(*arguments)["judged"] == len(MODELS)
 
 
-def test_with_little_time_tomorrow_goes_on_where_tonight_stopped():
-    judged = set()
+def test_with_little_time_tomorrow_goes_on_where_tonight_stopped(clock, monkeypatch):
+    slow, judged = setup_for(lambda run: passes(seconds=200)), set()
+    monkeypatch.setattr("bisect_onnx.commands.nightly.night.set_up", lambda *_: nullcontext(slow))
     for _ in MODELS:
-        summary = night("time.sleep(2)", "--max-time=3.9", "--jobs=1", exits=0)
+        summary = nightly(["zoo"], ["slow"], OracleRequest(""), Settings(max_time=390), Path("out"), Listener())
         tonight = {model["model"] for model in summary["models"] if model["result"] == "pass"}
         assert len(tonight - judged) == 1
         judged |= tonight

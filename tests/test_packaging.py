@@ -13,8 +13,7 @@ import pytest
 from models import ROOT, op_types, save
 from running import program, stand_in
 
-from bisect_onnx.oracles.oracle import DRIVERS
-
+DRIVERS = [*sorted(ROOT.glob("bisect_onnx/presets/*/run_*.py")), ROOT / "bisect_onnx/oracles/compare_outputs.py"]
 SOURCES = ("bisect_onnx", "strategies")
 
 
@@ -60,7 +59,7 @@ def test_a_git_url(project):
     assert_reduces_when_installed(f"git+{project.as_uri()}", project)
 
 
-@pytest.mark.parametrize("driver", sorted(DRIVERS.glob("*_*[a-z].py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("driver", DRIVERS, ids=lambda path: path.name)
 def test_a_driver_is_standalone_and_parses_as_python_38(driver):
     tree = ast.parse(driver.read_text(), feature_version=(3, 8))
     assert "bisect_onnx" not in driver.read_text()

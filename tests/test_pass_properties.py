@@ -11,28 +11,32 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import save
 
-from bisect_onnx.model import samples, validity
-from bisect_onnx.model.edits import candidate
-from bisect_onnx.model.files import render
-from bisect_onnx.model.load import load
-from bisect_onnx.model.study import Study
-from bisect_onnx.model.weights import Inapplicable
+from bisect_onnx.model.analysis import Analysis
+from bisect_onnx.model.editing.edits import edited
+from bisect_onnx.model.files.load import load
+from bisect_onnx.model.files.render import render
+from bisect_onnx.model.files.weights import Inapplicable
+from bisect_onnx.model.graph.scopes import node_id
+from bisect_onnx.model.running import validity
+from bisect_onnx.model.samples import made_up
 from bisect_onnx.passes import PASSES
 
+pytestmark = pytest.mark.quick
 
-def study_of(proto):
+
+def analysis_of(proto):
     model = load(save(proto), Path.cwd())
-    return Study(replace(model, samples=next(samples.guesses(model, {}, {}, "bland"))))
+    return Analysis(replace(model, samples=next(made_up.guesses(model, {}, {}, "bland"))))
 
 
-def valid_candidate(study, edits):
+def valid_candidate(analysis, edits):
     with suppress(Inapplicable):
-        rendered = render(candidate(study, edits))
-        Path("candidate.onnx").write_bytes(rendered.data)
+        candidate = render(edited(analysis, edits))
+        (path := Path("candidate.onnx").absolute()).write_bytes(candidate.data)
         for check in ("full_check", "onnxruntime_run"):
-            objection = validity.objection(check, Path("candidate.onnx").absolute(), rendered.model.samples)
+            objection = validity.objection(check, path, candidate.model.samples, analysis.bound)
             assert objection is None, f"{edits[0].target}: {onnx.printer.to_text(onnx.load('candidate.onnx'))[:3000]}"
-        return rendered
+        return candidate
     return None
 
 
@@ -40,30 +44,33 @@ def valid_candidate(study, edits):
 def test_every_edit_of_every_block_is_valid(name):
     built = 0
     for index, block in enumerate(BLOCKS):
-        study = study_of(build([block, "activation"], dynamic=index % 2 == 0))
-        built += sum(valid_candidate(study, [edit]) is not None for edit in PASSES[name](study))
+        analysis = analysis_of(build([block, "activation"], dynamic=index % 2 == 0))
+        built += sum(valid_candidate(analysis, [edit]) is not None for edit in PASSES[name](analysis))
     assert built
 
 
 @settings(max_examples=60)
 @given(generated_models(4), st.randoms(use_true_random=False))
 def test_edits_stay_valid_one_after_another(model, random):
-    study = study_of(model)
+    analysis = analysis_of(model)
     for name in random.sample(sorted(PASSES), 6):
-        edits = list(PASSES[name](study))
-        if edits and (rendered := valid_candidate(study, [random.choice(edits)])):
-            study = Study(rendered.model)
+        edits = list(PASSES[name](analysis))
+        if edits and (candidate := valid_candidate(analysis, [random.choice(edits)])):
+            analysis = Analysis(candidate.model)
 
 
 @settings(max_examples=40)
 @given(generated_models(5), st.randoms(use_true_random=False))
 def test_any_set_of_nodes_can_be_cut(model, random):
-    study = study_of(model)
-    edits = {edit.target: edit for edit in reversed(list(PASSES["cut"](study)))}
-    valid_candidate(study, random.sample(list(edits.values()), random.randint(1, len(edits))))
+    analysis = analysis_of(model)
+    edits = {edit.target: edit for edit in reversed(list(PASSES["cut"](analysis)))}
+    # One node stays, since a model must have an output.
+    chosen = random.sample(list(edits.values()), random.randint(1, len(edits)))[: len(edits) - 1]
+    left = {node_id(node) for node in valid_candidate(analysis, chosen).model.nodes}
+    assert left.isdisjoint(edit.node for edit in chosen)
 
 
 @settings(max_examples=20)
 @given(generated_models(5))
 def test_a_candidate_without_edits_is_the_original_byte_for_byte(model):
-    assert render(candidate(study_of(model), [])).data == model.SerializeToString()
+    assert render(edited(analysis_of(model), [])).data == model.SerializeToString()

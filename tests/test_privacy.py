@@ -14,7 +14,7 @@ from running import cli, stand_in
 
 from benchmarks.planted import fails_if, nodes_of
 from bisect_onnx import reduce
-from bisect_onnx.report.scrub import Scrubber
+from bisect_onnx.scrub import Scrubber
 
 WEIGHT, SAMPLE = np.float32(0.7315297), np.float32(0.6241833)
 NUMBERS = [form for value in (WEIGHT, SAMPLE) for form in (value.tobytes(), str(value)[:7].encode())]

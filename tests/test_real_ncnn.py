@@ -14,7 +14,7 @@ from running import cli, cli_json, on_path, operators, run_repro, unzip
 
 from benchmarks import cases
 from bisect_onnx.oracles import environments
-from bisect_onnx.oracles.resolve import PRESETS
+from bisect_onnx.presets import PRESETS
 
 pytestmark = pytest.mark.converter
 NCNN = ("--oracle", "ncnn@1.0.20260114", "--with", "pnnx==20260112")

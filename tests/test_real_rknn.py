@@ -12,7 +12,7 @@ from running import cli, cli_json, contents, operators, run_repro, unzip
 
 from benchmarks import cases
 from bisect_onnx.oracles import environments
-from bisect_onnx.oracles.resolve import PRESETS
+from bisect_onnx.presets import PRESETS
 
 pytestmark = pytest.mark.converter
 RKNN = ("--oracle", "rknn-build@2.5.0", "--with", TORCH)

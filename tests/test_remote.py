@@ -17,7 +17,7 @@ from running import cli, cli_json, operators, program, running, stand_in, start,
 from servers import ssh_server
 
 from bisect_onnx.oracles import environments
-from bisect_onnx.oracles.resolve import PRESETS
+from bisect_onnx.presets import PRESETS
 
 REMOTE = ("--remote", "board")
 QUICK = (*REMOTE, "--strategy", "quick")

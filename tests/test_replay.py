@@ -12,7 +12,7 @@ from models import FIXTURES, save
 from running import PROGRAM, cli, cli_json, stand_in, unzip
 
 from bisect_onnx import reduce
-from bisect_onnx.report import unpack
+from bisect_onnx.output import unpack
 
 TOUCH = "touch {}/ran; true {{model}}"
 

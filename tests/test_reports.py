@@ -18,7 +18,7 @@ from test_model_kinds import KINDS
 
 from benchmarks.planted import fails_if
 from bisect_onnx import reduce
-from bisect_onnx.report.rebuild import build_script
+from bisect_onnx.output.rebuild import build_script
 
 NATIVE = """
 #include <stdio.h>

@@ -10,6 +10,8 @@ from bisect_onnx.search.attempts import one_by_one
 from bisect_onnx.search.ddmin import ddmin
 from bisect_onnx.search.guided import guided
 
+pytestmark = pytest.mark.quick
+
 
 def counting(needed, tried):
     return one_by_one(lambda kept: tried.append(kept) or needed <= set(kept))
@@ -32,11 +34,12 @@ def test_ddmin_is_one_minimal_where_the_oracle_is_not_monotone(needed, salt):
 
 
 @given(st.integers(2, 60), st.integers(0, 99), st.data())
-def test_guided_search_keeps_the_needed_nodes(size, seed, data):
+def test_guided_search_keeps_only_the_needed_nodes(size, seed, data):
     dag = nx.gn_graph(size, seed=seed).reverse()
     needed = data.draw(st.sets(st.integers(0, size - 1), min_size=1, max_size=3))
     suspects = data.draw(st.lists(st.integers(0, size - 1), max_size=2))
-    assert needed <= set(guided(dag, list(range(size)), counting(needed, []), suspects))
+    kept = set(guided(dag, list(range(size)), counting(needed, []), suspects))
+    assert kept == needed
 
 
 @pytest.mark.parametrize("needed", [{700}, {700, 701}, {699, 700, 701}])

@@ -8,8 +8,8 @@ from models import chain, op_types, save
 from running import cli, cli_json, operators, stand_in
 
 from bisect_onnx import check, reduce
-from bisect_onnx.oracles.signature import Reader, Signature, same_across_builds
-from bisect_onnx.oracles.telling import Masker
+from bisect_onnx.failures.log_parser import Masker
+from bisect_onnx.failures.signature import Reader, Signature, same_across_builds
 from bisect_onnx.runners.job import Observation
 
 TWO_SITES = """

@@ -12,7 +12,7 @@ from hosts import BARE, without
 from models import chain, save
 from running import PRELUDE, cli, cli_json, contents, operators, run_repro, unzip
 
-from bisect_onnx.oracles import rknn_script
+from bisect_onnx.presets.rknn import user_script
 
 ELSEWHERE = ("-o", "../out", "--strategy", "quick")
 HABITS = """
@@ -97,7 +97,7 @@ def test_the_preset_command_has_a_scripts_settings():
         "rknn.load_onnx(model='yolo.onnx', outputs=ENDS)\n"
         "rknn.build(do_quantization=True, dataset='./dataset.txt')\n"
     )
-    words = shlex.split(rknn_script.preset_arguments([Path("convert.py")]))
+    words = shlex.split(user_script.preset_arguments([Path("convert.py")], ["The len of mean_values ([0]) is wrong"]))
     assert words[:2] + words[3::2] == [
         *("--oracle", "rknn-build", "mean_values=[[0, 0, 0]]", "std_values=[[255, 255, 255]]"),
         *("target_platform=...", "outputs=['326', '378']", "dataset=./dataset.txt"),

@@ -3,10 +3,14 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..texts import parse_shape, parse_size
+
+if TYPE_CHECKING:
+    from ..presets.resolve import OracleRequest
 
 COMMANDS = ("reduce", "check", "replay", "nightly", "versions", "oracles", "clean")
 NIGHTLY_FOLDER = "onnx-bisect-nightly"
@@ -64,6 +68,22 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     command("clean", "remove managed environments and stale scratch folders")
     implied = argv and argv[0] not in (*COMMANDS, "-h", "--help", "--version")
     return parser.parse_args(["reduce", *argv] if implied else argv)
+
+
+def request_of(arguments: argparse.Namespace) -> "OracleRequest":
+    from ..presets.resolve import OracleRequest  # --help need not wait for it
+
+    given, options = vars(arguments), dict(arguments.oracle_option)
+    spec, python = given.get("oracle", ""), given.get("oracle_python")
+    return OracleRequest(spec, options, python, arguments.extras, given.get("preload", ()))
+
+
+def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Only those that the user gave."""
+    from ..engine.settings import Settings
+
+    given = vars(arguments) | {"input_shapes": dict(getattr(arguments, "input_shape", ())) or None}
+    return {field.name: given[field.name] for field in fields(Settings) if given.get(field.name) is not None}
 
 
 def _version() -> str:
@@ -124,6 +144,7 @@ def _add_reduction(parser: argparse.ArgumentParser, folder: str) -> None:
     add("-j", "--jobs", type=int, metavar="N", help="oracle runs at once (default: as cores and memory allow)")
     add("--preload", action="append", default=[], metavar="MODULE", help="import it once for all runs of your command")
     add("--cluster", metavar="ADDRESS", help="run the oracle on the workers of a Dask cluster")
+    add("--verbose", action="store_true", help="print each candidate's edit, and why it was kept or not")
     add("--keep-names", action="store_true", default=None, help="keep the original names of tensors and nodes")
 
 

@@ -11,10 +11,14 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ..engine.progress import Listener, Progress
-from ..report.text import count, printable, shortened
+from ..output.text import count, printable, shortened
 
 HEARTBEAT_SECONDS = 60.0
 LONGEST_LINE = 400
+
+
+def complain(message: str) -> None:
+    print("error: " + "\n       ".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def _describe(progress: Progress, seconds: float) -> str:
@@ -26,8 +30,13 @@ def _describe(progress: Progress, seconds: float) -> str:
 class PlainDisplay(Listener):
     """A line for each gain, and one now and then to show that it is alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._last: Progress | None = None
+
+    def detail(self, text: str) -> None:
+        if self._verbose:
+            self.say(text)
 
     def say(self, text: str) -> None:
         print(printable(shortened(text, LONGEST_LINE)), file=sys.stderr, flush=True)
@@ -58,10 +67,10 @@ class LiveDisplay(Listener):
 
 
 @contextmanager
-def progress_display() -> Iterator[Listener]:
+def progress_display(verbose: bool) -> Iterator[Listener]:
     console = Console(stderr=True)
-    if not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield PlainDisplay()
+    if verbose or not sys.stderr.isatty() or console.is_dumb_terminal:
+        yield PlainDisplay(verbose)
         return
     display = LiveDisplay(console)
     with Live(display, console=console, transient=True, refresh_per_second=5, redirect_stdout=False):

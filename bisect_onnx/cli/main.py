@@ -8,10 +8,11 @@ import tempfile
 import traceback
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import NoReturn
 
 from ..errors import CANNOT_TELL, BadInput, Error, UnusableOracle
-from .arguments import parse
+from .arguments import parse, request_of, settings_of
 
 INTERRUPTED, INTERNAL_ERROR = 130, 255
 
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BadInput.exit_code
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    from .complaints import complain
+    from .display import complain
 
     try:
         return _run(arguments)
@@ -47,16 +48,35 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace) -> int:
     """The imports take a second or two, which --help need not wait for."""
-    if arguments.command != "reduce":
-        from . import commands
+    with ExitStack() as stack:
+        more = [_head_start(arguments, stack)] if arguments.command == "reduce" else []
+        from . import handlers
 
-        return int(getattr(commands, arguments.command)(arguments))
-    from .head_start import head_start
+        return int(getattr(handlers, arguments.command)(arguments, *more))
 
-    with head_start(arguments) as ready:
-        from . import commands
 
-        return commands.reduce(arguments, ready)
+def _head_start(arguments: Namespace, stack: ExitStack) -> object:
+    """Let a converter import while we do, and return its setup.
+
+    None where the oracle has to be installed first, or anything is wrong. The usual way then says so in its turn.
+    """
+    from ..commands.setup import set_up
+    from ..engine.settings import Settings
+    from ..runners.scratch import scratch_folder
+
+    def give_up(news: str) -> NoReturn:
+        raise Error(news)
+
+    with suppress(Error, OSError):
+        request, settings = request_of(arguments), Settings(**settings_of(arguments))
+        if (request.preload or (request.preset and request.preset.preload)) and not (
+            settings.remote or settings.cluster
+        ):
+            folder = stack.enter_context(scratch_folder())
+            setup = stack.enter_context(set_up(request, settings, folder, give_up, arguments.model))
+            setup.warm_up()
+            return setup
+    return None
 
 
 def _save_traceback() -> str:

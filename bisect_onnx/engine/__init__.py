@@ -1,1 +1,1 @@
-"""The loop: the best model so far, the store of observations, and the schedule of passes."""
+"""Baseline, shrink, confirm and explain. Each asks one testbed, under one policy."""

@@ -1,69 +1,111 @@
-"""See the very file that is delivered fail in a fresh, cold run under the whole limit, and learn how often it does."""
+"""Check all that a result claims: that it fails in a fresh, cold run, how often, and that no node can go."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from ..model.files import Rendered, render
-from ..model.model import Model
-from ..oracles.signature import Judge, Verdict
-from ..runners.job import Observation
-from .examiner import Examiner, Manner
+from ..failures.signature import Verdict
+from ..model.files.render import Candidate, render
+from .baseline import TRIES, Baseline, with_repeats, without_shortcuts
+from .goals import Other, Passed, Retry, Same, Trial, Unknown
+from .policy import FRESH, PATIENT, RATE_RUNS
+from .schedule import Shrunk
+from .testbed import Testbed
+from .trials import Trials
 
-FRESH = Manner(audit=True, patient=True, cold=True)
-TRIES = 5  # runs that a doubtful model gets
-MOST_STEADY_RUNS, RATE_RUNS = 5, 12
-
-
-class Misled(Exception):
-    """A model failed with a shortcut, and does not without it."""
+MOST_STEADY_RUNS, MOST_PASSING_FAULTS = 5, 3
 
 
 @dataclass(frozen=True)
 class Confirmed:
-    rendered: Rendered
-    seen: Observation
-    failed: int
-    runs: int
+    best: Same
+    reproduced: tuple[int, int]  # the runs that failed, of how many
+    doubt: str | None = None
+    unresolved: dict[int, str] = field(default_factory=dict)  # why it is unknown whether each of these nodes can go
 
 
 def confirm(
-    models: Iterable[Model], examiner: Examiner, judge: Judge, extra_runs: int | None, fresh: Rendered | None
-) -> Confirmed | None:
-    """The first of `models` that fails again. `fresh` has just done so.
+    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, extra_runs: int, fresh: Same | None
+) -> Confirmed | Retry:
+    """The last of the search's models that fails again. `fresh` has just done so."""
+    policy, last = baseline.policy, shrunk.history[-1]
+    trials = Trials(testbed, policy, baseline.goal)
+    unresolved = _recheck_other_failures(trials, baseline, shrunk)
+    if isinstance(unresolved, Retry):
+        return unresolved
+    hurry = shrunk.out_of_time or policy.hung_size is not None
+    for earlier in (*reversed(shrunk.history), baseline.original):
+        alone = render(earlier.candidate.model)  # with no weights beside it but its own
+        # A flaky run can pass by chance and leave a needless node in, so larger results are run more often.
+        wanted = 1 if hurry else min(MOST_STEADY_RUNS, len(alone.model.nodes) + extra_runs)
+        trial = fresh if fresh and fresh.candidate.digest == alone.digest else _fresh_runs(trials, alone, wanted)
+        if isinstance(trial, Same):
+            failed, runs = _rate(trials, alone, wanted, hurry)
+            doubt = None if earlier is last else "the failure comes and goes: smaller models showed it once, not again"
+            if failed < runs and policy.repeat == 1:
+                if not (shrunk.out_of_time or testbed.settings.repeat):
+                    return with_repeats(testbed, policy, failed, runs, trial)
+                doubt = doubt or "the failure comes and goes, so a smaller model may have it"
+            return Confirmed(Same(alone, trial.observation), (failed, runs), doubt, unresolved)
+        if policy.shortcuts and (testbed.oracle.template.warm or policy.hung_size):
+            return without_shortcuts(policy)
+        if isinstance(trial, Other) and _is_like(trial, trials.run(baseline.control, FRESH)):
+            doubt = f"it could not be confirmed, as the oracle now fails on any model: {trial.failure}"
+            return Confirmed(Same(alone, earlier.observation), (1, 1), doubt, unresolved)
+    runs = len(testbed.known(baseline.original.candidate, policy))
+    return Confirmed(baseline.original, (1, runs), "the failure did not come again, not even with the original")
 
-    Each node that a chance pass could have left in earns the model a run, and `extra_runs` are added to those.
+
+def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) -> dict[int, str] | Retry:
+    """A node stays because its removal gave another failure. That may have been the oracle's, as in a licence outage.
+
+    The control runs first. If that is healthy and the failure then comes again, it is the candidate's own.
     """
-    for model in models:
-        # Rendered alone, it has no weights beside it but its own.
-        alone = render(model)
-        wanted = 1 if extra_runs is None else min(MOST_STEADY_RUNS, len(model.nodes) + extra_runs)
-        seen = None if fresh and fresh.digest == alone.digest else _fresh_runs(alone, examiner, judge, wanted)
-        if seen and judge.verdict(seen) is not Verdict.SAME:
-            if examiner.took_shortcuts:
-                raise Misled
+    unresolved = {node: trial.why for node, trial in shrunk.sweep if isinstance(trial, Unknown)}
+    others = [(node, trial) for node, trial in shrunk.sweep if isinstance(trial, Other)]
+    control, steady = trials.run(baseline.control, PATIENT) if others else None, list[Other]()
+    for node, other in others:
+        if _is_like(other, control):
+            unresolved[node] = f"it gives a failure that an ordinary one-layer model gives too: {other.failure}"
+        elif any(_is_like(other, earlier) for earlier in steady):
             continue
-        while True:
-            known = examiner.known(alone, patient=True)
-            failing = [run for run in known if judge.verdict(run) is Verdict.SAME]
-            judged = [run for run in known if judge.verdict(run) is not Verdict.UNKNOWN]
-            if len(known) >= (wanted if len(failing) == len(judged) or extra_runs is None else RATE_RUNS):
-                cold = [run for run in failing if not run.warm]
-                return Confirmed(alone, seen or (cold or failing)[-1], len(failing), len(judged))
-            if examiner.run(alone, Manner(patient=True)).ending == "lost":
-                extra_runs, wanted = None, 1
-    return None
+        elif _is_like(other, trials.run(other.candidate, PATIENT)):
+            steady.append(other)
+        elif (faults := baseline.policy.passing_faults) < MOST_PASSING_FAULTS:
+            judge = replace(baseline.goal.failures, target=other.failure.signature, match="message")
+            trials.testbed.store.discard(lambda run: judge.verdict(run) is Verdict.SAME)  # noqa: B023
+            reason = (
+                f"This failure of a candidate did not come again, so those that had it are run anew: {other.failure}"
+            )
+            return Retry(replace(baseline.policy, passing_faults=faults + 1), reason, shrunk.history[-1])
+        else:
+            unresolved[node] = f"it gives a failure that comes and goes: {other.failure}"
+    return unresolved
 
 
-def _fresh_runs(rendered: Rendered, examiner: Examiner, judge: Judge, wanted: int) -> Observation:
+def _is_like(other: Other, trial: Trial | None) -> bool:
+    return isinstance(trial, Other) and trial.failure.signature.key("message") == other.failure.signature.key("message")
+
+
+def _fresh_runs(trials: Trials, candidate: Candidate, wanted: int) -> Trial:
     """The first that fails in the same way, or the last."""
-    first = examiner.start(rendered, FRESH, alone=True)
-    # Warm repeats take less than the cold run's imports.
-    for _ in range(wanted - len(examiner.known(rendered, patient=True)) - 1):
-        if examiner.jobs > 1 and examiner.can_overlap(rendered):
-            examiner.run(rendered, Manner(patient=True))
-    seen = examiner.finish(first)
-    for _ in range(max(TRIES, 2 * examiner.repeat) - 1):
-        if judge.verdict(seen) is Verdict.SAME:
-            break
-        seen = examiner.run(rendered, FRESH)
-    return seen
+    testbed, policy = trials.testbed, trials.policy
+    first = testbed.start(candidate, policy, FRESH, alone=True)
+    if policy.jobs > 1 and testbed.can_overlap(candidate):  # warm repeats take less than the cold run's imports
+        for _ in range(wanted - len(testbed.known(candidate, policy)) - 1):
+            testbed.run(candidate, policy, PATIENT)
+    trial = trials.goal.judge(candidate, testbed.finish(first))
+    for _ in range(max(TRIES, 2 * policy.repeat) - 1):
+        trial = trial if isinstance(trial, Same) else trials.run(candidate, FRESH)
+    return trial
+
+
+def _rate(trials: Trials, candidate: Candidate, wanted: int, hurry: bool) -> tuple[int, int]:
+    """How many of the runs with a verdict failed. If any disagree, more are made."""
+
+    def count(runs: Sequence[Trial]) -> tuple[int, int]:
+        return sum(isinstance(run, Same) for run in runs), sum(isinstance(run, Same | Other | Passed) for run in runs)
+
+    runs = trials.known(candidate, PATIENT)
+    while len(runs) < (wanted if len(set(count(runs))) == 1 or hurry else RATE_RUNS):
+        runs.append(trials.run(candidate, PATIENT))
+    return count(runs)

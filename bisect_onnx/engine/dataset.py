@@ -5,30 +5,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import UnusableOracle
-from ..model.files import Rendered
-from ..oracles.datasets import load_sample
-from ..oracles.signature import Judge, Verdict
-from ..runners.job import Observation
+from ..model.files.render import Candidate
 from ..search.ddmin import ddmin
-from .examiner import Examiner, Manner
+from .goals import Same
+from .policy import PATIENT
 from .progress import Listener
+from .trials import Trials
 
 MOST_FRUITLESS_TRIES = 14  # halves, quarters and their complements: a failure that needs many samples keeps many
 MOST_SHOWN = 5
-PATIENT = Manner(patient=True)
 
 
-def with_few_samples(
-    original: Rendered, examiner: Examiner, judge: Judge, listener: Listener
-) -> tuple[Rendered, Observation]:
+def with_few_samples(trials: Trials, original: Candidate, listener: Listener) -> Same:
     """The converter reads the user's files itself while the list shrinks."""
-    model, oracle, fruitless = original.model, examiner.oracle, 0
-    assert oracle.preset and oracle.preset.preprocessing
+    model, oracle, fruitless = original.model, trials.testbed.oracle, 0
 
-    def failing(rendered: Rendered) -> Observation | None:
-        stored = examiner.known(rendered, patient=True)
-        runs = (examiner.run(rendered, PATIENT) for _ in range(examiner.repeat - len(stored)))
-        return next((seen for seen in itertools.chain(stored, runs) if judge.verdict(seen) is Verdict.SAME), None)
+    def failing(candidate: Candidate) -> Same | None:
+        return trial if isinstance(trial := next(trials.each([candidate], PATIENT)), Same) else None
 
     def first(tries: Iterable[list[str]]) -> int | None:
         nonlocal fruitless
@@ -42,10 +35,10 @@ def with_few_samples(
     kept = ddmin(model.listed, first)
     listener.say(f"The failure needs {len(kept):,} of the {len(model.listed):,} calibration samples.")
     try:
-        sample, *more = (load_sample(line, model, oracle.preset.preprocessing(oracle.settings)) for line in kept)
+        sample, *more = (oracle.calibration_sample(line, model) for line in kept)
         carried = replace(original, model=replace(model, listed=(), samples=sample, more_samples=tuple(more)))
-        if seen := failing(carried):
-            return carried, seen
+        if same := failing(carried):
+            return same
         reason = "The same values as arrays do not fail in this way."
     except ValueError as error:
         reason = f"They give no input for the model: {error}"

@@ -1,19 +1,20 @@
 """Find what a minimal model's failure depends on, by changing one thing at a time."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..model.files import Rendered
-from ..model.weights import Inapplicable
-from ..oracles.signature import Verdict
+from ..failures.signature import Verdict
+from ..model.files.render import Candidate
 from ..passes.variations import Variation, variations
-from .examiner import OutOfTime
-from .reducer import Reducer
+from ..runners.job import OutOfTime
+from .goals import Other, Passed, Same, SameFailure
+from .policy import USUAL
+from .shrinker import Shrinker
 
 BUDGET = 20  # oracle runs. What the reduction already observed is free
+VERDICTS = {Same: Verdict.SAME, Other: Verdict.OTHER, Passed: Verdict.PASS}
 
 
 @dataclass(frozen=True)
@@ -26,45 +27,42 @@ class Finding:
 @dataclass(frozen=True)
 class Explanation:
     findings: tuple[Finding, ...] = ()
-    passing: tuple[Finding, Rendered] | None = None
+    passing: tuple[Finding, Candidate] | None = None
 
 
-def explain(reducer: Reducer) -> Explanation:
-    """Only valid models that the oracle gave a verdict on are reported."""
+def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
+    """Only valid models that the oracle gave a verdict on are reported.
+
+    `goal` is the baseline's, since a difference that has only become fainter has not gone away.
+    """
     findings, passing, chosen = [], None, deque[Variation]()
-    with suppress(OutOfTime), closing(reducer.tests(_candidates(reducer, chosen))) as results:
-        for result in results:
+    candidates = _candidates(shrinker, chosen, blames_nodes=goal.failures.target.kind != "memory")
+    with suppress(OutOfTime), closing(replace(shrinker.trials, goal=goal).each(candidates)) as trials:
+        for trial in trials:
             variation = chosen.popleft()
-            # A difference that has only become fainter has not gone away.
-            if result.seen and (verdict := reducer.judge.verdict(result.seen)) is not Verdict.UNKNOWN:
+            shrinker.watcher.tried(f"{variation.subject} -> {variation.change}", trial)
+            if verdict := VERDICTS.get(type(trial)):
                 findings.append(Finding(variation.subject, variation.change, verdict))
-                if verdict is Verdict.PASS and not passing and result.rendered and not result.rendered.packs:
-                    passing = findings[-1], result.rendered
+            if isinstance(trial, Passed) and not passing and not trial.candidate.packs:
+                passing = findings[-1], trial.candidate
     return Explanation(tuple(findings), passing)
 
 
-def _candidates(reducer: Reducer, chosen: deque[Variation]) -> Iterator[Rendered]:
+def _candidates(shrinker: Shrinker, chosen: deque[Variation], blames_nodes: bool) -> Iterator[Candidate]:
     """Adds to `chosen` the variation of each."""
-    examiner = reducer.examiner
-    tried = {examiner.key(reducer.best)}
-    # Counting stored runs too makes a second run stop where the first did.
-    remaining = BUDGET
-    for variation in variations(reducer.study):
+    trials, key = shrinker.trials, shrinker.trials.testbed.key
+    tried, remaining = {key(shrinker.best.candidate)}, BUDGET
+    for variation in variations(shrinker.analysis):
         takes_out_node = variation.edits[0].node is not None
-        if takes_out_node and reducer.judge.target.kind == "memory":  # memory adds up, so no node is the cause
+        if takes_out_node and not blames_nodes:
             continue
-        with suppress(Inapplicable):
-            rendered = reducer.build(variation.edits)
-            is_known = bool(examiner.known(rendered))
-            is_free, is_late = takes_out_node and is_known, not is_known and time.monotonic() > examiner.deadline
-            if (
-                examiner.key(rendered) in tried
-                or is_late
-                or not (is_free or remaining)
-                or not reducer.is_valid(rendered)
-            ):
-                continue
-            tried.add(examiner.key(rendered))
+        candidate = shrinker.build(variation.edits, shrinker.analysis)
+        if not isinstance(candidate, Candidate) or key(candidate) in tried:
+            continue
+        # Other stored runs count against the budget, so that a second run stops where the first did.
+        is_free = takes_out_node and bool(trials.known(candidate, USUAL))
+        if (is_free or remaining) and not trials.rejection(candidate):
+            tried.add(key(candidate))
             remaining -= not is_free
             chosen.append(variation)
-            yield rendered
+            yield candidate

@@ -1,6 +1,13 @@
-"""What a running reduction tells whoever is watching."""
+"""What a running reduction tells whoever is watching. These classes ignore it all."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..model.files.render import Candidate
+    from .goals import Trial
 
 
 @dataclass(frozen=True)
@@ -13,10 +20,21 @@ class Progress:
 
 
 class Listener:
-    """Ignores everything. The command line has one that shows it."""
+    """The user's side."""
 
-    def say(self, text: str) -> None:
-        """A line for the user."""
+    def say(self, text: str) -> None: ...
 
-    def update(self, progress: Progress) -> None:
-        """The state has changed."""
+    def detail(self, text: str) -> None:
+        """A line for `--verbose`."""
+
+    def update(self, progress: Progress) -> None: ...
+
+
+class Watcher:
+    """The side that keeps the results."""
+
+    def began(self, step: str) -> None: ...
+
+    def tried(self, edit: str, trial: Trial) -> None: ...
+
+    def improved(self, best: Candidate) -> None: ...

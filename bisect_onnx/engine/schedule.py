@@ -1,80 +1,125 @@
-"""Run a strategy's steps until none helps, and end with the sweep that `minimal` promises."""
+"""Run a strategy's steps until none helps, and end with the sweep over single nodes that `minimal` rests on."""
 
 import random
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import networkx as nx
 
-from ..model.edits import Edit
-from ..model.files import Rendered
-from ..oracles.signature import Verdict
+from ..model.editing.edits import Edit
+from ..model.files.render import shared_pack
+from ..model.graph.scopes import node_id
 from ..passes import PASSES, SINGLE_NODE_PASSES
-from ..passes.cut import NodeSets
-from ..runners.job import Observation
+from ..passes.cut import Form, NodeSets, removal
+from ..runners.job import OutOfTime
 from ..search import chunks
 from ..search.ddmin import ddmin
 from ..search.guided import guided
-from .reducer import Reducer
+from .baseline import Baseline
+from .goals import Same, Trial, Unknown
+from .policy import USUAL, RunMode
+from .progress import Watcher
+from .shrinker import Shrinker
 from .strategy import NODE_SET_SEARCHES, Step, Strategy
+from .suspects import suspects
+from .testbed import Testbed
+from .trials import Trials
 
 EDIT_SEARCHES = {"each": chunks.each, "halves": chunks.halves, "together": chunks.together, "pairs": chunks.pairs}
 WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
+Sweep = list[tuple[int, Trial]]  # for each way of taking out each node, the node and what came of it
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    history: Sequence[Same]  # the last few best models. The best comes last
+    sweep: Sweep
+    out_of_time: bool = False
+
+
+def shrink(
+    testbed: Testbed, baseline: Baseline, start: Same, strategy: Strategy, deadline: float, watcher: Watcher
+) -> Shrunk:
+    original, shrinker = baseline.original, None
+    trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+    model, shared = original.candidate.model, shared_pack(original.candidate.model)
+    named = suspects(model, baseline.failure, original.observation.log, testbed.oracle.traits.names_node)
+    try:
+        shrinker = Shrinker(trials, start, shared, watcher)
+        schedule = Schedule(shrinker, strategy, named)
+        sweep, spent = schedule.run(), set[int]()
+        for restart in range(strategy.restarts if shrinker.best.candidate.extent[0] > 1 else 0):
+            # Another part of the model may show the same failure with fewer nodes.
+            watcher.began(f"restart {restart + 1}")
+            rival = Shrinker(trials, original, shared, _Unpublished(watcher))
+            spent |= set(map(node_id, shrinker.best.candidate.model.nodes))
+            rival.first([[removal(number, Form.NATURAL) for number in sorted(spent)]])
+            Schedule(rival, strategy.for_nodes(), shuffle=random.Random(f"{testbed.settings.seed} {restart}")).run()
+            found = rival.best.candidate
+            spent |= set(map(node_id, found.model.nodes))
+            if found.extent[0] < shrinker.best.candidate.extent[0] and not shrinker.trials.rejection(found):
+                watcher.improved(found)
+                shrinker.take(rival.best)
+                sweep = schedule.run()
+    except OutOfTime:
+        return Shrunk(shrinker.history if shrinker else [start], [], out_of_time=True)
+    return Shrunk(shrinker.history, sweep)
+
+
+class _Unpublished(Watcher):
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def tried(self, edit: str, trial: Trial) -> None:
+        self._watcher.tried(edit, trial)
 
 
 class Schedule:
     def __init__(
-        self,
-        reducer: Reducer,
-        strategy: Strategy,
-        announce: Callable[[str], None],
-        suspects: Sequence[int] = (),
-        shuffle: random.Random | None = None,
+        self, shrinker: Shrinker, strategy: Strategy, suspects: Sequence[int] = (), shuffle: random.Random | None = None
     ) -> None:
         """With `shuffle`, the guided search makes no guesses and takes the nodes in another order."""
-        self._reducer, self._strategy, self._announce = reducer, strategy, announce
-        self._suspects, self._shuffle = suspects, shuffle
-        self._exhausted: dict[Step, Rendered] = {}  # the model on which each step has nothing more to find
-        self.refusals: list[Observation] = []  # the other failures that the closing sweep met
+        self._shrinker, self._strategy, self._suspects, self._shuffle = shrinker, strategy, suspects, shuffle
+        self._exhausted: dict[Step, Same] = {}  # the model on which each step has nothing more to find
 
-    def run(self) -> list[int]:
-        """Returns the nodes about which the closing sweep could not get a verdict."""
+    def run(self) -> Sweep:
         while True:
             # Earlier stages are the cheaper and the greater gains, so any gain starts them again.
             while stage := next(filter(self._pending, self._strategy.stages), None):
                 while self._pending(stage):
                     for step in stage:
                         self._run_step(step)
-            if (unresolved := self._sweep()) is not None:
-                return unresolved
+            if (sweep := self._sweep()) is not None:
+                return sweep
 
     def _pending(self, stage: Sequence[Step]) -> bool:
-        return any(self._exhausted.get(step) is not self._reducer.best for step in stage)
+        return any(self._exhausted.get(step) is not self._shrinker.best for step in stage)
 
     def _run_step(self, step: Step) -> None:
         if not self._pending([step]):
             return
-        self._announce(str(step))
-        before = self._reducer.best
+        self._shrinker.watcher.began(str(step))
+        before = self._shrinker.best
         if step.search in NODE_SET_SEARCHES:
             self._search_node_sets(step.search)
         else:
-            EDIT_SEARCHES[step.search](partial(self._propose, step.passes), self._reducer.first)
-        self._exhausted[step] = self._reducer.best if step.search in NODE_SET_SEARCHES else before
+            EDIT_SEARCHES[step.search](partial(self._propose, step.passes), self._shrinker.first)
+        self._exhausted[step] = self._shrinker.best if step.search in NODE_SET_SEARCHES else before
 
     def _propose(self, passes: Sequence[str]) -> list[list[Edit]]:
         entries: dict[Hashable, list[Edit]] = {}
         for name in passes:
-            for edit in PASSES[name](self._reducer.study):
+            for edit in PASSES[name](self._shrinker.analysis):
                 entries.setdefault((name, edit.target) if edit.node is None else edit.node, []).append(edit)
         return list(entries.values())
 
     def _search_node_sets(self, search: str) -> None:
         """Go through the scopes from the outside in. All sets of a scope are cut from one model, with one trace."""
         done: set[str] = set()
-        while scope := next((s for s in self._reducer.study.topology.scopes.values() if s.id not in done), None):
+        while scope := next((s for s in self._shrinker.analysis.topology.scopes.values() if s.id not in done), None):
             done.add(scope.id)
-            sets = NodeSets(self._reducer.study, scope, attach=search == "guided")
+            sets = NodeSets(self._shrinker.analysis, scope, attach=search == "guided")
             first = partial(self._first_failing, sets)
             if scope.in_function or (search == "guided" and len(sets.order) < WORTH_GUIDING):
                 continue
@@ -87,19 +132,18 @@ class Schedule:
                 guided(sets.dag, sets.order, first, [node for node in self._suspects if node in sets.dag], sets.kinds)
 
     def _first_failing(self, sets: NodeSets, tries: Iterable[list[int]]) -> int | None:
-        return self._reducer.first(map(sets.keeping, tries), sets.study)
+        return self._shrinker.first(map(sets.keeping, tries), sets.analysis)
 
-    def _sweep(self) -> list[int] | None:
-        """Try each single node in each way, and again where the verdict is unknown. None if one could go."""
-        self._announce("closing sweep")
-        reducer, self.refusals = self._reducer, []
-        edits = [
-            edit for name in SINGLE_NODE_PASSES if self._strategy.has(name) for edit in PASSES[name](reducer.study)
-        ]
-        for patient in (False, True):
-            results = reducer.attempts(([edit] for edit in edits), patient=patient)
-            if results and results[-1].verdict is Verdict.SAME:
+    def _sweep(self) -> Sweep | None:
+        """Try each single node in each way, and again with more time where that was unknown. None if one could go."""
+        shrinker, best, settled = self._shrinker, self._shrinker.best, Sweep()
+        shrinker.watcher.began("closing sweep")
+        edits = [e for name in SINGLE_NODE_PASSES if self._strategy.has(name) for e in PASSES[name](shrinker.analysis)]
+        for mode in (USUAL, RunMode(patient=True, cold=True)):
+            trials = list(shrinker.attempts(([edit] for edit in edits), mode=mode))
+            if shrinker.best is not best:
                 return None
-            self.refusals += [result.seen for result in results if result.seen and result.verdict is Verdict.OTHER]
-            edits = [edit for edit, result in zip(edits, results, strict=True) if result.verdict is Verdict.UNKNOWN]
-        return list(dict.fromkeys(edit.node for edit in edits if edit.node is not None))
+            tried = list(zip(edits, trials, strict=True))
+            edits = [edit for edit, trial in tried if isinstance(trial, Unknown) and not mode.patient]
+            settled += [(e.node or 0, trial) for e, trial in tried if mode.patient or not isinstance(trial, Unknown)]
+        return settled

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import BadInput
-from ..oracles.signature import MATCHES, Match
+from ..failures.signature import MATCHES, Match
 
 SANDBOXES = ("auto", "strict", "off")
 

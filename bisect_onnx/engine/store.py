@@ -7,15 +7,15 @@ import re
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..oracles.oracle import Oracle
+from .. import atomic
+from ..oracles.protocol import Oracle
 from ..runners.job import Observation
 from ..runners.runner import Runner
-from . import atomic
 from .settings import Settings
 
 FORMAT = 1
@@ -30,17 +30,19 @@ class Store:
     """Several threads may use it."""
 
     def __init__(self, folder: Path, oracle: Oracle, runner: Runner, settings: Settings, resume: bool = True) -> None:
-        conditions = sorted(runner.isolation.features), settings.compare, settings.rtol, settings.atol, oracle.settings
+        conditions = sorted(runner.isolation.features), settings.compare, settings.rtol, settings.atol
         self._log, self._oracles = folder / "observations.jsonl", folder / "oracles.json"
         environment = sorted(item for item in os.environ.items() if not SESSION_VARIABLES.fullmatch(item[0]))
-        identity = repr((oracle.argv, sorted(oracle.env.items()), environment, conditions))
+        identity = repr(
+            (oracle.template.argv, oracle.template.env, sorted(oracle.spec.options.items()), environment, conditions)
+        )
         self._identity = hashlib.sha256(identity.encode(errors="backslashreplace")).hexdigest()
         self._offsets: dict[str, list[int]] = defaultdict(list)
         self._epoch, self._stamps = uuid.uuid4().hex, dict[str, list[int]]()
         self._lock = threading.Lock()
         self.distrusts_shortcuts = False
         # There is no telling whether a Python function, or a converter on another machine, is the one that it was.
-        if resume and not (oracle.function or settings.remote or settings.cluster):
+        if resume and not (runner.in_process or settings.remote or settings.cluster):
             self._resume()
         self._depend_on(map(str, oracle.files))
 
@@ -51,6 +53,10 @@ class Store:
             if all(_stamp(path) == stamp for path, stamp in known["files"].items()):
                 self._epoch, self._stamps = known["epoch"], known["files"]
                 self.distrusts_shortcuts = known.get("distrusts_shortcuts", False)
+        self._index()
+
+    def _index(self) -> None:
+        self._offsets.clear()
         with suppress(FileNotFoundError), self._log.open("rb") as file:
             offset = 0
             for line in file:
@@ -64,6 +70,12 @@ class Store:
         self._epoch = uuid.uuid4().hex
         self._offsets.clear()
         self._save()
+
+    def discard(self, is_wrong: Callable[[Observation], bool]) -> None:
+        """Drop for good the observations that turned out to say nothing about their candidates."""
+        kept = [_line(self._epoch, key, run) for key in self._offsets for run in self.get(key) if not is_wrong(run)]
+        atomic.write_bytes(self._log, b"".join(kept))
+        self._index()
 
     def distrust_shortcuts(self) -> None:
         with self._lock:
@@ -79,13 +91,11 @@ class Store:
         return found
 
     def add(self, key: str, observation: Observation) -> None:
-        entry = {"format": FORMAT, "epoch": self._epoch, "key": key}
-        line = json.dumps(entry | {"observation": replace(observation, read=()).to_json()})
         with self._lock:
             self._depend_on(observation.read)
             with self._log.open("ab") as file:
                 offset = file.tell() + 1
-                file.write(f"\n{line}".encode())
+                file.write(_line(self._epoch, key, observation))
             self._offsets[key].append(offset)
 
     @property
@@ -108,6 +118,11 @@ class Store:
             "distrusts_shortcuts": self.distrusts_shortcuts,
         }
         atomic.write_bytes(self._oracles, json.dumps({"format": FORMAT, "oracles": oracles}).encode())
+
+
+def _line(epoch: str, key: str, observation: Observation) -> bytes:
+    entry = {"format": FORMAT, "epoch": epoch, "key": key, "observation": replace(observation, read=()).to_json()}
+    return f"\n{json.dumps(entry)}".encode()
 
 
 def _stamp(path: str) -> list[int]:

@@ -4,11 +4,14 @@ import tomllib
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
 
 from ..errors import BadInput
 from ..passes import NODE_PASSES, PASSES
-from ..texts import decoded
+from ..schemas import Table, describe, one_of
+from ..texts import read_text
 
 FORMAT = 1
 BUILT_IN = ("default", "quick", "thorough", "ddmin")
@@ -48,61 +51,53 @@ class Strategy:
         return Strategy(tuple(map(kept, self.stages)), self.explain, self.restarts)
 
 
-class _Malformed(Exception):
-    pass
+class _Step(Table):
+    passes: list[Annotated[str, one_of(PASSES, "pass")]] = Field(alias="pass", min_length=1)
+    search: Annotated[str, one_of(SEARCHES, "search")] = "halves"
+
+    @field_validator("passes", mode="before")
+    @classmethod
+    def _as_list(cls, value: object) -> object:
+        return value if isinstance(value, list) else [value]
+
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        if self.search in NODE_SET_SEARCHES and self.passes != ["cut"]:
+            raise ValueError(f"the search {self.search} works with the pass cut alone")
+        return self
+
+
+class _Stage(Table):
+    steps: list[_Step] = Field(default_factory=list)
+
+
+class _File(Table):
+    format: int
+    extends: Annotated[str, one_of(BUILT_IN, "strategy")] | None = None
+    explain: bool = True
+    restarts: int = Field(0, ge=0, le=MOST_RESTARTS)
+    stages: list[_Stage] = Field(default_factory=list)
 
 
 def load_strategy(name: str) -> Strategy:
+    if name in BUILT_IN:
+        text = (resources.files("bisect_onnx.strategies") / f"{name}.toml").read_text(encoding="utf-8")
+    else:
+        text = read_text(Path(name), "The strategy", f"Use one of {', '.join(BUILT_IN)}, or the path of a TOML file.")
     try:
-        built_in = resources.files("bisect_onnx.strategies") / f"{name}.toml"
-        data = built_in.read_bytes() if name in BUILT_IN else Path(name).read_bytes()
-    except OSError as error:
-        raise BadInput(
-            f"The strategy {name} is not built in, and cannot be read as a file: {error.strerror}.",
-            f"Use one of {', '.join(BUILT_IN)}, or the path of a TOML file.",
-        ) from None
-    try:
-        return _parse(tomllib.loads(decoded(data)))
-    except (tomllib.TOMLDecodeError, _Malformed) as error:
-        raise BadInput(f"The strategy {name} is malformed: {error}.", "docs/strategies.md has the format.") from None
+        return _parse(tomllib.loads(text))
+    except ValueError as error:
+        problem = f"The strategy {name} is malformed: {describe(error)}."
+        raise BadInput(problem, "docs/strategies.md has the format.") from None
 
 
 def _parse(data: dict[str, Any]) -> Strategy:
     if (found := data.get("format")) != FORMAT:
         newer = isinstance(found, int) and found > FORMAT
-        raise _Malformed(f"format {found} needs a newer onnx-bisect" if newer else f"it must say format = {FORMAT}")
-    _check_table(data, {"format": int, "extends": str, "explain": bool, "restarts": int, "stages": list})
-    base = load_strategy(_one_of(data["extends"], BUILT_IN, "strategy")) if "extends" in data else Strategy(())
-    stages = []
-    for stage in data.get("stages", []):
-        _check_table(stage, {"steps": list})
-        stages.append(tuple(map(_step, stage.get("steps", []))))
-    if not any((*base.stages, *stages)):
-        raise _Malformed("it has no steps")
-    if not 0 <= (restarts := data.get("restarts", base.restarts)) <= MOST_RESTARTS:
-        raise _Malformed(f"restarts must be from 0 to {MOST_RESTARTS}")
-    return Strategy((*base.stages, *stages), data.get("explain", base.explain), restarts)
-
-
-def _step(data: Any) -> Step:
-    _check_table(data, {"pass": object, "search": str})
-    names = data.get("pass") if isinstance(data.get("pass"), list) else [data.get("pass")]
-    passes = tuple(_one_of(name, tuple(PASSES), "pass") for name in names or [None])
-    search = _one_of(data.get("search", "halves"), SEARCHES, "search")
-    if search in NODE_SET_SEARCHES and passes != ("cut",):
-        raise _Malformed(f"the search {search} works with the pass cut alone")
-    return Step(passes, search)
-
-
-def _check_table(data: object, types: dict[str, type]) -> None:
-    if not isinstance(data, dict):
-        raise _Malformed(f"{data!r} should be a table with {', '.join(types)}")
-    for key, value in data.items():
-        if not isinstance(value, types[_one_of(key, tuple(types), "key")]):
-            raise _Malformed(f"{key} = {value!r} should be of type {types[key].__name__}")
-
-
-def _one_of(value: object, choices: tuple[str, ...], what: str) -> str:
-    if value not in choices:
-        raise _Malformed(f"there is no {what} {value!r} (use one of: {', '.join(choices)})")
-    return str(value)
+        raise ValueError(f"format {found} needs a newer onnx-bisect" if newer else f"it must say format = {FORMAT}")
+    file = _File.model_validate(data)
+    base = load_strategy(file.extends) if file.extends else Strategy(())
+    stages = (*base.stages, *(tuple(Step(tuple(s.passes), s.search) for s in stage.steps) for stage in file.stages))
+    if not any(stages):
+        raise ValueError("it has no steps")
+    return Strategy(stages, data.get("explain", base.explain), data.get("restarts", base.restarts))

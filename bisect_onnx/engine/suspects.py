@@ -2,10 +2,10 @@
 
 import re
 
+from ..failures.log_parser import TOKEN, lines_of
+from ..failures.signature import Failure
+from ..model.graph.scopes import node_id
 from ..model.model import Model
-from ..model.scopes import node_id
-from ..oracles.signature import Failure
-from ..oracles.telling import TOKEN, lines_of
 
 LOG_END = 10  # lines
 SHORTEST_NAME = 3  # shorter ones, and numbers, turn up in logs by chance

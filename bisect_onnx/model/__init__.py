@@ -1,1 +1,1 @@
-"""Everything about ONNX: loading, topology, traces, edits, samples and validity."""
+"""Everything about ONNX."""

@@ -8,16 +8,15 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from . import weights
-from .fills import Array, fill_of
-from .load import messages
+from .analysis import constants
+from .files import weights
+from .files.load import messages
+from .graph.names import NEUTRAL, names
+from .graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
+from .graph.scopes import ID_KEY, all_tensors, defined_names, reads, scopes
 from .model import Model
-from .names import names
-from .neutral import NEUTRAL
-from .operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
-from .scopes import ID_KEY, all_tensors, defined_names, reads, scopes
-from .study import constants
-from .values import arrays_in
+from .samples.fills import Array, fill_of
+from .samples.values import arrays_in
 
 # Fields that no computation depends on.
 NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "device_configurations")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from . import weights
-from .scopes import all_nodes, all_tensors, fed_inputs, node_id, scopes
-from .values import Value, is_dynamic
+from .files import weights
+from .graph.scopes import all_nodes, all_tensors, fed_inputs, node_id, scopes
+from .samples.values import Value, is_dynamic
 
 
 @dataclass(frozen=True, eq=False)

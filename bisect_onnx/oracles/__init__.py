@@ -1,1 +1,1 @@
-"""Make a job from a candidate, and judge what was observed."""
+"""What the engine asks of an oracle, the three kinds of oracle, and how converters are installed."""

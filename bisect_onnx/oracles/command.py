@@ -4,15 +4,21 @@ import os
 import re
 import shlex
 import shutil
+import site
+import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..errors import BadInput, UnusableOracle
-from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE
-from .oracle import Oracle
+from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE, Job
+from ..runners.runner import Demand
+from ..scrub import Scrubber
+from .builds import locate_program
 from .preload import warm_form
+from .preset import ScriptAdvice
+from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits
 
-FOLDER_VARIABLE = "ONNX_BISECT_FOLDER"
 PLACEHOLDERS = {
     "{model}": (FILES_VARIABLE, f"/{MODEL_FILE}"),
     "{inputs}": (FILES_VARIABLE, "/inputs"),
@@ -26,7 +32,13 @@ SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "c
 SHELL_WORDS |= {".", "exit", "command", "until", "source"}
 # People write their commands for bash, which a device may lack.
 ANY_SHELL = ("sh", "-c", f'export {FOLDER_VARIABLE}="$HOME"; exec "$(command -v bash || echo sh)" -c "$0"')
-USE_PLACEHOLDER = "Let the script take the model's path as an argument: --oracle 'python convert.py {model}'"
+IN_PLACE = f""": "${{MODEL_PATH:?Set it to the relative path at which the command opens its model.}}"
+cp -RL . "${FILES_VARIABLE}/work" && cd "${FILES_VARIABLE}/work" || exit 125
+cp "${FILES_VARIABLE}/model.onnx" "./$MODEL_PATH" || exit 125
+"""
+INSTALLED = ("/usr/", "/lib", "/bin/", "/sbin/", "/etc/", "/opt/", "/nix/", "/run/", "/var/lib/", "/var/cache/")
+ENVIRONMENT_PARTS = {"site-packages", "dist-packages", ".pyenv", "__pycache__", "conda-meta", "pyvenv.cfg"}
+MOST_OWN_BYTES = 16 << 20
 
 
 def is_command(spec: str) -> bool:
@@ -34,39 +46,112 @@ def is_command(spec: str) -> bool:
     return "{model}" in spec or len(spec.split()) > 1 or bool(shutil.which(spec.strip())) or os.path.isfile(spec)
 
 
-def command_oracle(command: str, preload: Sequence[str], model: Path | None, elsewhere: bool) -> Oracle:
-    """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here."""
-    original = None if "{model}" in command else _opened_model(model, elsewhere)
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise BadInput(f"The oracle is not a whole shell command: {error}.", "Check its quotes.") from None
-    program = PROGRAM.match(command + " ")
-    if program and not elsewhere and program[1] not in SHELL_WORDS and not shutil.which(program[1]):
-        if os.path.isfile(program[1]):
-            path = program[1] if "/" in program[1] else f"./{program[1]}"
-            raise UnusableOracle(f"{program[1]} cannot be run as it is.", f"Use {path}, after: chmod +x {path}")
-        raise UnusableOracle(f"The command {program[1]} was not found.", "Install it, or give its full path.")
-    named = (shutil.which(part) or part for word in words for part in {word, word.rpartition("=")[2]})
-    folder = Path.cwd()
-    variables = dict(PLACEHOLDERS)
-    if original:  # its view has the folders above too
-        del variables["../"]
-        variables[str(original)] = (VIEW_VARIABLE, str(original))
+class CommandOracle(Oracle):
+    def __init__(
+        self, command: str, preload: Sequence[str], model: Path | None, elsewhere: bool, advice: Sequence[ScriptAdvice]
+    ) -> None:
+        """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here."""
+        original = None if "{model}" in command else _opened_model(model, elsewhere)
+        try:
+            self._words = {part for word in shlex.split(command) for part in (word, word.rpartition("=")[2])}
+        except ValueError as error:
+            raise BadInput(f"The oracle is not a whole shell command: {error}.", "Check its quotes.") from None
+        self._program = found[1] if (found := PROGRAM.match(command + " ")) and found[1] not in SHELL_WORDS else ""
+        if self._program and not elsewhere:
+            _check_program(self._program)
+        folder, variables = Path.cwd(), dict(PLACEHOLDERS)
+        if original:  # its view has the folders above too
+            del variables["../"]
+            variables[str(original)] = (VIEW_VARIABLE, str(original))
 
-    def expand(word: str) -> str:
-        places = {FILES_VARIABLE: FILES_TOKEN, FOLDER_VARIABLE: str(folder), VIEW_VARIABLE: f"{FILES_TOKEN}/../work"}
-        return re.sub(_keys(variables), lambda key: places[variables[key[0]][0]] + variables[key[0]][1], word)
+        def expand(word: str) -> str:
+            places = {
+                FILES_VARIABLE: FILES_TOKEN,
+                FOLDER_VARIABLE: str(folder),
+                VIEW_VARIABLE: f"{FILES_TOKEN}/../work",
+            }
+            return re.sub(_keys(variables), lambda key: places[variables[key[0]][0]] + variables[key[0]][1], word)
 
-    return Oracle(
-        label=command,
-        argv=(*(ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")), substitute(command, variables)),
-        env={} if elsewhere else {FOLDER_VARIABLE: str(folder)},
-        files=tuple(Path(path).absolute() for path in named if os.path.isfile(path)),
-        warm=warm_form(command, preload, expand) if preload else None,
-        command=command,
-        folder=folder,
-        in_place_of=original,
+        self.label, self._folder, self._advice = command, folder, advice
+        self.traits = Traits(writes_outputs="{outputs}" in command, parallel="in a sandbox")
+        self.spec = Spec(command=command, in_place_of=str(original) if original else None)
+        named = (shutil.which(word) or word for word in sorted(self._words))
+        self.files = tuple(Path(path).absolute() for path in named if os.path.isfile(path))
+        shell = ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")
+        self.template = Job(
+            (*shell, substitute(command, variables)),
+            env={} if elsewhere else {FOLDER_VARIABLE: str(folder)},
+            mirror=folder,
+            warm=warm_form(command, preload, expand) if preload else None,
+            in_place_of=original,
+        )
+
+    def needs_inputs(self, model: object) -> bool:
+        return "{inputs}" in self.label
+
+    def describe(self) -> dict[str, str]:
+        return {"Converter": "see the command"}
+
+    def assumptions(self, log_end: Sequence[str]) -> list[str]:
+        opens = [f"It was taken to open {self.spec.in_place_of} by itself. {USE_PLACEHOLDER}"]
+        passed = ["The command exited with 0, which is taken to mean that the converter coped.", *log_end]
+        return passed + (opens if self.spec.in_place_of else [])
+
+    def better_oracle(self, logs: Sequence[str]) -> str | None:
+        return next(filter(None, (advise(self.files, logs) for advise in self._advice)), None)
+
+    def demand(self) -> Demand:
+        """Files in the current folder that the command names go with it. They are no program to compare."""
+        near = {os.path.normpath(word) for word in self._words if os.path.isfile(word) and not os.path.isabs(word)}
+        own = {n: Path(n).read_bytes() for n in near if not n.startswith("..") and os.path.getsize(n) <= MOST_OWN_BYTES}
+        program = "" if "/" in self._program and os.path.normpath(self._program) in own else self._program
+        return Demand(
+            partial(locate_program, program, self.template.warm.python[:1] if self.template.warm else ()), own
+        )
+
+    def portable(self, model: object, read: Sequence[Path], scrub: Scrubber) -> Recipe:
+        """The command loses the user's folders, and still runs where it did."""
+        command, folder, original = scrub.secrets(self.label), self._folder, self.template.in_place_of
+        if original:
+            paths = str(original), os.path.relpath(original, folder)
+            command = substitute(command, dict.fromkeys(paths, ("MODEL_PATH", "")))
+        for word in filter(shutil.which, re.findall(r"/[\w./+-]*/bin/python[\d.]*(?![\w/])", command)):
+            command = substitute(command, {word: ("PYTHON:-python3", "")})
+        places = {f"{folder}/": (FOLDER_VARIABLE, "/"), f"{Path.home()}/": ("HOME", "/")}
+        command = scrub.words(substitute(command, {path: value for path, value in places.items() if path != "//"}))
+        own = [path for path in _own_files(read) if path != original]
+        return Recipe(
+            Spec(command=command),
+            run=(IN_PLACE if original else "") + substitute(command, PLACEHOLDERS),
+            needs="the converter" + (", and to be started where the files that report.md lists are" if own else ""),
+            own_files=[
+                scrub(str(p.relative_to(folder) if p.is_relative_to(folder) and folder.name else p)) for p in own
+            ],
+        )
+
+
+def _check_program(program: str) -> None:
+    if shutil.which(program):
+        return
+    if os.path.isfile(program):
+        path = program if "/" in program else f"./{program}"
+        raise UnusableOracle(f"{program} cannot be run as it is.", f"Use {path}, after: chmod +x {path}")
+    raise UnusableOracle(f"The command {program} was not found.", "Install it, or give its full path.")
+
+
+def _own_files(read: Sequence[Path]) -> list[Path]:
+    """Those that are no part of the system, or of an installed program or Python."""
+    programs = [Path(entry) for entry in os.get_exec_path() if Path(entry).name == "bin"]
+    prefixes: list[str | Path] = [sys.prefix, sys.base_prefix, site.getuserbase(), *programs]
+    prefixes += [path.parent.parent for path in read if re.fullmatch(r"python[\d.]*", path.name)]
+    roots = [Path(prefix).resolve() for prefix in prefixes if Path(prefix).resolve() not in (Path("/"), Path.home())]
+    return sorted(
+        {
+            path.resolve()
+            for path in read
+            if not str(path).startswith(INSTALLED) or (path.is_relative_to(Path.cwd()) and Path.cwd().name)
+            if ENVIRONMENT_PARTS.isdisjoint(path.parts) and not any(map(path.resolve().is_relative_to, roots))
+        }
     )
 
 
@@ -75,10 +160,6 @@ def _opened_model(model: Path | None, elsewhere: bool) -> Path:
         reason = "it runs on another machine" if elsewhere else "there is no one file of yours that it would open"
         raise BadInput(f"The command lacks {{model}}, and {reason}.", USE_PLACEHOLDER)
     return model.parent.resolve() / model.name
-
-
-def for_shell(command: str) -> str:
-    return substitute(command, PLACEHOLDERS)
 
 
 def substitute(command: str, variables: Mapping[str, tuple[str, str]]) -> str:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import BadInput
-from ..model.fills import Array
 from ..model.model import Model
-from ..model.samples import check_shapes
-from ..model.values import Value
+from ..model.samples.fills import Array
+from ..model.samples.made_up import check_shapes
+from ..model.samples.values import Value
 from ..texts import read_text
-from .oracle import Preprocessing
+from .preset import Preprocessing
 
 FORM = "Each line names one sample: an image or a .npy file for each input, with spaces between them."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}

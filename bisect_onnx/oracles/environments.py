@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from packaging.version import InvalidVersion, Version
 from ..errors import BadInput, UnusableOracle
 from ..runners import scratch
 from .installed import probe
-from .oracle import Converter, Preset
+from .preset import Converter, Preset
 
 MARKER = "onnx-bisect.json"  # written last, so an environment that has it is whole
 LINES_OF_PIP = 6
@@ -97,6 +98,16 @@ def _install(preset: Preset, version: str, overrides: list[Requirement], folder:
         if requirements:
             _run([*install, *flags, *map(str, requirements)], task)
     return probed[0]
+
+
+def install_command(preset: Preset, converter: Converter) -> str:
+    """What somebody else types to get this converter."""
+    release = converter.version.partition("+")[0]
+    wanted = [f"{preset.package}=={release}", *preset.requirements(release)] if release else [preset.package]
+    pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare))}
+    bare = [pinned.pop(name) for name in preset.bare if name in pinned]
+    lines = [["--no-deps", *bare]] * bool(bare) + [list(pinned.values())] * bool(pinned)
+    return " && ".join(shlex.join(["pip", "install", *line]) for line in lines)
 
 
 def _pip() -> list[str]:

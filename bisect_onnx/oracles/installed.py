@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .oracle import Converter, Preset
+from .preset import Converter, Preset
 
 PROBE_SECONDS = 60
 # It reads metadata only: importing a converter takes seconds, and belongs in the sandbox.

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ..model.edits import Edit
-from ..model.study import Study
+from ..model.analysis import Analysis
+from ..model.editing.edits import Edit
 from . import attributes, bodies, bypass, cut, dimensions, dynamic, fold, functions, names, operands, tidy, values
 
-Pass: TypeAlias = Callable[[Study], Iterator[Edit]]
+Pass: TypeAlias = Callable[[Analysis], Iterator[Edit]]
 
 PASSES: dict[str, Pass] = {
     "cut": cut.cut_nodes,

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..model.edits import Draft, Edit
-from ..model.operators import schema_of
-from ..model.scopes import node_id, remove_where
-from ..model.study import Study
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.graph.operators import schema_of
+from ..model.graph.scopes import node_id, remove_where
 
 # Optional by the schema, but one of a choice that is not, or required by every runtime.
 NEEDED = {"value", "num_outputs", "hidden_size"}
 
 
-def reset_attributes(study: Study) -> Iterator[Edit]:
+def reset_attributes(analysis: Analysis) -> Iterator[Edit]:
     """Offer each optional attribute for removal, so that the operator's default applies."""
-    for node in study.model.nodes:
-        schema = schema_of(node, study.model.proto)
+    for node in analysis.model.nodes:
+        schema = schema_of(node, analysis.model.proto)
         required = {name for name, formal in schema.attributes.items() if formal.required} if schema else set()
         for name in (attribute.name for attribute in node.attribute if node.op_type != "Constant"):
             if name not in required and (name not in NEEDED or node.op_type == "ConstantOfShape"):

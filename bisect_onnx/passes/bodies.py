@@ -5,17 +5,17 @@ from functools import partial
 
 from onnx import GraphProto, ModelProto, helper
 
-from ..model import names
-from ..model.edits import Draft, Edit
-from ..model.operators import is_standard
-from ..model.scopes import MAIN, attribute, defined_names, node_id, scopes
-from ..model.study import Study
-from ..model.weights import Inapplicable
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.files.weights import Inapplicable
+from ..model.graph import names
+from ..model.graph.operators import is_standard
+from ..model.graph.scopes import MAIN, attribute, defined_names, node_id, scopes
 
 
-def lift_bodies(study: Study) -> Iterator[Edit]:
+def lift_bodies(analysis: Analysis) -> Iterator[Edit]:
     """Offer each branch of an If, and one iteration of a Loop or Scan."""
-    for scope, node in study.topology.in_order():
+    for scope, node in analysis.topology.in_order():
         if is_standard(node) and node.op_type in ("If", "Loop", "Scan"):
             for body in scope.bodies(node):
                 yield Edit(node_id(node), partial(_lift, number=node_id(node), body_id=body.id))

@@ -6,23 +6,23 @@ from functools import partial
 import networkx as nx
 from onnx import NodeProto
 
-from ..model.edits import Draft, Edit
-from ..model.operators import STRUCTURAL_OPERANDS
-from ..model.scopes import Scope, node_id, reads
-from ..model.study import Study
-from ..model.values import is_tensor
-from ..model.weights import Inapplicable
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.files.weights import Inapplicable
+from ..model.graph.operators import STRUCTURAL_OPERANDS
+from ..model.graph.scopes import Scope, node_id, reads
+from ..model.samples.values import is_tensor
 
 MOST_NODES_FOR_CHAINS = 60
 MOST_SOURCES = 3
 
 
-def bypass_nodes(study: Study) -> Iterator[Edit]:
+def bypass_nodes(analysis: Analysis) -> Iterator[Edit]:
     """Offer each node, with each operand that could stand in for its results. Those of the same type come first."""
-    facts = study.trace.facts
-    for scope, node in study.topology.in_order():
+    facts = analysis.trace.facts
+    for scope, node in analysis.topology.in_order():
         number = node_id(node)
-        if not any(name in study.used for name in node.output):
+        if not any(name in analysis.used for name in node.output):
             continue
         result = facts.get((scope.id, node.output[0]))
         slots = [
@@ -30,14 +30,14 @@ def bypass_nodes(study: Study) -> Iterator[Edit]:
             for slot, name in enumerate(node.input)
             if name and node.input[:slot].count(name) == 0
             # Joining to a weight or a shape brings no two nodes together, unless a node computes it.
-            if not _is_parameter(study, scope, node, slot) or study.topology.producer(scope.key(name)) is not None
+            if not _is_parameter(analysis, scope, node, slot) or analysis.topology.producer(scope.key(name)) is not None
         ]
-        for _, slot in sorted(slots, key=lambda pair: (_is_parameter(study, scope, node, pair[1]), pair)):
+        for _, slot in sorted(slots, key=lambda pair: (_is_parameter(analysis, scope, node, pair[1]), pair)):
             yield Edit(number, partial(_bypass, number=number, slot=slot), node=number)
 
 
-def _is_parameter(study: Study, scope: Scope, node: NodeProto, slot: int) -> bool:
-    is_weight = slot > 0 and scope.key(node.input[slot]) in study.topology.constants
+def _is_parameter(analysis: Analysis, scope: Scope, node: NodeProto, slot: int) -> bool:
+    is_weight = slot > 0 and scope.key(node.input[slot]) in analysis.topology.constants
     return is_weight or slot in STRUCTURAL_OPERANDS.get(node.op_type, ())
 
 
@@ -59,14 +59,14 @@ def _join(draft: Draft, scope: Scope, old: str, new: str) -> None:
     draft.replace_result(scope, old, new)
 
 
-def bypass_chains(study: Study) -> Iterator[Edit]:
+def bypass_chains(analysis: Analysis) -> Iterator[Edit]:
     """Offer to skip several nodes at once, as where a Reshape and the Reshape that undoes it can only go together."""
-    topology = study.topology
+    topology = analysis.topology
     for scope in topology.scopes.values():
         order, dag = topology.order(scope), topology.dag(scope)
         for number in order if len(order) <= MOST_NODES_FOR_CHAINS else ():
             old = topology.nodes[number].output[0]
-            shape = study.trace.shape((scope.id, old))
+            shape = analysis.trace.shape((scope.id, old))
             if shape is None or not topology.readers((scope.id, old)):
                 continue
             above = nx.ancestors(dag, number)
@@ -76,7 +76,7 @@ def bypass_chains(study: Study) -> Iterator[Edit]:
                 if other in above
                 for name in topology.nodes[other].input
                 if topology.producer(scope.key(name)) is not None and scope.key(name) not in topology.constants
-                if (found := study.trace.shape(scope.key(name))) is not None
+                if (found := analysis.trace.shape(scope.key(name))) is not None
             }
             ranked = sorted(sources, key=lambda name: (sources[name] != shape, len(sources[name]) != len(shape)))
             for new in ranked[:MOST_SOURCES]:

@@ -8,11 +8,11 @@ from functools import partial
 import networkx as nx
 from onnx import AttributeProto, NodeProto
 
-from ..model.edits import Draft, Edit, batched
-from ..model.scopes import MAIN, Scope, listed_initializers, node_id, reads, remove_where
-from ..model.study import Study
-from ..model.values import is_tensor
-from ..model.weights import Inapplicable
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit, batched
+from ..model.files.weights import Inapplicable
+from ..model.graph.scopes import MAIN, Scope, listed_initializers, node_id, reads, remove_where
+from ..model.samples.values import is_tensor
 
 
 class Form(Enum):
@@ -24,19 +24,19 @@ class Form(Enum):
     CONSTANT = auto()
 
 
-def cut_nodes(study: Study) -> Iterator[Edit]:
+def cut_nodes(analysis: Analysis) -> Iterator[Edit]:
     """Offer each node. Some failures need an edge to stay computed or dynamic, so each form is offered."""
-    listed = listed_initializers(study.model.proto.graph)
-    for scope, node in study.topology.in_order():
+    listed = listed_initializers(analysis.model.proto.graph)
+    for scope, node in analysis.topology.in_order():
         keys = {(scope.id, name) for name in node.output}
         yield removal(node_id(node), Form.NATURAL)
-        if keys & study.topology.foldable:
+        if keys & analysis.topology.foldable:
             yield removal(node_id(node), Form.INPUT)
-        if keys & study.topology.dynamic:
+        if keys & analysis.topology.dynamic:
             yield removal(node_id(node), Form.STATIC_INPUT)
         # Converters count and index a graph's inputs, so a weight that is listed there can be the trigger unread.
         own = [
-            name for name in node.input if name in listed and study.topology.readers((MAIN, name)) == [node_id(node)]
+            name for name in node.input if name in listed and analysis.topology.readers((MAIN, name)) == [node_id(node)]
         ]
         if own:
             yield Edit(node_id(node), partial(_cut_sparing, number=node_id(node), names=own), node=node_id(node))
@@ -57,8 +57,8 @@ class NodeSets:
     With `attach`, what only computes constants is no item of its own, and stays while its readers stay.
     """
 
-    def __init__(self, study: Study, scope: Scope, attach: bool) -> None:
-        self.study, topology = study, study.topology
+    def __init__(self, analysis: Analysis, scope: Scope, attach: bool) -> None:
+        self.analysis, topology = analysis, analysis.topology
         self._whole = topology.dag(scope)
         self._attached = {
             number
@@ -79,7 +79,7 @@ class NodeSets:
                 kept.add(number)
                 pending += self._attached.intersection(self._whole.predecessors(number))
         gone = [(number, Form.NATURAL) for number in self._whole if number not in kept]
-        return [Edit(None, batched(_cut, *gone))]
+        return [Edit(("keep", *sorted(kept)), batched(_cut, *gone))]
 
 
 def _kind(node: NodeProto) -> Hashable:

@@ -5,20 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from ..model import weights
-from ..model.edits import Draft, Edit
-from ..model.fills import Shape, resized
-from ..model.scopes import MAIN, Key
-from ..model.study import Study, constants
+from ..model.analysis import Analysis, constants
+from ..model.editing.edits import Draft, Edit
+from ..model.files import weights
+from ..model.graph.scopes import MAIN, Key
+from ..model.samples.fills import Shape, resized
 
 CAPS = (1, 2, 4, 16)
 SIZE_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1}  # their values are dimensions too
 
 
-def shrink_dimensions(study: Study) -> Iterator[Edit]:
+def shrink_dimensions(analysis: Analysis) -> Iterator[Edit]:
     """Offer all dimensions at once, then all that have the same size, then one at a time."""
-    operands = _size_operands(study)
-    shapes = study.data_sources | operands
+    operands = _size_operands(analysis)
+    shapes = analysis.data_sources | operands
 
     def shrunk(target: object, new: Mapping[Key, Shape]) -> Iterator[Edit]:
         if changed := {key: shape for key, shape in new.items() if shape != shapes[key]}:
@@ -39,11 +39,11 @@ def _smaller(size: int) -> list[int]:
     return sorted({new for new in (1, size // 2, size * 3 // 4) if 0 < new < size})
 
 
-def _size_operands(study: Study) -> dict[Key, Shape]:
-    arrays = {(MAIN, name): value for name, value in study.model.samples.items()}
-    tensors = dict(constants(study.model.proto))
+def _size_operands(analysis: Analysis) -> dict[Key, Shape]:
+    arrays = {(MAIN, name): value for name, value in analysis.model.samples.items()}
+    tensors = dict(constants(analysis.model.proto))
     found = {}
-    for scope, node in study.topology.in_order():
+    for scope, node in analysis.topology.in_order():
         for name in node.input[SIZE_OPERANDS[node.op_type] :][:1] if node.op_type in SIZE_OPERANDS else ():
             key = scope.key(name)
             if key in arrays or key in tensors:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..model.edits import Draft, Edit
-from ..model.scopes import fed_inputs
-from ..model.study import Study
-from ..model.values import is_dynamic, is_tensor, symbol, tensor_type
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.graph.scopes import fed_inputs
+from ..model.samples.values import is_dynamic, is_tensor, symbol, tensor_type
 
 Places = list[tuple[str, int | None]]  # an input and one of its axes, or None where not even its rank is declared
 
 
-def freeze_dimensions(study: Study) -> Iterator[Edit]:
+def freeze_dimensions(analysis: Analysis) -> Iterator[Edit]:
     """Dimensions that share a name are frozen together."""
     groups: dict[object, Places] = {}
-    for value in study.model.inputs:
+    for value in analysis.model.inputs:
         if is_tensor(value.type) and not value.type.tensor_type.HasField("shape"):
             groups[value.name, None] = [(value.name, None)]
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):

@@ -6,32 +6,32 @@ from functools import partial
 
 import numpy as np
 
-from ..model import weights
-from ..model.edits import Draft, Edit
-from ..model.scopes import MAIN, node_id, remove_where
-from ..model.study import Study
-from ..model.values import tensor_type
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.files import weights
+from ..model.graph.scopes import MAIN, node_id, remove_where
+from ..model.samples.values import tensor_type
 from .cut import Form, removal
 
 WORTH_AN_INPUT = 64  # elements: a smaller constant shows more in the model than in a file beside it
 
 
-def fold_nodes(study: Study) -> Iterator[Edit]:
+def fold_nodes(analysis: Analysis) -> Iterator[Edit]:
     """Offer to replace each node by its recorded results."""
-    for _, node in study.topology.in_order():
+    for _, node in analysis.topology.in_order():
         yield removal(node_id(node), Form.CONSTANT)
 
 
-def fold_constants(study: Study) -> Iterator[Edit]:
+def fold_constants(analysis: Analysis) -> Iterator[Edit]:
     """The same, but only for the nodes that compute constants and shapes, which can usually all go at once."""
-    for scope, node in study.topology.in_order():
-        keys = [(scope.id, name) for name in node.output if study.topology.readers((scope.id, name))]
-        if keys and study.topology.foldable.issuperset(keys) and not scope.in_function:
+    for scope, node in analysis.topology.in_order():
+        keys = [(scope.id, name) for name in node.output if analysis.topology.readers((scope.id, name))]
+        if keys and analysis.topology.foldable.issuperset(keys) and not scope.in_function:
             yield removal(node_id(node), Form.NATURAL)
 
 
-def turn_constants_into_inputs(study: Study) -> Iterator[Edit]:
-    for tensor in study.model.proto.graph.initializer:
+def turn_constants_into_inputs(analysis: Analysis) -> Iterator[Edit]:
+    for tensor in analysis.model.proto.graph.initializer:
         if math.prod(tensor.dims) >= WORTH_AN_INPUT:
             yield Edit(tensor.name, partial(constant_to_input, name=tensor.name))
 

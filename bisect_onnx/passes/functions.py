@@ -6,17 +6,17 @@ from functools import partial
 
 from onnx import GraphProto
 
-from ..model.edits import Draft, Edit
-from ..model.scopes import call_key, function_key, node_id, nodes_within, remove_where
-from ..model.study import Study
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.graph.scopes import call_key, function_key, node_id, nodes_within, remove_where
 from .bodies import splice
 
 
-def inline_functions(study: Study) -> Iterator[Edit]:
+def inline_functions(analysis: Analysis) -> Iterator[Edit]:
     """With several calls, inlining would add nodes. Other passes take those calls out first."""
-    calls = Counter(map(call_key, study.model.nodes))
-    local = set(map(function_key, study.model.proto.functions))
-    for node in study.model.nodes:
+    calls = Counter(map(call_key, analysis.model.nodes))
+    local = set(map(function_key, analysis.model.proto.functions))
+    for node in analysis.model.nodes:
         if call_key(node) in local and calls[call_key(node)] == 1:
             yield Edit(node_id(node), partial(_inline, number=node_id(node)))
 

@@ -3,15 +3,15 @@
 import itertools
 from collections.abc import Iterator
 
-from ..model import names
-from ..model.edits import Draft, Edit, batched
-from ..model.neutral import NEUTRAL, PREFIXES
-from ..model.scopes import all_nodes
-from ..model.study import Study
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit, batched
+from ..model.graph import names
+from ..model.graph.names import NEUTRAL, PREFIXES
+from ..model.graph.scopes import all_nodes
 
 
-def rename(study: Study) -> Iterator[Edit]:
-    for kind, found in names.names(study.model.proto).items():
+def rename(analysis: Analysis) -> Iterator[Edit]:
+    for kind, found in names.names(analysis.model.proto).items():
         for name in found:
             if not NEUTRAL.fullmatch(name):
                 yield Edit((kind, name), batched(_rename, (kind, name)))

@@ -6,20 +6,20 @@ from functools import partial
 from onnx import NodeProto
 from onnx.defs import OpSchema
 
-from ..model.edits import Draft, Edit, batched
-from ..model.operators import schema_of
-from ..model.scopes import MAIN, node_id, remove_where, subgraphs
-from ..model.study import Study
-from ..model.weights import Inapplicable
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit, batched
+from ..model.files.weights import Inapplicable
+from ..model.graph.operators import schema_of
+from ..model.graph.scopes import MAIN, node_id, remove_where, subgraphs
 
 OPTIONAL, VARIADIC = OpSchema.FormalParameterOption.Optional, OpSchema.FormalParameterOption.Variadic
 FEWEST_BRANCHES = 2  # a Concat of one is legal, but converters treat it as a copy
 TIED_TO_ATTRIBUTES = ("Einsum", "Loop", "Scan", "SequenceMap")
 
 
-def drop_operands(study: Study) -> Iterator[Edit]:
-    for node in study.model.nodes:
-        schema = schema_of(node, study.model.proto)
+def drop_operands(analysis: Analysis) -> Iterator[Edit]:
+    for node in analysis.model.nodes:
+        schema = schema_of(node, analysis.model.proto)
         formals = schema.inputs if schema else []
         for slot, name in enumerate(node.input):
             option = formals[min(slot, len(formals) - 1)].option if formals else None
@@ -47,19 +47,19 @@ def _drop_branches(draft: Draft, branches: list[tuple[int, int]]) -> None:
             draft.refit(number)
 
 
-def drop_outputs(study: Study) -> Iterator[Edit]:
+def drop_outputs(analysis: Analysis) -> Iterator[Edit]:
     """Offer each output of the graph, and each result of a node that nothing reads."""
-    graph = study.model.proto.graph
+    graph = analysis.model.proto.graph
     for value in graph.output if len(graph.output) > 1 else ():
         yield Edit(value.name, partial(_drop_graph_output, name=value.name))
-    for node in study.model.nodes:
+    for node in analysis.model.nodes:
         for slot, name in enumerate(node.output):
-            if name and name not in study.used and sum(map(bool, node.output)) > 1 and _may_go(study, node, slot):
+            if name and name not in analysis.used and sum(map(bool, node.output)) > 1 and _may_go(analysis, node, slot):
                 yield Edit((node_id(node), name), partial(_drop_result, number=node_id(node), name=name))
 
 
-def _may_go(study: Study, node: NodeProto, slot: int) -> bool:
-    schema = schema_of(node, study.model.proto)
+def _may_go(analysis: Analysis, node: NodeProto, slot: int) -> bool:
+    schema = schema_of(node, analysis.model.proto)
     if schema is None:
         return slot == len(node.output) - 1
     return node.op_type in ("If", "Split") or schema.outputs[min(slot, len(schema.outputs) - 1)].option == OPTIONAL

@@ -5,12 +5,12 @@ from functools import partial
 
 from onnx import ModelProto, NodeProto
 
-from ..model import weights
-from ..model.edits import Draft, Edit, batched
-from ..model.files import SHARED_FROM, external_data
-from ..model.leftovers import notes, unsorted_scopes
-from ..model.operators import is_standard
-from ..model.scopes import (
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit, batched
+from ..model.files import weights
+from ..model.files.render import SHARED_FROM, external_data
+from ..model.graph.operators import is_standard
+from ..model.graph.scopes import (
     ID_KEY,
     MAIN,
     all_nodes,
@@ -22,38 +22,38 @@ from ..model.scopes import (
     node_id,
     remove_where,
 )
-from ..model.study import Study
+from ..model.leftovers import notes, unsorted_scopes
 
 
-def tidy(study: Study) -> Iterator[Edit]:
-    proto = study.model.proto
+def tidy(analysis: Analysis) -> Iterator[Edit]:
+    proto = analysis.model.proto
     for field in dict.fromkeys(field for _, field in notes(proto)):
         yield Edit(("note", field), partial(_drop_notes, field=field))
-    for scope in study.topology.scopes.values():
+    for scope in analysis.topology.scopes.values():
         for name in (value.name for value in scope.body.value_info):
             yield Edit(("value_info", scope.id, name), batched(_drop_value_info, (scope.id, name)))
         sources = initializer_names(scope.graph) if scope.graph else set()
-        for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - study.used):
+        for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - analysis.used):
             yield Edit(("unread", scope.id, name), partial(_drop_source, scope_id=scope.id, name=name))
     for scope_id in unsorted_scopes(proto):
         yield Edit(("order", scope_id), partial(_sort, scope_id=scope_id))
-    for name, step in _model_wide(study):
+    for name, step in _model_wide(analysis):
         yield Edit(name, step)
 
 
-def _model_wide(study: Study) -> Iterator[tuple[str, Callable[[Draft], None]]]:
-    proto = study.model.proto
+def _model_wide(analysis: Analysis) -> Iterator[tuple[str, Callable[[Draft], None]]]:
+    proto = analysis.model.proto
     if _empty_fields(proto):
         yield "empty fields", _drop_empty_fields
-    if set(map(function_key, proto.functions)) - set(map(call_key, study.model.nodes)):
+    if set(map(function_key, proto.functions)) - set(map(call_key, analysis.model.nodes)):
         yield "functions", _drop_uncalled_functions
     imports = [*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)]
-    domains = {"", "ai.onnx", *(node.domain for node in study.model.nodes)}
+    domains = {"", "ai.onnx", *(node.domain for node in analysis.model.nodes)}
     if any(opset.domain not in domains for opset in imports):
         yield "opsets", _drop_unused_opsets
     if proto.ir_version >= 4 and listed_initializers(proto.graph):
         yield "listed initializers", _unlist_initializers
-    if (external := external_data(study.model)) and sum(held.length for held in external) <= SHARED_FROM:
+    if (external := external_data(analysis.model)) and sum(held.length for held in external) <= SHARED_FROM:
         yield "external data", _inline_external_data
 
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper
 
-from ..model import weights
-from ..model.edits import Draft, Edit, batched
-from ..model.fills import ONES, STREAMS, ZEROS, Array, Fill, Shape, is_float
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit, batched
+from ..model.files import weights
+from ..model.graph.scopes import all_tensors, attribute, node_id
 from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
-from ..model.scopes import all_tensors, attribute, node_id
-from ..model.study import Study
-from ..model.values import Value, arrays_in
+from ..model.samples.fills import ONES, STREAMS, ZEROS, Array, Fill, Shape, is_float
+from ..model.samples.values import Value, arrays_in
 
 
-def replace_values(study: Study) -> Iterator[Edit]:
+def replace_values(analysis: Analysis) -> Iterator[Edit]:
     """Ones come first: a zero scale or variance would make a maintainer doubt the model."""
-    model, streams = study.model, itertools.cycle(range(STREAMS))
+    model, streams = analysis.model, itertools.cycle(range(STREAMS))
 
     def fills() -> tuple[Fill, ...]:
         stream = next(streams)

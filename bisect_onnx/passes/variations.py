@@ -6,12 +6,12 @@ from functools import partial
 
 from onnx import AttributeProto, NodeProto, helper
 
-from ..model.edits import Draft, Edit
-from ..model.fills import Fill, fill_of, is_float
-from ..model.operators import schema_of
-from ..model.scopes import MAIN, Key, attribute, node_id, remove_where
-from ..model.study import Study
-from ..model.weights import Inapplicable, check_size
+from ..model.analysis import Analysis
+from ..model.editing.edits import Draft, Edit
+from ..model.files.weights import Inapplicable, check_size
+from ..model.graph.operators import schema_of
+from ..model.graph.scopes import MAIN, Key, attribute, node_id, remove_where
+from ..model.samples.fills import Fill, fill_of, is_float
 from .attributes import reset_attributes
 from .cut import Form, removal
 from .dimensions import resize_sources
@@ -47,14 +47,14 @@ class Variation:
     edits: tuple[Edit, ...]
 
 
-def variations(study: Study) -> Iterator[Variation]:
+def variations(analysis: Analysis) -> Iterator[Variation]:
     """The nearest to the model come first: the first that passes is shipped as the passing model."""
-    yield from _attributes(study)
-    if frozen := tuple(freeze_dimensions(study)):
+    yield from _attributes(analysis)
+    if frozen := tuple(freeze_dimensions(analysis)):
         yield Variation("dynamic dimensions", "fixed sizes", frozen)
-    for node in study.model.nodes if len(study.model.nodes) > 1 else ():
+    for node in analysis.model.nodes if len(analysis.model.nodes) > 1 else ():
         yield Variation(f"the node {_label(node)}", "taken out", (removal(node_id(node), Form.NATURAL),))
-    yield from _sources(study)
+    yield from _sources(analysis)
 
 
 def _label(node: NodeProto) -> str:
@@ -65,10 +65,10 @@ def _single(subject: str, change: str, apply: Callable[[Draft], None]) -> Variat
     return Variation(subject, change, (Edit(subject, apply),))
 
 
-def _attributes(study: Study) -> Iterator[Variation]:
-    resets = {edit.target: edit for edit in reset_attributes(study)}
-    for node in study.model.nodes:
-        schema = schema_of(node, study.model.proto)
+def _attributes(analysis: Analysis) -> Iterator[Variation]:
+    resets = {edit.target: edit for edit in reset_attributes(analysis)}
+    for node in analysis.model.nodes:
+        schema = schema_of(node, analysis.model.proto)
         formals = schema.attributes if schema else {}
         # What the model sets is likelier to matter than what it leaves at its default.
         for name in dict.fromkeys([*(found.name for found in node.attribute), *sorted(formals)]):
@@ -92,9 +92,9 @@ def _set(draft: Draft, number: int, name: str, value: object) -> None:
     draft.refit(number)
 
 
-def _sources(study: Study) -> Iterator[Variation]:
-    initializers = {tensor.name for tensor in study.model.proto.graph.initializer}
-    sources = {key: shape for key, shape in study.data_sources.items() if key[0] == MAIN}
+def _sources(analysis: Analysis) -> Iterator[Variation]:
+    initializers = {tensor.name for tensor in analysis.model.proto.graph.initializer}
+    sources = {key: shape for key, shape in analysis.data_sources.items() if key[0] == MAIN}
     if any(sources.values()):
         larger = {key: tuple(2 * size for size in shape) for key, shape in sources.items()}
         yield _single("the sizes", "every dimension doubled", partial(resize_sources, shapes=larger))

@@ -62,8 +62,8 @@ class Job:
     """A command and its files. The variable `FILES_VARIABLE` names the folder in which the command finds them."""
 
     argv: tuple[str, ...]
-    files: Mapping[str, File]
-    limits: Limits
+    files: Mapping[str, File] = field(default_factory=dict)
+    limits: Limits = Limits(0, 0)
     env: Mapping[str, str] = field(default_factory=dict)
     mirror: Path | None = None  # the working folder shows this folder's entries; without it, the job's files
     results: Path | None = None  # receives the job's `outputs` folder
@@ -122,6 +122,10 @@ class Observation:
 
 class Cancelled(Exception):
     """The run was called off."""
+
+
+class OutOfTime(Exception):
+    """`--max-time` is used up."""
 
 
 class Unreachable(Exception):

@@ -31,6 +31,7 @@ class Runner(ABC):
     memory_limit: int  # the default for a run that has its machine to itself
     shares_memory = True  # runs at the same time draw on the same memory
     wants_parts = False  # see `Part`
+    in_process = False  # a job runs in the calling thread, where nothing can limit it
 
     @abstractmethod
     def run(self, job: Job, cancel: Cancel) -> Observation:

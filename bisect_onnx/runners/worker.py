@@ -4,6 +4,7 @@ The child stays for the next call, since starting it costs as much as a hundred 
 """
 
 import atexit
+import math
 import os
 import pickle
 import resource
@@ -18,21 +19,33 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, TypeVar, cast
 
 import psutil
 
-from . import memory
+from . import resources
+from .job import OutOfTime
 from .supervisor.libc import die_with_parent
 
 T = TypeVar("T")
-POLL_SECONDS = 0.1
+POLL_SECONDS, START_SECONDS = 0.1, 600.0
+MOST_WAITING = 10  # seconds on the clock for each second of a bound, for a call that hangs without computing
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class Died(Exception):
-    """The call crashed the child, or went over its time or memory."""
+    """The call did not return. Unless it is `Exhausted`, it crashed."""
+
+
+class Exhausted(Died):
+    """The call went over its time or memory, so there is no telling what it would have given."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    seconds: float  # of processor time, so that a busy machine does not shorten it
+    deadline: float = math.inf  # on the monotonic clock
 
 
 @dataclass(frozen=True)
@@ -41,13 +54,18 @@ class _Child:
     calls: BinaryIO
     replies: BinaryIO
 
-    def stop(self) -> None:
+    def stop(self, grace: float = 0.0) -> int | None:
+        """Returns the exit status, if it ended by itself within `grace` seconds."""
+        ending = None
+        with suppress(psutil.Error):
+            ending = psutil.Process.wait(self.process, grace)
         with suppress(psutil.Error):
             self.process.kill()
             self.process.wait()
         for stream in (self.calls, self.replies):
             with suppress(OSError):
                 stream.close()
+        return ending
 
 
 _lock = threading.Lock()
@@ -55,22 +73,26 @@ _children: dict[int, _Child] = {}  # by our own process id, since a fork of this
 _starter = ThreadPoolExecutor(1)  # a child's "die with the parent" means the thread that started it
 
 
-def call(seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+def call(bound: Bound, function: Callable[..., T], *arguments: Any) -> T:
     """Return `function(*arguments)`, or raise what it raises. All of these must be picklable."""
     with _lock:
         child = _child()
         try:
             pickle.dump((function, arguments), child.calls)
             child.calls.flush()
-            _wait(child, seconds)
+            _wait(child, replace(bound, seconds=START_SECONDS))  # the imports do not count against the bound
+            os.read(child.replies.fileno(), 1)
+            _wait(child, bound)
             ok, result = pickle.load(child.replies)
         except BaseException as error:
-            _children.pop(os.getpid()).stop()
-            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
-                raise Died("it crashed") from None
+            del _children[os.getpid()]
+            has_ended = isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError)
+            ending = child.stop(grace=5.0 * has_ended)
+            if has_ended:
+                raise Exhausted("it was killed") if ending == -signal.SIGKILL else Died("it crashed") from None
             raise
     if not ok:
-        raise result
+        raise Exhausted("it ran out of memory") if isinstance(result, MemoryError) else result
     return cast(T, result)
 
 
@@ -123,14 +145,17 @@ def _spawn() -> _Child:
     return _Child(process, process.stdin, process.stdout)
 
 
-def _wait(child: _Child, seconds: float) -> None:
-    deadline, limit = time.monotonic() + seconds, 0
+def _wait(child: _Child, bound: Bound) -> None:
+    began, spent_before, limit = time.monotonic(), None, 0
     while not select.select([child.replies], [], [], POLL_SECONDS)[0]:
-        limit = limit or memory.default_limit()
-        if time.monotonic() > deadline:
-            raise Died(f"it took over {seconds:.0f} s")
-        if memory.resident([child.process], limit) > limit:
-            raise Died("it ran out of memory")
+        now, spent, limit = time.monotonic(), sum(child.process.cpu_times()[:2]), limit or resources.default_limit()
+        spent_before = spent if spent_before is None else spent_before
+        if now > bound.deadline:
+            raise OutOfTime
+        if spent - spent_before > bound.seconds or now - began > MOST_WAITING * bound.seconds:
+            raise Exhausted(f"it took over {bound.seconds:.0f} s")
+        if resources.resident([child.process], limit) > limit:
+            raise Exhausted("it ran out of memory")
 
 
 @atexit.register
@@ -147,6 +172,7 @@ def serve(prepare: Callable[[], object] = tuple) -> None:
     prepare()
     while calls.peek(1):
         function, arguments = pickle.load(calls)
+        os.write(replies.fileno(), b"!")
         try:
             reply = pickle.dumps((True, function(*arguments)))
         except Exception as error:

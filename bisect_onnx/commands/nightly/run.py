@@ -1,0 +1,43 @@
+"""`nightly` from start to end."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...engine.progress import Listener
+from ...engine.settings import Settings
+from ...engine.strategy import load_strategy
+from ...output.night_reports import FRESH, Summary, write_reports
+from ...output.pages import night_page
+from ...presets.resolve import OracleRequest
+from ..setup import outside_errors
+from . import history
+from .model_list import model_list
+from .night import Night
+from .summary import summarize
+from .tracks import tracks
+
+
+def nightly(
+    paths: Sequence[str],
+    specs: Sequence[str],
+    shared: OracleRequest,
+    settings: Settings,
+    folder: Path,
+    listener: Listener,
+) -> Summary:
+    began = time.monotonic()
+    load_strategy(settings.strategy)  # a mistake in it should not wait for the first failure
+    planned = tracks(specs, shared, replace(settings, max_time=None), model_list(paths, folder))
+    with outside_errors(), history.opened(folder) as past:
+        for name in ("summary.json", "summary.md", "junit.xml"):  # CI must not take last night's for tonight's
+            (folder / name).unlink(missing_ok=True)
+        night = Night(folder, past, listener)
+        found = night.run(planned, settings.max_time)
+        summary = summarize(found, folder, time.monotonic() - began)
+        statuses = [failure["status"] for failure in summary["failures"]]
+        past.add_night(summary["judged"], len(statuses) - statuses.count("fixed"), sum(map(statuses.count, FRESH)))
+        write_reports(summary, night_page(summary, past.nights()), folder)
+        night.end(found)
+    return summary

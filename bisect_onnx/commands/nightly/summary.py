@@ -1,0 +1,66 @@
+"""A night's result as plain data, which is `summary.json`. The other reports are made from it."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors import BadInput, UnusableOracle
+from ...output.night_reports import FRESH, ORDER, Summary, date
+from .history import Record
+from .night import FAILURES, Findings
+
+FORMAT = 1
+
+
+def summarize(found: Sequence[Findings], folder: Path, seconds: float) -> Summary:
+    failures = [_failure(record, findings, folder) for findings in found for record in findings.records]
+    models = []
+    for findings in found:
+        ids = {check.entry.key: name for name, group in findings.groups.items() for check in group.checks}
+        models += [
+            {"model": check.entry.name, "oracle": findings.key, "result": check.result}
+            | {"failure": ids.get(check.entry.key), "detail": check.detail, "seconds": round(check.seconds, 2)}
+            for check in sorted(findings.checks, key=lambda check: check.entry.name)
+        ]
+    return {
+        "format": FORMAT,
+        "date": date(time.time()),
+        "seconds": round(seconds, 1),
+        "judged": sum(model["result"] in ("pass", "fail") for model in models),
+        "reductions": sum(findings.reductions for findings in found),
+        "oracles": [{"oracle": f.key, "converter": f.converter, "problem": f.problem} for f in found],
+        "failures": sorted(failures, key=lambda failure: ORDER.index(failure["status"])),
+        "models": models,
+    }
+
+
+def _failure(record: Record, findings: Findings, folder: Path) -> dict[str, Any]:
+    group, repro, minimal = findings.groups.get(record.id), f"{FAILURES}/{record.id}", None
+    with suppress(OSError, ValueError, KeyError):
+        result = json.loads((folder / repro / "result.json").read_bytes())
+        if (folder / repro / "report.html").exists():
+            minimal = result["minimal"] | {"operators": [node["op_type"] for node in result["nodes"]]}
+    return {
+        "id": record.id,
+        "status": record.status,
+        "oracle": record.track,
+        "failure": record.line,
+        "signature": record.signature.to_json(),
+        "models": sorted([check.entry.name for check in group.checks] if group else record.models.values()),
+        "first_seen": date(record.first_seen),
+        "last_seen": date(record.last_seen),
+        "repro": repro if minimal else None,
+        "minimal": minimal,
+        "note": record.note or ("" if minimal or record.status == "fixed" else "It has not been reduced yet."),
+    }
+
+
+def exit_code(summary: Summary) -> int:
+    if any(oracle["problem"] for oracle in summary["oracles"]):
+        return UnusableOracle.exit_code
+    if not summary["judged"]:
+        return BadInput.exit_code
+    return int(any(failure["status"] in FRESH for failure in summary["failures"]))

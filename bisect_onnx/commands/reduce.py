@@ -1,0 +1,140 @@
+"""`reduce`: load, take the baseline, shrink, confirm, explain, write."""
+
+import math
+import time
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..engine.baseline import Baseline, resume, take_baseline
+from ..engine.confirm import Confirmed, confirm
+from ..engine.explain import Explanation, explain
+from ..engine.goals import Other, Retry, Same
+from ..engine.policy import Policy
+from ..engine.progress import Listener
+from ..engine.schedule import Shrunk, shrink
+from ..engine.settings import Settings
+from ..engine.shrinker import Shrinker
+from ..engine.strategy import load_strategy
+from ..engine.testbed import Testbed
+from ..engine.trials import Trials
+from ..model.files.load import load
+from ..model.files.render import render, shared_pack
+from ..model.graph.names import has_new_names
+from ..model.model import Model
+from ..output.bundle import write_reports
+from ..output.folder import OutputFolder, claim
+from ..output.outcome import Outcome
+from ..output.recorder import Recorder
+from ..output.report_data import ReportData, gather
+from ..presets.resolve import OracleRequest
+from ..runners.job import OutOfTime
+from ..runners.scratch import scratch_folder
+from .backtrace import backtrace
+from .setup import Setup, outside_errors, set_up
+
+
+class Reduction:
+    """After an interruption or an error, `outcome` still has what was found until then."""
+
+    def __init__(self, settings: Settings, listener: Listener, reports: bool = True) -> None:
+        self._settings, self._listener, self._reports = settings, listener, reports
+        strategy = load_strategy(settings.strategy)
+        self._strategy = strategy.without("rename") if settings.keep_names else strategy
+        self.outcome: Outcome | None = None
+        self.report: ReportData | None = None
+
+    def run(self, path: Path, oracle: OracleRequest | Setup, output: Path) -> Outcome:
+        settings, say = self._settings, self._listener.say
+        with outside_errors(), scratch_folder() as scratch:
+            model = load(path, scratch, settings.seed)
+            with (
+                claim(output, path, render(model, shared_pack(model)).digest) as folder,
+                nullcontext(oracle)
+                if isinstance(oracle, Setup)
+                else set_up(oracle, settings, scratch, say, path) as setup,
+                setup.open_testbed(settings, scratch, setup.store(folder.state, settings)) as testbed,
+            ):
+                setup.warm_up()
+                setup.describe_sandbox(say)
+                outcome, policy = self._reduce(testbed, model, folder)
+                if self._reports:
+                    report = gather(outcome, path, testbed.store.files)
+                    expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
+                    write_reports(report, output, expected)
+                    self.report = report
+                return outcome
+
+    def _reduce(self, testbed: Testbed, model: Model, folder: OutputFolder) -> tuple[Outcome, Policy]:
+        """The only retry loop. It ends, because each retry gives up a shortcut, adds repeats, or is counted."""
+        deadline, saved = time.monotonic() + (self._settings.max_time or math.inf), folder.saved(model)
+        if saved and self._settings.keep_names and has_new_names(saved.proto, model.proto):
+            saved = None  # the stored observations soon lead back to it, with the names
+        recorder = Recorder(folder, testbed, self._listener)
+        result: Policy | Retry = Retry(Policy.of(self._settings, shortcuts=not testbed.store.distrusts_shortcuts))
+        try:
+            while isinstance(result, Retry):
+                if result.reason:
+                    self._listener.say(result.reason)
+                if not result.policy.shortcuts:
+                    testbed.store.distrust_shortcuts()
+                if result.start is None:
+                    recorder.discard()
+                result = self._attempt(testbed, model, result, saved, deadline, recorder)
+        except BaseException as error:
+            recorder.cut_short("it was interrupted" if isinstance(error, KeyboardInterrupt) else "of an error")
+            raise
+        finally:
+            self.outcome = recorder.outcome
+        return recorder.finish(), result
+
+    def _attempt(
+        self, testbed: Testbed, model: Model, retry: Retry, saved: Model | None, deadline: float, recorder: Recorder
+    ) -> Policy | Retry:
+        """Returns the policy under which it got through."""
+        baseline = take_baseline(testbed, model, retry.policy, self._listener)
+        if isinstance(baseline, Retry):
+            return baseline
+        resumed = resume(testbed, baseline, saved, self._listener) if saved and not retry.start else None
+        if isinstance(resumed, Retry):
+            return resumed
+        start = retry.start or resumed or baseline.original
+        outcome = recorder.begin(baseline, start, goes_on=start is not baseline.original)
+        shrunk = shrink(testbed, baseline, start, self._strategy, deadline, recorder)
+        recorder.began("confirming")
+        confirmed = confirm(testbed, baseline, shrunk, 1 + self._strategy.explain, fresh=resumed)
+        if isinstance(confirmed, Retry):
+            return confirmed
+        best = confirmed.best
+        recorder.improved(best.candidate)
+        outcome.observation, outcome.reproduced = best.observation, confirmed.reproduced
+        outcome.checks = testbed.validator.passed(best.candidate, baseline.policy.bound())
+        if self._strategy.explain:
+            recorder.began("what matters")
+            outcome.explanation = _explain(testbed, baseline, best, deadline, recorder)
+        if self._reports:
+            outcome.backtrace = backtrace(outcome, testbed, baseline.policy)
+        logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
+        outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
+        outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time
+        return baseline.policy
+
+    def _why_stopped(self, outcome: Outcome, shrunk: Shrunk, confirmed: Confirmed) -> str | None:
+        """Why the result is not called minimal."""
+        if confirmed.doubt or shrunk.out_of_time:
+            return confirmed.doubt or "--max-time was used up"
+        if outcome.better_oracle:
+            return "the script's own settings fit only the original's inputs and outputs, and reject cuts"
+        if confirmed.unresolved:
+            names, why = ", ".join(map(outcome.original_name, confirmed.unresolved)), min(confirmed.unresolved.values())
+            return f"there is no verdict on taking out {names} ({why})"
+        if not self._strategy.has("cut") and len(outcome.best.model.nodes) > 1:
+            return "the strategy lacks the pass cut, so it did not try to take out each node"
+        return None
+
+
+def _explain(testbed: Testbed, baseline: Baseline, best: Same, deadline: float, recorder: Recorder) -> Explanation:
+    with suppress(OutOfTime):
+        trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+        return explain(Shrinker(trials, best, shared_pack(baseline.original.candidate.model), recorder), baseline.goal)
+    return Explanation()

@@ -1,0 +1,118 @@
+"""Choose where the oracle runs, find it there, and open testbeds on the two. It does not import onnx."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..engine.settings import Settings
+from ..engine.store import Store
+from ..errors import BadInput, Stopped, UnusableOracle
+from ..oracles.protocol import USE_PLACEHOLDER, Oracle
+from ..presets.resolve import Circumstances, OracleRequest, resolve
+from ..runners import isolation
+from ..runners.job import Unreachable
+from ..runners.local.function import FunctionRunner
+from ..runners.local.runner import LocalRunner
+from ..runners.runner import Runner
+from ..runners.scratch import PREFIX
+
+if TYPE_CHECKING:
+    from ..engine.testbed import Testbed
+
+
+@dataclass(frozen=True)
+class Setup:
+    oracle: Oracle
+    runner: Runner
+
+    def open_testbed(self, settings: Settings, folder: Path, store: Store | None = None) -> closing[Testbed]:
+        """`folder` is scratch space. Without a `store`, the testbed knows no earlier run."""
+        from ..engine.testbed import Testbed
+
+        return closing(
+            Testbed(self.oracle, self.runner, settings, folder, store or self.store(folder, settings, False))
+        )
+
+    def store(self, folder: Path, settings: Settings, resume: bool = True) -> Store:
+        return Store(folder, self.oracle, self.runner, settings, resume)
+
+    def warm_up(self) -> None:
+        self.runner.prepare(self.oracle.template)
+
+    def describe_sandbox(self, say: Callable[[str], None]) -> None:
+        if not self.runner.in_process:
+            say(f"Sandbox: {self.runner.isolation.describe()}.")
+            if not self.runner.isolation.reads_crash_sites:
+                say("Crash sites cannot be read here (no ptrace). Crashes are told apart by signal and message.")
+
+
+@contextmanager
+def outside_errors() -> Iterator[None]:
+    """Put a full disk and a machine that is out of reach into the user's terms."""
+    try:
+        yield
+    except Unreachable as error:
+        raise UnusableOracle(*error.args) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise Stopped(
+            f"The disk is full, or nearly{f', at {error.filename}' if error.filename else ''}.",
+            "Free some space, or set TMPDIR and -o to a larger disk. Then run the same command again.",
+        ) from None
+
+
+@contextmanager
+def set_up(
+    request: OracleRequest, settings: Settings, folder: Path, say: Callable[[str], None], model: Path | None = None
+) -> Iterator[Setup]:
+    """`folder` is scratch space. `model` is the file that a command without {model} is taken to open."""
+    model = None if model and model.parent.name.startswith(PREFIX) else model  # our copy of a model in memory
+    if callable(request.spec) and (settings.remote or settings.cluster):
+        raise BadInput("A Python function runs in your own process.", "Give a command or a preset as the oracle.")
+    if settings.remote and not (request.preset or "{model}" in str(request.spec)):
+        raise BadInput("The command lacks {model}, and it runs on another machine.", USE_PLACEHOLDER)
+    if settings.remote and request.preload:
+        raise BadInput("--preload does not work with --remote.", "Leave it out.")
+    with closing(_runner(request, settings, folder, say)) as runner:
+        # A cluster is asked nothing until it is known which of its workers will do.
+        asked = LocalRunner(folder, isolation.available()) if settings.cluster else runner
+        ask = partial(asked.ask, "sh", "-c")
+        oracle = resolve(
+            request, Circumstances(say, ask, settings.compare, settings.remote, bool(settings.cluster), model)
+        )
+        if settings.compare and not oracle.traits.writes_outputs:
+            raise BadInput(
+                "--compare needs an oracle that gives outputs.",
+                "Use a preset that runs the model, or a command that writes output_0.npy and so on into {outputs}.",
+            )
+        if settings.cluster:
+            runner.admit(oracle.demand())
+        if settings.sandbox == "strict" and runner.isolation.missing:
+            reason = "a Python function runs in your own process" if callable(request.spec) else "its host forbids it"
+            raise UnusableOracle(
+                f"--sandbox strict cannot enforce {' or '.join(map(repr, runner.isolation.missing))}: {reason}.",
+                "Allow user namespaces or Landlock, or use --sandbox auto to go on with less.",
+            )
+        yield Setup(oracle, runner)
+
+
+def _runner(request: OracleRequest, settings: Settings, folder: Path, say: Callable[[str], None]) -> Runner:
+    confine = settings.sandbox != "off"
+    if settings.remote:
+        from ..runners.device.runner import DeviceRunner
+
+        return DeviceRunner(settings.remote, folder, confine, say)
+    if settings.cluster:
+        from ..runners.cluster.runner import ClusterRunner
+
+        return ClusterRunner(settings.cluster, confine, settings.sandbox == "strict", say)
+    if callable(request.spec):
+        return FunctionRunner(folder, request.spec)
+    return LocalRunner(folder, isolation.available() if confine else isolation.available().unconfined())

@@ -1,0 +1,140 @@
+"""The baseline: the original's failure, shown to be the model's own, and the policy that suits it."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+from ..errors import NoFailure, UnusableOracle
+from ..failures.log_parser import log_end
+from ..failures.signature import CUT_SHORT, Failure, Judge, was_killed
+from ..model.files.render import Candidate, render, shared_pack
+from ..model.model import Model
+from .blame import check_blame
+from .dataset import with_few_samples
+from .first_run import FirstRun, check_ending, first_run
+from .goals import Passed, Retry, Same, SameFailure
+from .policy import FRESH, PATIENT, RATE_RUNS, Policy, repeats_for
+from .progress import Listener
+from .testbed import Testbed, default_jobs
+from .trials import Trials
+
+# A failure that shows half the time survives this many runs once in 256. A slow converter gets fewer.
+RETRIES, LEAST_RETRIES, RETRY_SECONDS = 8, 3, 60.0
+TRIES = 5  # runs that a doubtful model gets
+
+
+@dataclass(frozen=True)
+class Baseline:
+    original: Same
+    failure: Failure
+    control: Candidate  # an ordinary model that does not fail in this way
+    goal: SameFailure
+    policy: Policy
+
+
+def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: Listener) -> Baseline | Retry:
+    """The oracle's first runs have no deadline, since there is nothing to deliver without them."""
+    policy = replace(policy, deadline=math.inf, first_seconds=None, hung_size=None)
+    is_warm, settings = bool(policy.shortcuts and testbed.oracle.template.warm), testbed.settings
+    try:
+        first = first_run(testbed, model, policy, listener)
+        if first.failure is None:
+            first = _fail_again(testbed, first, policy, listener)
+            if is_warm and first.failure:
+                return Retry(replace(policy, shortcuts=False))
+        if first.failure is None:
+            raise NoFailure(f"The model does not fail with {testbed.oracle.label}.", *_assumptions(testbed, first))
+        if first.observation.warm and first.failure.signature.kind == "memory":
+            return without_shortcuts(policy)  # a fork is not charged for the libraries that it leaves alone
+        goal = SameFailure(Judge(first.reader, first.failure.signature, settings.match))
+        if not isinstance(original := goal.judge(first.original, first.observation), Same):
+            raise NoFailure(
+                f"The model fails, but its output does not match --expect {settings.expect!r}. It ends with:",
+                *log_end(first.observation.log),
+                "Change --expect, or leave it out.",
+            )
+        policy = _fitted(testbed, policy, original)
+        control = check_blame(testbed, first, policy)
+    except (NoFailure, UnusableOracle) as error:
+        # A plain pass has been seen cold already.
+        if is_warm and (settings.expect or isinstance(error, UnusableOracle)):
+            return without_shortcuts(policy)
+        raise
+    trials = Trials(testbed, policy, goal)
+    known = trials.known(first.original, PATIENT)
+    if policy.repeat == 1 and not settings.repeat and any(isinstance(trial, Passed) for trial in known):
+        known += [trials.run(first.original, PATIENT) for _ in range(RATE_RUNS - len(known))]
+        return with_repeats(testbed, policy, sum(isinstance(trial, Same) for trial in known), len(known))
+    listener.say(f"The model fails: {first.failure}")
+    if first.original.model.listed:
+        original = with_few_samples(trials, first.original, listener)
+    return Baseline(original, first.failure, control, goal, policy)
+
+
+def resume(testbed: Testbed, baseline: Baseline, saved: Model, listener: Listener) -> Same | Retry | None:
+    """An earlier run's best model, if it still fails."""
+    trials = Trials(testbed, baseline.policy, baseline.goal)
+    earlier, baseline_ran = render(saved, shared_pack(baseline.original.candidate.model)), testbed.calls > 0
+    known = set(map(type, trials.known(earlier, PATIENT)))
+    for _ in range(TRIES if Passed in known else baseline.policy.repeat):
+        if isinstance(trial := trials.run(earlier, FRESH), Same):
+            listener.say(f"Going on from the earlier result ({len(saved.nodes)} nodes), which still fails.")
+            return trial
+    if Same in known and not baseline_ran:  # the oracle has changed in a way that its files do not show
+        testbed.store.forget()
+        return Retry(baseline.policy)
+    listener.say("The earlier result does not fail in this way, so the run starts from the original.")
+    return None
+
+
+def without_shortcuts(policy: Policy) -> Retry:
+    reason = "Starting again without shortcuts: each run is cold, and has the whole time limit."
+    return Retry(replace(policy, shortcuts=False), reason)
+
+
+def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int, start: Same | None = None) -> Retry:
+    # Forks share one layout of memory, on which flaky failures often depend.
+    shortcuts = policy.shortcuts and not testbed.oracle.template.warm
+    policy = replace(policy, repeat=repeats_for(failed, runs), shortcuts=shortcuts)
+    return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.", start)
+
+
+def _fitted(testbed: Testbed, policy: Policy, original: Same) -> Policy:
+    run = original.observation
+    # Where a limit is the failure, a neighbour could be its cause.
+    alone = testbed.runner.in_process or run.ending in CUT_SHORT or was_killed(run)
+    jobs = 1 if alone else testbed.settings.jobs or default_jobs(testbed.oracle, testbed.runner, run.peak_memory)
+    hung_size = original.candidate.extent if run.ending == "timeout" else None
+    return replace(policy, jobs=jobs, first_seconds=run.seconds, best_seconds=run.seconds, hung_size=hung_size)
+
+
+def _fail_again(testbed: Testbed, first: FirstRun, policy: Policy, listener: Listener) -> FirstRun:
+    """A pass is believed only after further, cold runs."""
+    repeat, began, runs = (
+        testbed.settings.repeat,
+        time.monotonic(),
+        testbed.known(first.original, policy) or [first.observation],
+    )
+    if first.observation.warm or not repeat:
+        listener.say("The model passes. Trying again, in case it fails only some of the time.")
+    while runs[-1].warm or len(runs) < (
+        repeat or (LEAST_RETRIES if time.monotonic() - began > RETRY_SECONDS else RETRIES)
+    ):
+        runs.append(testbed.run(first.original, policy, FRESH))
+        check_ending(runs[-1], policy)
+        if failure := first.reader.failure(runs[-1]):
+            return replace(first, observation=runs[-1], failure=failure)
+    return first
+
+
+def _assumptions(testbed: Testbed, first: FirstRun) -> list[str]:
+    oracle, model = testbed.oracle, first.original.model
+    lines = oracle.assumptions(log_end(first.observation.log))
+    if oracle.needs_inputs(model) and not (testbed.settings.inputs or model.listed):
+        shapes = ", ".join(f"{n}:{'x'.join(map(str, getattr(v, 'shape', '?')))}" for n, v in model.samples.items())
+        lines.append(f"Assumed inputs: made-up values, {shapes}. Change them with --inputs or --input-shape.")
+    if testbed.settings.compare:
+        lines.append("The outputs agree within the tolerance. Tighten it with --rtol and --atol.")
+    elif oracle.traits.writes_outputs:
+        lines.append("If the outputs are wrong rather than missing, add --compare.")
+    return lines

@@ -1,0 +1,199 @@
+"""The one place that joins an oracle, a runner, stored observations and scratch space. It judges nothing."""
+
+import errno
+import os
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from .. import atomic
+from ..errors import UnusableOracle
+from ..failures.signature import CUT_SHORT, was_killed
+from ..model.files.render import Candidate, Stage
+from ..model.running.reference import Tolerance, reference_files
+from ..oracles.compare_outputs import worst_difference
+from ..oracles.protocol import Oracle
+from ..runners import scratch
+from ..runners.job import Cancel, Difference, Job, Limits, Observation, OutOfTime
+from ..runners.runner import Runner
+from .policy import IMPORT_SECONDS, PATIENT, USUAL, Policy, RunMode, jobs_in
+from .settings import Settings
+from .store import Store
+from .validator import Validator
+
+
+class Crowded(Exception):
+    """A run beside other testbeds' runs was cut short, and does not count."""
+
+
+@dataclass(eq=False)
+class Call:
+    """A run that has been started."""
+
+    candidate: Candidate
+    policy: Policy
+    mode: RunMode
+    seconds: float  # its limit, were it not for the deadline
+    result: Callable[[], Observation]
+    cancel: Cancel = field(default_factory=Cancel)
+    crowded: bool = False  # it shared the machine with another
+
+
+class Testbed:
+    """One thread uses it. Closing it ends the runs that are still going."""
+
+    def __init__(self, oracle: Oracle, runner: Runner, settings: Settings, folder: Path, store: Store) -> None:
+        """`folder` is scratch space."""
+        self.oracle, self.runner, self.settings, self.store = oracle, runner, settings, store
+        self._folder = Path(tempfile.mkdtemp(prefix="testbed-", dir=folder))
+        self._stage = Stage(self._folder / "stage")
+        self.validator, self.calls = Validator(self._stage), 0
+        self._slowest_ended, self._aborted = 0.0, False
+        self._open: list[Call] = []
+        self._futures: dict[Future[Observation], Cancel] = {}
+
+    def close(self) -> None:
+        self.abort()
+        wait(self._futures)
+        scratch.remove(self._folder)
+
+    def abort(self) -> None:
+        """Call off every run. Any thread may do this."""
+        self._aborted = True
+        for cancel in self._futures.values():
+            cancel.set()
+
+    def known(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> list[Observation]:
+        """The stored observations that a run under this policy could give too."""
+        seconds, memory = policy.seconds(mode, candidate.extent, self._slowest_ended), self.memory_limit(policy)
+
+        def holds(run: Observation) -> bool:
+            if run.ending in ("timeout", "memory"):
+                return run.seconds >= seconds if run.ending == "timeout" else run.peak_memory > memory
+            in_time = self.runner.in_process or run.seconds <= (policy.timeout or run.seconds) + 1
+            return in_time and run.peak_memory <= (policy.memory_limit or run.peak_memory)
+
+        return [run for run in self.store.get(self.key(candidate)) if holds(run) and (policy.shortcuts or not run.warm)]
+
+    def run(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL) -> Observation:
+        """Start the oracle, whatever is known."""
+        return self.finish(self.start(candidate, policy, mode, alone=not self._open))
+
+    def run_job(self, job: Job) -> Observation:
+        """A call that is counted, but not stored, such as the converter under a debugger."""
+        self.calls += 1
+        return self.runner.run(job, Cancel())
+
+    def can_overlap(self, candidate: Candidate) -> bool:
+        """Whether other candidates can be prepared and run while this one runs."""
+        return not (self.runner.in_process or candidate.is_large)
+
+    def start(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL, alone: bool = False) -> Call:
+        """Hand it to `finish` or `drop`. Unless it can overlap, that must come before any other candidate's turn."""
+        expected = self.expected(candidate, policy, mode) if self.settings.compare else None
+        if (remaining := policy.deadline - time.monotonic()) <= 0 or self._aborted:
+            raise OutOfTime
+        job, memory = self.job(candidate, policy), self.memory_limit(policy)
+        seconds = policy.seconds(mode, candidate.extent, self._slowest_ended)
+        if job.warm and policy.shortcuts and mode.cold and not policy.timeout:
+            seconds += IMPORT_SECONDS
+        if (policy.beside_others or not alone) and self.runner.shares_memory:
+            memory = min(memory, self.runner.memory_limit // policy.jobs) if policy.jobs > 1 else memory
+        warm = job.warm if policy.shortcuts and not mode.cold else None
+        results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected else None
+        job = replace(job, limits=Limits(min(seconds, remaining), memory), audit=mode.audit, warm=warm, results=results)
+        self.calls += 1
+        future, cancel = Future[Observation](), Cancel()
+        if self.runner.in_process:
+            return Call(candidate, policy, mode, seconds, partial(self.runner.run, job, cancel))
+        self._futures = {f: c for f, c in self._futures.items() if not f.done()} | {future: cancel}
+        threading.Thread(target=self._work, args=(future, job, cancel, expected), daemon=True).start()
+        call = Call(candidate, policy, mode, seconds, future.result, cancel, memory < self.memory_limit(policy))
+        self._open.append(call)
+        for other in self._open if len(self._open) > 1 else ():
+            other.crowded = True
+        return call
+
+    def drop(self, call: Call) -> None:
+        """Its observation is not stored even if it is there already: what is known must not depend on timing."""
+        call.cancel.set()
+        self._open = [other for other in self._open if other is not call]
+
+    def finish(self, call: Call) -> Observation:
+        run = call.result()
+        self.drop(call)
+        if run.ending == "timeout" and time.monotonic() >= call.policy.deadline and run.seconds < call.seconds:
+            raise OutOfTime
+        if (run.ending in CUT_SHORT and run.ending != "lost") or was_killed(run):
+            if call.policy.beside_others:
+                raise Crowded
+            if call.crowded:
+                wait(self._futures)
+                again = self.start(call.candidate, call.policy, call.mode, alone=True)
+                again.crowded = False
+                return self.finish(again)
+        if run.ending == "disk":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.settings.remote or str(self._folder.parent))
+        if run.ending == "broken":
+            reason = run.log.strip().rpartition("\n")[2] or "its supervisor was killed"
+            raise UnusableOracle(f"The sandbox broke: {reason}", "Run again, or pass --sandbox off.")
+        if run.ending not in CUT_SHORT:
+            self._slowest_ended = max(self._slowest_ended, run.seconds)
+        if run.ending != "lost":
+            self.store.add(self.key(call.candidate), run)
+        return run
+
+    def job(self, candidate: Candidate, policy: Policy) -> Job:
+        files = self._stage.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
+        limits = Limits(policy.seconds(PATIENT, candidate.extent, 0), self.memory_limit(policy))
+        return replace(self.oracle.job(candidate.model), files=files, limits=limits)
+
+    def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
+        traits = self.oracle.traits
+        tolerance = Tolerance(self.settings.rtol, self.settings.atol, traits.half_precision, traits.loose_shapes)
+        return reference_files(candidate.model, self._stage.put(candidate), tolerance, policy.bound(mode))
+
+    def uses_inputs(self, candidate: Candidate) -> bool:
+        return self.settings.compare or self.oracle.needs_inputs(candidate.model)
+
+    def key(self, candidate: Candidate) -> str:
+        return candidate.digest + (f" {candidate.inputs_digest}" if self.uses_inputs(candidate) else "")
+
+    def memory_limit(self, policy: Policy) -> int:
+        return policy.memory_limit or self.runner.memory_limit
+
+    def _work(self, future: Future[Observation], job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> None:
+        try:
+            run = self.runner.run(job, cancel)
+            if expected and job.results and (run.ending, run.code) == ("exit", 0):
+                run = replace(run, difference=_difference(expected, job.results))
+            future.set_result(run)
+        except BaseException as error:
+            future.set_exception(error)
+        finally:
+            if job.results:
+                scratch.remove(job.results)
+
+
+def default_jobs(oracle: Oracle, runner: Runner, peak_memory: int) -> int:
+    parallel = oracle.traits.parallel
+    if parallel == "never" or (parallel == "in a sandbox" and not runner.isolation.separates_runs):
+        return 1
+    return min(runner.slots(), jobs_in(runner.memory_limit, peak_memory if runner.shares_memory else 0))
+
+
+def _difference(expected: dict[str, bytes], outputs: Path) -> Difference | None:
+    folder = outputs.with_name(f"expected-{outputs.name}")
+    with atomic.folder_replaced(folder, expected):
+        pass
+    try:
+        found = worst_difference(str(folder), str(outputs))
+    finally:
+        scratch.remove(folder)
+    return Difference(*found) if found else None

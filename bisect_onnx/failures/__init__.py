@@ -1,0 +1,1 @@
+"""Read a log, and say whether two failures are the same. Pure functions."""

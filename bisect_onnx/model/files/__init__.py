@@ -1,0 +1,1 @@
+"""Read a model from its files, and write a candidate's."""

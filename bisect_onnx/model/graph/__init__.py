@@ -1,0 +1,1 @@
+"""The structure of a model: its scopes, operators, names and edges."""

@@ -1,0 +1,1 @@
+"""Make weights and shape operands fit again after an edit has changed a shape."""

@@ -1,0 +1,1 @@
+"""Check and run models with onnx and onnxruntime, in the worker process."""

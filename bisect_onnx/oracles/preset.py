@@ -1,0 +1,75 @@
+"""What a preset says about its converter. The presets themselves are in `presets/`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .protocol import Traits
+
+if TYPE_CHECKING:
+    from ..model.model import Model
+    from ..model.samples.fills import Shape
+
+Values: TypeAlias = Mapping[str, Any]  # a preset's settings
+# Given the files of a user's script and the logs of candidates, the arguments for a preset that would do better.
+ScriptAdvice: TypeAlias = Callable[[Sequence[Path], Sequence[str]], str | None]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From a file to what the model gets: (value - mean) * scale, with a row for each input."""
+
+    means: Sequence[Sequence[float]] = ()
+    scales: Sequence[Sequence[float]] = ()
+    blue_first: bool = False
+    arrays_too: bool = False  # `.npy` files hold raw values as well
+
+
+@dataclass(frozen=True)
+class Preset:
+    """It runs a `driver` in the converter's interpreter, or a `program` with `arguments`.
+
+    One that has both uses the program on a device, where no Python is taken for granted.
+    """
+
+    name: str
+    summary: str
+    options: Mapping[str, str]  # each with its description
+    settings: Callable[[Mapping[str, str]], dict[str, Any]]  # checks the options, and gives what the driver gets
+    traits: Callable[[Values], Traits] = lambda settings: Traits()
+    needs_inputs: Callable[[Values, Model], bool] = lambda settings, model: True
+    harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
+    advice: str = ""  # on getting the converter
+    script_advice: ScriptAdvice | None = None
+
+    package: str = ""  # the converter's distribution, whose version `preset@version` names
+    driver: Path | None = None
+    preload: tuple[str, ...] = ()  # what the driver imports, if that is worth a warm process
+    # For a version: what is added to, or overrides, its declared requirements.
+    requirements: Callable[[str], list[str]] = lambda version: []
+    dropped: tuple[str, ...] = ()  # declared requirements that the driver does without
+    bare: tuple[str, ...] = ()  # packages that serve without their own requirements
+
+    program: str = ""  # a standalone binary
+    arguments: Callable[[Values, Model, str], list[str]] | None = None  # the last argument is the program's help
+    release: str = ""  # a pattern for the version in its `--help`. Without one, the program is not asked
+
+    input_shapes: Callable[[Values, Model], Mapping[str, Shape]] = lambda settings, model: {}
+    preprocessing: Callable[[Values], Preprocessing] | None = None  # of the files in the option `dataset`
+    for_dataset: Callable[[Values], Mapping[str, str]] = lambda settings: {}  # the options that `dataset` implies
+    for_compare: Mapping[str, str] = field(default_factory=dict)  # the options that `--compare` implies
+
+
+@dataclass(frozen=True)
+class Converter:
+    """An installed converter."""
+
+    python: Path
+    python_version: str
+    version: str
+    location: Path  # the package's list of files, or the program
+    extras: tuple[str, ...] = ()  # the `--with` requirements of its managed environment
+    help: str = ""

@@ -1,0 +1,103 @@
+"""All that the rest of onnx-bisect may ask of an oracle. The kinds are commands, presets and Python functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from ..runners.job import Job
+
+if TYPE_CHECKING:
+    from ..model.model import Model
+    from ..model.samples.fills import Shape
+    from ..model.samples.values import Value
+    from ..runners.runner import Demand
+    from ..scrub import Scrubber
+
+FOLDER_VARIABLE = "ONNX_BISECT_FOLDER"  # where the user typed their command
+PYTHON = '"${PYTHON:-python3}"'  # the converter's interpreter, in `repro.sh`
+USE_PLACEHOLDER = "Let the script take the model's path as an argument: --oracle 'python convert.py {model}'"
+
+
+@dataclass(frozen=True)
+class Traits:
+    writes_outputs: bool = False
+    single_input: bool = False
+    # A user's command may write to a fixed path, so it needs a sandbox that keeps runs apart.
+    parallel: Literal["always", "in a sandbox", "never"] = "always"
+    half_precision: bool = False  # it computes in half precision, whatever the model's types
+    loose_shapes: bool = False  # see `Tolerance`
+    by_architecture: bool = False  # it has other code for each kind of processor
+    names_node: str = ""  # a pattern for log lines that name the node at hand
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How to get the oracle again. It is stored in `repro.json`."""
+
+    preset: str | None = None
+    version: str | None = None
+    extras: Sequence[str] = ()
+    options: Mapping[str, str] = field(default_factory=dict)
+    command: str | None = None
+    in_place_of: str | None = None  # where a command without {model} opens its model
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How somebody else runs the oracle. Nothing in it is private."""
+
+    spec: Spec
+    run: str | None = None  # shell code for `repro.sh`
+    needs: str = ""  # what that takes for granted
+    install: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)  # that go into the bundle
+    own_files: Sequence[str] = ()  # of the user's, which it reads and which do not go into the bundle
+
+
+class Oracle(Protocol):
+    label: str
+    name: str = "The converter"  # for a report's title
+    traits: Traits = Traits()
+    spec: Spec = Spec()
+    template: Job = Job(())  # what the jobs for all models have in common
+    files: tuple[Path, ...] = ()  # what it is known to depend on, before any run has shown more
+
+    def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
+        """`read` lists the files that the oracle is known to read."""
+
+    def describe(self) -> dict[str, str]:
+        """Rows for the table of a report's environment."""
+
+    def demand(self) -> Demand:
+        """What a worker of a cluster needs in order to run it."""
+        raise TypeError(f"{self.label} runs in this process only")
+
+    def job(self, model: Model) -> Job:
+        """Still without files and limits."""
+        return self.template
+
+    def needs_inputs(self, model: Model) -> bool:
+        return False
+
+    def prepare(self, model: Model) -> tuple[Model, Mapping[str, Shape]]:
+        """The model with the calibration list that the oracle's options name, and the input shapes that they give."""
+        return model, {}
+
+    def calibration_sample(self, line: str, model: Model) -> dict[str, Value]:
+        """The inputs that a line of that list stands for. Raises ValueError if there are none."""
+        raise ValueError(f"{self.label} takes no calibration list")
+
+    def private_folders(self) -> dict[Path, str]:
+        """Folders that its logs may name, each with what to show in its place."""
+        return {}
+
+    def assumptions(self, log_end: Sequence[str]) -> list[str]:
+        """What to tell a user whose model does not fail."""
+        return []
+
+    def better_oracle(self, logs: Sequence[str]) -> str | None:
+        """The arguments for a preset that would take the candidates which gave these logs."""
+        return None

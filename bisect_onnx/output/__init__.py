@@ -1,0 +1,1 @@
+"""The output folder, the bundle and the pages. Nothing here runs a converter."""

@@ -1,0 +1,65 @@
+"""Write the reports and `repro.zip`."""
+
+import shutil
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from .. import atomic
+from ..runners.scratch import need_room
+from . import manifest
+from .folder import MINIMAL, STATE
+from .markdown import markdown
+from .pages import report_page
+from .rebuild import build_script
+from .report_data import ReportData
+from .script import script_files
+
+GITHUB_LIMIT = 25_000_000
+EPOCH = (1980, 1, 1, 0, 0, 0)  # a zip's dates would tell when and where it was made
+
+
+def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]) -> None:
+    """`expected` holds the reference outputs, where wrong values are the failure."""
+    outcome = facts.outcome
+    best, report = outcome.best, markdown(facts).encode()
+    settings = replace(outcome.settings, repeat=outcome.repeat if outcome.repeat > 1 else None)
+    private = manifest.Manifest(facts.failure.signature, settings, outcome.oracle.spec)
+    files = {
+        MINIMAL: best.data,
+        "report.md": report,
+        "log.txt": facts.log.encode(),
+        "build_model.py": build_script(ModelProto.FromString(best.data)).encode(),
+        manifest.NAME: replace(private, oracle=facts.recipe.spec).to_bytes(facts.scrub),
+        **script_files(facts.recipe, facts.failure.signature.kind, settings),
+        **{f"inputs/{name}": data for name, data in best.inputs.items()},
+        **{f"expected/{name}": data for name, data in expected.items()},
+    }
+    if outcome.explanation and outcome.explanation.passing:
+        files["passing.onnx"] = outcome.explanation.passing[1].data
+        atomic.write_bytes(folder / "passing.onnx", files["passing.onnx"])
+    atomic.write_bytes(folder / STATE / manifest.NAME, private.to_bytes())
+    atomic.write_bytes(folder / "report.md", report)
+    atomic.write_bytes(folder / "report.html", report_page(facts).encode())
+    need_room(folder, best.size + sum(map(len, files.values())))
+    atomic.replace_with(folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name for p in best.packs]))
+
+
+def _zip(path: Path, files: Mapping[str, bytes], large: list[Path]) -> None:
+    def entry(name: str) -> zipfile.ZipInfo:
+        info = zipfile.ZipInfo(name, EPOCH)
+        info.compress_type, info.external_attr = (
+            zipfile.ZIP_DEFLATED,
+            (0o100755 if name.endswith(".sh") else 0o100644) << 16,
+        )
+        return info
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(entry(name), data)
+        for source in large:
+            with source.open("rb") as reader, archive.open(entry(source.name), "w", force_zip64=True) as writer:
+                shutil.copyfileobj(reader, writer)

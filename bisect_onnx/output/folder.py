@@ -1,0 +1,152 @@
+"""The output folder: one run's at a time, with a whole, failing `minimal.onnx` at every moment."""
+
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import atomic
+from ..engine.settings import Settings
+from ..errors import BadInput
+from ..failures.signature import Failure
+from ..model.files.load import load
+from ..model.files.render import Candidate, digest_of, render
+from ..model.model import Model
+from ..model.samples.given import read_inputs, read_more_samples
+from ..oracles.protocol import Spec
+from ..runners import scratch
+from . import manifest
+
+FORMAT = 1
+MINIMAL, STATE = "minimal.onnx", ".state"
+REPORTS = ("report.md", "report.html", "repro.zip", "passing.onnx")
+ELSEWHERE = "Choose another folder with -o, or remove this one."
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.state = path, path / STATE
+        self._lineage: dict[str, Any] = {}
+
+    def save(self, best: Candidate) -> None:
+        """Data files come first and go last, so that whichever model is in place has its own."""
+        for pack in best.packs:
+            if not (self.path / pack.name).exists():
+                atomic.replace_with(self.path / pack.name, pack.write)
+        model = best.model
+        entry = {"ids": [node.metadata_props[-1].value for node in model.nodes], "origins": dict(model.origins)}
+        latest = {best.digest: entry | {"inputs": best.inputs_digest}}
+        with atomic.uninterrupted():
+            atomic.write_json(self.state / "lineage.json", {"format": FORMAT, "models": self._lineage | latest}, None)
+            with atomic.folder_replaced(self.path / "inputs", best.inputs):
+                for name in REPORTS:  # they would describe another model
+                    (self.path / name).unlink(missing_ok=True)
+                atomic.write_bytes(self.path / MINIMAL, best.data)
+            self._lineage = latest
+        for old in self.path.glob("weights-*.bin"):
+            if old.name not in {pack.name for pack in best.packs}:
+                old.unlink()
+
+    def discard(self) -> None:
+        """Take out a result that turned out not to fail."""
+        with atomic.uninterrupted():
+            for path in self._result():
+                (scratch.remove if path.is_dir() else Path.unlink)(path)
+
+    def is_result_of(self, oracle: Spec, settings: Settings, failure: Failure) -> bool:
+        with suppress(OSError, ValueError, KeyError, TypeError, BadInput):
+            recorded = manifest.read_manifest((self.state / manifest.NAME).read_bytes(), self.path)
+            failure_id = json.loads((self.path / "result.json").read_bytes())["signature"]["id"]
+            return (recorded.oracle, recorded.settings.match, failure_id) == (
+                oracle,
+                settings.match,
+                failure.signature.id,
+            )
+        return False
+
+    def set_aside(self) -> Path | None:
+        """Move a finished repro into an output folder of its own below this one, and return that."""
+        if not (self.path / "repro.zip").exists():
+            return None
+        place = next(
+            path for number in itertools.count(1) if not (path := self.path / "earlier" / str(number)).exists()
+        )
+        with atomic.uninterrupted():
+            shutil.copytree(self.state, place / STATE, ignore=shutil.ignore_patterns("observations.jsonl"))
+            for path in self._result():
+                path.rename(place / path.name)
+        return place
+
+    def _result(self) -> list[Path]:
+        named = map(self.path.joinpath, (MINIMAL, "result.json", *REPORTS, "inputs", "others"))
+        return [*filter(Path.exists, named), *self.path.glob("weights-*.bin")]
+
+    def saved(self, original: Model) -> Model | None:
+        """The best model of an earlier run, if it is still as that run left it."""
+        with suppress(OSError, ValueError, KeyError, BadInput):
+            self._lineage = json.loads((self.state / "lineage.json").read_bytes())["models"]
+            entry = self._lineage[digest_of((self.path / MINIMAL).read_bytes())]
+            model = load(self.path / MINIMAL, original.store, original.seed, related=original)
+            for node, number in zip(model.nodes, entry["ids"], strict=True):
+                node.metadata_props[-1].value = number
+            samples = read_inputs(self.path / "inputs", model.inputs)
+            model = replace(model, samples={v.name: samples[v.name] for v in model.inputs}, origins=entry["origins"])
+            model = replace(model, more_samples=read_more_samples(self.path / "inputs", model.inputs))
+            if render(model).inputs_digest == entry["inputs"]:
+                return model
+        return None
+
+
+@contextmanager
+def claim(path: Path, source: Path, digest: str) -> Iterator[OutputFolder]:
+    """Lock the folder for the model at `source`. A folder that gets no result is not left behind."""
+    if source.resolve().is_relative_to(path.resolve()):
+        raise BadInput(f"The output folder {path} holds the model itself.", "Choose another folder with -o.")
+    is_new = not path.exists()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = scratch.try_lock(path)
+    except OSError as error:
+        problem = "it is a file" if path.is_file() else error.strerror
+        raise BadInput(f"{path} cannot be the output folder: {problem}.", "Choose another folder with -o.") from None
+    if lock is None:
+        raise BadInput(f"Another run of onnx-bisect is using {path}.", "Wait for it, or choose another folder with -o.")
+    try:
+        _check_owner(path, digest)
+        try:
+            yield OutputFolder(path)
+        finally:
+            if not any((path / name).exists() for name in (MINIMAL, "earlier")):
+                scratch.remove(path / STATE)
+                with suppress(OSError):
+                    if is_new:
+                        path.rmdir()
+    finally:
+        os.close(lock)
+
+
+def _check_owner(path: Path, digest: str) -> None:
+    marker = path / STATE / "run.json"
+    try:
+        if not marker.exists():
+            if any(entry.name != STATE for entry in path.iterdir()):
+                raise BadInput(
+                    f"{path} is not empty, and holds no run of onnx-bisect.", "Choose another folder with -o."
+                )
+            marker.parent.mkdir(exist_ok=True)
+            atomic.write_json(marker, {"format": FORMAT, "model": digest})
+        owner = json.loads(marker.read_bytes())
+        newer, same = owner["format"] > FORMAT, owner["model"] == digest
+    except PermissionError:
+        raise BadInput(f"{path} cannot be written.", "Choose another folder with -o.") from None
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{marker} is damaged.", ELSEWHERE) from None
+    if newer:
+        raise BadInput(f"{path} was written by a newer onnx-bisect.", "Upgrade, or choose another folder with -o.")
+    if not same:
+        raise BadInput(f"{path} holds the run of another model.", ELSEWHERE)

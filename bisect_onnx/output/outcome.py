@@ -1,0 +1,116 @@
+"""All that a reduction found out, and its form in `result.json`."""
+
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..engine.explain import Explanation
+from ..engine.goals import Judged, Same
+from ..engine.progress import Progress
+from ..engine.settings import Settings
+from ..failures.signature import Failure, Signature
+from ..model.files.render import Candidate
+from ..model.graph.names import tensor_names
+from ..model.graph.scopes import node_id
+from ..model.leftovers import leftovers
+from ..model.running.validity import CHECKS
+from ..oracles.protocol import Oracle
+from ..runners.isolation import Isolation
+from ..runners.job import Observation
+from .others import Other
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that a model's run took."""
+
+    nodes: int
+    bytes: int
+    memory: int
+    fails: bool
+
+    @classmethod
+    def of(cls, trial: Judged) -> "Peak":
+        return cls(*trial.candidate.extent, trial.observation.peak_memory, isinstance(trial, Same))
+
+
+@dataclass
+class Outcome:
+    oracle: Oracle
+    settings: Settings
+    original: Candidate
+    failure: Failure
+    best: Candidate
+    observation: Observation  # a failing run of `best`
+    isolation: Isolation
+    machine: Mapping[str, str]  # where the oracle ran, if not here
+    stopped: str | None = "the run has not ended"  # why the result is not called minimal
+    unresolved: list[int] = field(default_factory=list)
+    history: list[Progress] = field(default_factory=list)
+    others: list[Other] = field(default_factory=list)
+    checks: frozenset[str] = frozenset()
+    reproduced: tuple[int, int] = (1, 1)  # of how many runs
+    explanation: Explanation | None = None  # None if the strategy does not look for one
+    oracle_calls: int = 0
+    seconds: float = 0.0
+    ran_out_of_time: bool = False
+    repeat: int = 1  # the runs that a candidate had to pass
+    peaks: dict[str, Peak] = field(default_factory=dict)
+    backtrace: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # as last written to `result.json`
+    better_oracle: str | None = None  # the arguments for a preset that would get further
+
+    @property
+    def architecture(self) -> str:
+        return self.machine.get("Architecture") or platform.machine()
+
+    @property
+    def status(self) -> str:
+        return "stopped" if self.stopped else "minimal"
+
+    def original_name(self, number: int) -> str:
+        """A node's name in the original, or its position there if it had none."""
+        return self.original.model.nodes[number].name or f"#{number}"
+
+    def smaller_other(self, is_alike: Callable[[Other, Signature], bool]) -> Other | None:
+        alike = (other for other in self.others if is_alike(other, self.failure.signature))
+        return next((o for o in alike if o.nodes < len(self.best.model.nodes) and self.settings.match == "site"), None)
+
+    def to_json(self, whole: bool) -> dict[str, Any]:
+        """Unless `whole`, only what is quick to give after every step."""
+        model = self.best.model
+        result = {
+            "format": FORMAT,
+            "status": self.status,
+            "signature": self.failure.signature.to_json(),
+            "original": {"nodes": len(self.original.model.nodes), "bytes": self.original.size},
+            "minimal": {"nodes": len(model.nodes), "bytes": self.best.size},
+            "unresolved_nodes": list(map(self.original_name, self.unresolved)),
+            "oracle_calls": self.oracle_calls,
+            "seconds": round(self.seconds, 1),
+            "sandbox": self.isolation.protections,
+            "architecture": self.architecture,
+            "nodes": [
+                {"op_type": node.op_type, "name": node.name, "original_name": self.original_name(node_id(node))}
+                for node in model.nodes
+            ],
+            "original_tensor_names": _live_origins(self.best),
+            "others": [{"id": other.id, "failure": other.failure, "nodes": other.nodes} for other in self.others],
+        }
+        if whole:
+            findings = self.explanation.findings if self.explanation else ()
+            result |= {
+                "checks": {check: check in self.checks for check in CHECKS},
+                "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
+                "left_of_original": [asdict(leftover) for leftover in leftovers(model)],
+                "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
+            }
+        return result
+
+
+def _live_origins(best: Candidate) -> dict[str, str]:
+    live = set(tensor_names(best.model.proto) if best.model.origins else ())
+    return {name: origin for name, origin in best.model.origins.items() if name in live}

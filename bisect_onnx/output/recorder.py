@@ -1,0 +1,108 @@
+"""Keep the output folder, the debug log and the display up to date while a reduction runs."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .. import atomic
+from ..engine.baseline import Baseline
+from ..engine.goals import Judged, Other, Same, Trial
+from ..engine.progress import Listener, Progress, Watcher
+from ..model.files.render import Candidate
+from .folder import OutputFolder
+from .others import Others
+from .outcome import Outcome, Peak
+from .text import count, printable
+
+if TYPE_CHECKING:
+    from ..engine.testbed import Testbed
+
+
+class Recorder(Watcher):
+    def __init__(self, folder: OutputFolder, testbed: Testbed, listener: Listener) -> None:
+        self._folder, self._testbed, self._listener = folder, testbed, listener
+        self._began, self._step = time.monotonic(), "first run"
+        self._log = folder.state / "debug.log"
+        self._log.write_bytes(b"")
+        self.outcome: Outcome | None = None
+
+    def begin(self, baseline: Baseline, start: Same, goes_on: bool) -> Outcome:
+        """Unless it `goes_on` from what the folder has, a finished repro there is set aside."""
+        testbed, settings, original = self._testbed, self._testbed.settings, baseline.original
+        if self.outcome is None:
+            is_same_run = goes_on and self._folder.is_result_of(testbed.oracle.spec, settings, baseline.failure)
+            if not is_same_run and (place := self._folder.set_aside()):
+                self._listener.say(f"The earlier repro, of another oracle or failure, is kept in {place}")
+            if original.observation.ending == "memory":  # the report must name the limit, also where it was ours
+                settings = replace(settings, memory_limit=testbed.memory_limit(baseline.policy))
+            self._others = Others(self._folder.path / "others", baseline.failure.signature)
+            facts = original.candidate, baseline.failure, start.candidate, start.observation
+            outcome = Outcome(testbed.oracle, settings, *facts, testbed.runner.isolation, testbed.runner.machine())
+            outcome.peaks[original.candidate.digest] = Peak.of(original)
+            self._publish(outcome, start.candidate)
+        assert self.outcome
+        self.outcome.repeat = baseline.policy.repeat
+        self.improved(start.candidate)
+        return self.outcome
+
+    def began(self, step: str) -> None:
+        self._step = step
+        self._show()
+
+    def tried(self, edit: str, trial: Trial) -> None:
+        assert self.outcome
+        size = ""
+        if isinstance(trial, Judged):
+            self.outcome.peaks[trial.candidate.digest] = Peak.of(trial)
+            size = f" ({count(trial.candidate.extent[0], 'node')}, {count(trial.candidate.size, 'byte')})"
+        if isinstance(trial, Other):
+            self._others.add(trial.candidate, trial.failure, trial.observation.log)
+        line = printable(f"{self._step} {edit}{size}: {trial.why}")
+        with self._log.open("a", encoding="utf-8") as log:
+            print(f"{time.monotonic() - self._began:.2f} s  {line}", file=log)
+        self._listener.detail(line)
+        self._show()
+
+    def improved(self, best: Candidate) -> None:
+        assert self.outcome
+        if best.model is not self.outcome.best.model or best.digest != self.outcome.best.digest:
+            self._publish(self.outcome, best)
+
+    def discard(self) -> None:
+        """Take out what this run has delivered, since it turned out not to fail."""
+        if self.outcome:
+            self._folder.discard()
+            self.outcome = None
+
+    def cut_short(self, why: str) -> None:
+        if self.outcome:
+            self.outcome.stopped = why
+            with suppress(OSError):
+                self._write_result(self.outcome, whole=False)
+
+    def finish(self) -> Outcome:
+        assert self.outcome
+        self._write_result(self.outcome, whole=True)
+        return self.outcome
+
+    def _publish(self, outcome: Outcome, best: Candidate) -> None:
+        self._folder.save(best)
+        with atomic.uninterrupted():
+            self.outcome, outcome.best = outcome, best
+            outcome.history.append(self._show())
+            self._write_result(outcome, whole=False)
+
+    def _show(self) -> Progress:
+        assert self.outcome
+        progress = Progress(*self.outcome.best.extent, self._testbed.calls, time.monotonic() - self._began, self._step)
+        self._listener.update(progress)
+        return progress
+
+    def _write_result(self, outcome: Outcome, whole: bool) -> None:
+        outcome.others, outcome.oracle_calls = self._others.all(), self._testbed.calls
+        outcome.seconds = time.monotonic() - self._began
+        outcome.details = outcome.to_json(whole)
+        atomic.write_json(self._folder.path / "result.json", outcome.details, 2 if whole else None)

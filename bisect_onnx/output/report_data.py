@@ -1,0 +1,75 @@
+"""The facts of a report, gathered once and already fit for strangers to read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..engine.explain import Finding
+from ..engine.first_run import reader_for
+from ..failures.signature import Failure, Verdict
+from ..model.graph.names import NEUTRAL, names
+from ..model.leftovers import Leftover, leftovers
+from ..model.running.printing import model_text
+from ..oracles.protocol import Recipe
+from ..scrub import Scrubber
+from .machine import environment
+from .outcome import Outcome
+from .text import clean_log, count, shortened
+
+MOST_OPERATORS_IN_TITLE = 4
+
+
+@dataclass(frozen=True)
+class ReportData:
+    outcome: Outcome
+    title: str
+    failure: Failure  # as the minimal model shows it
+    log: str
+    model_text: str
+    backtrace: list[str]
+    environment: dict[str, str]
+    recipe: Recipe
+    left: list[Leftover]
+    scrub: Scrubber
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """By subject, those first where a change makes the failure go away."""
+        grouped = defaultdict(list)
+        for finding in self.outcome.explanation.findings if self.outcome.explanation else ():
+            grouped[finding.subject].append(finding)
+        return dict(sorted(grouped.items(), key=lambda item: all(f.verdict is not Verdict.PASS for f in item[1])))
+
+
+def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
+    """`read` lists the files that the oracle is known to read."""
+    model, oracle = outcome.best.model, outcome.oracle
+    kept = {name for found in names(model.proto).values() for name in found} | {n.op_type for n in model.nodes}
+    gone = {name for found in names(outcome.original.model.proto).values() for name in found} - kept
+    folders = {source.absolute().parent: "<folder>", Path.cwd(): ".", **oracle.private_folders()}
+    host = re.split(r"[@:/]+", outcome.settings.remote.removeprefix("ssh://"))[:2] if outcome.settings.remote else []
+    folders |= {Path(outcome.machine["home"]): "~"} if "home" in outcome.machine else {}
+    scrub = Scrubber({source.name, *(name for name in gone if not NEUTRAL.fullmatch(name))}, folders, host)
+    # The original's names had a part in its masked message, so the shared one is read anew.
+    observation = replace(outcome.observation, log=scrub(clean_log(outcome.observation.log)))
+    failure = reader_for(model, outcome.settings).failure(observation) or outcome.failure
+    operators = [node.op_type for node in model.nodes]
+    subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")
+    if failure.signature.kind == "memory" and len(operators) > 1:
+        subject = count(len(operators), "node")
+    place = f" ({outcome.architecture})" if oracle.traits.by_architecture else ""
+    return ReportData(
+        outcome=outcome,
+        title=shortened(
+            f"{oracle.name}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}", 200
+        ),
+        failure=failure,
+        log=observation.log,
+        model_text=model_text(model),
+        backtrace=list(map(scrub, outcome.backtrace)),
+        environment={key: scrub(value) for key, value in environment(oracle, outcome.machine).items()},
+        recipe=oracle.portable(model, read, scrub),
+        left=leftovers(model),
+        scrub=scrub,
+    )

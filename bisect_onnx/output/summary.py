@@ -1,0 +1,86 @@
+"""What the user reads when a reduction ends."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..failures.signature import Verdict
+from ..model.graph.scopes import node_id
+from .bundle import GITHUB_LIMIT
+from .markdown import MEMORY_NOTE
+from .others import Other
+from .outcome import Outcome
+from .report_data import ReportData
+from .text import count, shortened
+
+MOST_NODES, MOST_LEFT, MOST_CAUSES = 20, 12, 4
+NEAR_MISSES = (
+    (Other.has_message_of, "the same message at another site", "--match message"),
+    (Other.has_site_of, "another message at the same site", "--expect '^'"),
+    (Other.is_wrong_like, "outputs that are wrong in another way", "--match signal"),
+)
+KINDS = {"weight": "weights", "input": "input values", "attribute": "attribute values", "name": "names"}
+
+
+def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | None) -> Iterator[str]:
+    """Without a report, the run was cut short and has no reports."""
+    original, model = outcome.original, outcome.best.model
+    yield (
+        f"{count(len(original.model.nodes), 'node')}, {count(original.size, 'byte')} -> "
+        f"{count(len(model.nodes), 'node')}, {count(outcome.best.size, 'byte')} "
+        f"({count(outcome.oracle_calls, 'oracle call')}, {outcome.seconds:.0f} s)"
+    )
+    yield f"Failure: {shortened(str(outcome.failure), 240)}"
+    yield f"Status: stopped, because {shortened(outcome.stopped, 400)}" if outcome.stopped else "Status: minimal"
+    if outcome.better_oracle:
+        yield f"The preset fits them to each candidate: onnx-bisect {shlex.quote(str(source))} {outcome.better_oracle}"
+    if outcome.repeat > 1:
+        yield "It fails in {} of {} runs.".format(*outcome.reproduced)
+    if outcome.failure.signature.kind == "memory":
+        yield MEMORY_NOTE
+    if outcome.oracle.traits.by_architecture:
+        yield f"This holds for {outcome.architecture}."
+    yield "Nodes left, by their original names:"
+    for node in model.nodes[:MOST_NODES]:
+        yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
+    if len(model.nodes) > MOST_NODES:
+        yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
+    if outcome.others:
+        yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
+    for is_alike, likeness, option in NEAR_MISSES:
+        if other := outcome.smaller_other(is_alike):
+            yield f"  One has {likeness}, with {count(other.nodes, 'node')}. {option} would take it."
+    if report is None:
+        yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
+        return
+    yield from _causes(report)
+    yield from _left(report)
+    if report.recipe.own_files:
+        yield f"The bundle is not standalone. It also needs: {', '.join(report.recipe.own_files[:MOST_NODES])}"
+    size = (folder / "repro.zip").stat().st_size
+    if size > GITHUB_LIMIT:
+        yield f"Warning: repro.zip has {size / 1e6:.0f} MB, and GitHub takes 25 MB. Link to it instead."
+    yield f"Paste {folder / 'report.md'} into an issue, and attach {folder / 'repro.zip'} ({count(size, 'byte')})."
+    yield f"For yourself: {folder / 'report.html'}"
+
+
+def _causes(report: ReportData) -> Iterator[str]:
+    passing = {s: [f.change for f in group if f.verdict is Verdict.PASS] for s, group in report.findings().items()}
+    causes = [f"  {subject} -> {', or '.join(changes)}" for subject, changes in passing.items() if changes]
+    if causes:
+        yield "It passes after any one of these changes:"
+        yield from causes[:MOST_CAUSES]
+
+
+def _left(report: ReportData) -> Iterator[str]:
+    if not report.left:
+        yield "The bundle holds none of the original's weights, input values, names or metadata."
+        return
+    yield "The bundle still holds this of the original. Check it before you share it:"
+    grouped = defaultdict(list)
+    for leftover in report.left:
+        grouped[KINDS.get(leftover.kind, leftover.kind)].append(leftover.what)
+    for kind, items in grouped.items():
+        more = f", and {len(items) - MOST_LEFT} more (see result.json)" if len(items) > MOST_LEFT else ""
+        yield f"  {kind}: {', '.join(items[:MOST_LEFT])}{more}"

@@ -1,0 +1,60 @@
+"""The `ncnn` preset."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...errors import BadInput
+from ...oracles.preset import Preprocessing, Preset
+from ...oracles.protocol import Traits
+from .. import pnnx
+from ..options import check_choices, literal, rows
+
+STAGES = ("pnnx", "onnx2ncnn", "ncnnoptimize", "ncnn2table", "inference")
+CHOICES = {**pnnx.VALUES, "method": ("kl", "aciq", "eq"), "pixel": ("BGR", "RGB", "GRAY", "BGRA", "RGBA")}
+OPTIONS = {
+    "stages": "some of pnnx (or onnx2ncnn), ncnnoptimize, ncnn2table and inference, with commas between them "
+    "(default pnnx,inference; all four with dataset or method)",
+    **pnnx.OPTIONS,
+    "method": "kl, aciq or eq: how ncnn2table calibrates (default kl)",
+    "threads": "the threads of ncnn2table and of inference (default 1)",
+    "dataset": "a list of calibration images or .npy files (default: each candidate's sample inputs)",
+    "mean": "what is taken from each channel of an image, such as [104,117,123] (default 0)",
+    "norm": "what it is then multiplied by (default 1)",
+    "pixel": "BGR, RGB, GRAY, BGRA or RGBA (default BGR)",
+}
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    check_choices(options, CHOICES)
+    usual = "pnnx,ncnnoptimize,ncnn2table,inference" if {"dataset", "method"} & set(options) else "pnnx,inference"
+    stages = {stage.strip() for stage in options.get("stages", usual).split(",")}
+    if not stages <= set(STAGES) or len(stages & set(STAGES[:2])) != 1:
+        raise BadInput(f"stages={options['stages']} is no pipeline.", f"Use {OPTIONS['stages']}.")
+    if not (threads := options.get("threads", "1")).isdecimal() or not int(threads):
+        raise BadInput(f"threads={threads} is not a number above 0.", "Use -O threads=4.")
+    tables = {key: rows(key, literal(options[key])) for key in ("mean", "norm") if key in options}
+    return {**options, **tables, "stages": [stage for stage in STAGES if stage in stages]}
+
+
+PRESET = Preset(
+    name="ncnn",
+    summary="ncnn's pipeline: pnnx, ncnnoptimize, ncnn2table, and inference with the wheel",
+    options=OPTIONS,
+    settings=_settings,
+    harmless=tuple(key for key in OPTIONS if key != "dataset"),
+    advice="--with pnnx==VERSION chooses its pnnx. ncnnoptimize and ncnn2table are taken from PATH.",
+    package="ncnn",
+    driver=Path(__file__).with_name("run_ncnn.py"),
+    preload=("numpy",),
+    requirements=lambda version: ["numpy", "pnnx"],
+    dropped=("opencv-python", "portalocker", "requests", "tqdm"),  # its model zoo needs them
+    bare=("pnnx",),
+    program="ncnn2table",
+    preprocessing=lambda settings: Preprocessing(
+        settings.get("mean", ()), settings.get("norm", ()), settings.get("pixel", "BGR").startswith("BGR")
+    ),
+    for_dataset=lambda settings: {"stages": ",".join(settings["stages"])},
+    for_compare={"fp16": "0"},
+    traits=lambda settings: Traits(writes_outputs=True, loose_shapes=True, half_precision=settings.get("fp16") != "0"),
+)

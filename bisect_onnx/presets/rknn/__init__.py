@@ -1,0 +1,89 @@
+"""The `rknn-build` preset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...errors import BadInput
+from ...oracles.preset import Preprocessing, Preset, Values
+from ...oracles.protocol import Traits
+from ..options import literal, rows, switch
+from .user_script import preset_arguments
+
+if TYPE_CHECKING:
+    from ...model.model import Model
+    from ...model.samples.fills import Shape
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    settings = {"target_platform": "rk3588"} | {key: literal(value) for key, value in options.items()}
+    settings |= {key: switch(options, key) for key in ("quantize", "simulate") if key in options}
+    settings |= {"dataset": options["dataset"], "quantize": True} if "dataset" in options else {}
+    for key in ("inputs", "outputs"):
+        if key in settings and not isinstance(settings[key], list):
+            settings[key] = [name.strip(" '\"") for name in options[key].strip("[]").split(",")]
+    if "input_size_list" in settings:
+        settings["input_size_list"] = rows("input_size_list", settings["input_size_list"])
+    _preprocessing_rows(settings, "mean_values")
+    if any(0 in row for row in _preprocessing_rows(settings, "std_values")):
+        raise BadInput("std_values has a 0, and values are divided by it.", "Give numbers other than 0.")
+    return settings
+
+
+def _preprocessing_rows(settings: Values, key: str) -> list[list[float]]:
+    return rows(key, settings[key]) if settings.get(key) else []
+
+
+def _preprocessing(settings: Values) -> Preprocessing:
+    scales = [[1 / number for number in row] for row in _preprocessing_rows(settings, "std_values")]
+    blue_first = settings.get("quant_img_RGB2BGR") in (True, [True])
+    return Preprocessing(_preprocessing_rows(settings, "mean_values"), scales, blue_first, arrays_too=True)
+
+
+def _input_shapes(settings: Values, model: Model) -> dict[str, Shape]:
+    names = [value.name for value in model.inputs]
+    given = zip(settings.get("inputs", names), settings.get("input_size_list", ()), strict=False)
+    return {name: tuple(map(int, shape)) for name, shape in given if name in names}
+
+
+PRESET = Preset(
+    name="rknn-build",
+    summary="rknn-toolkit2: config, load_onnx, build and export_rknn",
+    options={
+        "target_platform": "the chip (default rk3588)",
+        "quantize": "true quantizes, with each candidate's sample inputs for calibration (default false)",
+        "dataset": "a list of calibration images or .npy files. It implies quantize=true",
+        "inputs": "as for load_onnx, such as ['images']",
+        "input_size_list": "as for load_onnx, such as [[1,3,640,640]]",
+        "outputs": "as for load_onnx, such as ['326','378']",
+        "simulate": "true also runs the model in the simulator (default false; true with --compare)",
+        "*": "any other argument of RKNN.config, such as optimization_level=2",
+    },
+    settings=_settings,
+    needs_inputs=lambda settings, model: bool(
+        settings.get("quantize") or settings.get("simulate") or model.dynamic_dims
+    ),
+    harmless=(
+        *("target_platform", "quantize", "optimization_level", "quantized_dtype", "mean_values", "std_values"),
+        *("inputs", "input_size_list", "outputs", "simulate"),
+    ),
+    advice="It brings a CUDA build of torch of several GB. --with chooses another, such as a CPU build.",
+    script_advice=preset_arguments,
+    package="rknn-toolkit2",
+    driver=Path(__file__).with_name("run_rknn.py"),
+    preload=("numpy", "onnx", "rknn.api"),
+    # It calls functions that newer onnx and setuptools dropped, and the usual OpenCV needs a desktop's libraries.
+    requirements=lambda version: [
+        "opencv-python-headless",
+        "setuptools<80",
+        *(["onnx>=1.16.1,<=1.18.0"] if version.startswith("2.3.") else []),
+    ],
+    dropped=("opencv-python",),
+    input_shapes=_input_shapes,
+    preprocessing=_preprocessing,
+    for_dataset=lambda settings: {"quantize": "true"},
+    for_compare={"simulate": "true"},
+    traits=lambda settings: Traits(writes_outputs=True, half_precision=True),
+)

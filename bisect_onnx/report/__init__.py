@@ -1,1 +1,0 @@
-"""What people read, and the bundle that they pass on."""

@@ -1,0 +1,207 @@
+"""Run a job on this machine, under the supervisor."""
+
+import json
+import os
+import select
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from .. import resources, scratch
+from ..isolation import SUPERVISOR, Isolation
+from ..job import FILES_TOKEN, FILES_VARIABLE, VIEW_VARIABLE, Cancel, Cancelled, Ending, Frame, Job, Limits, Observation
+from ..log import BoundedLog, open_channel
+from ..runner import Runner
+from .forkserver import ForkServer
+from .keeper import POLL_SECONDS, Keeper
+
+RUN_FOLDER = "<scratch>"  # stands for the run's folder in logs, which would otherwise differ from run to run
+QUIET = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1"}
+
+
+class LocalRunner(Runner):
+    def __init__(self, folder: Path, isolation: Isolation) -> None:
+        self.isolation, self.memory_limit = isolation, resources.default_limit()
+        self._folder = folder
+        self._servers: dict[object, ForkServer] = {}
+        self._lock = threading.Lock()
+
+    def slots(self) -> int:
+        return resources.usable_cores()
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.close()
+
+    def prepare(self, job: Job) -> None:
+        self._server(job)
+
+    def _server(self, job: Job) -> ForkServer | None:
+        if not (job.warm and sys.platform == "linux"):
+            return None
+        with self._lock:
+            key = job.warm.python, job.warm.arguments[0], job.warm.modules, job.warm.env
+            if key not in self._servers:
+                folder = Path(tempfile.mkdtemp(prefix="warm-", dir=self._folder))
+                (folder / "tmp").mkdir()
+                request = self._request(job, folder) | {"argv": job.warm.arguments, "preload": job.warm.modules}
+                self._servers[key] = ForkServer(job.warm, folder, request)
+            return self._servers[key]
+
+    def run(self, job: Job, cancel: Cancel) -> Observation:
+        server = self._server(job)
+        warm = self._run(job, cancel, server) if server and server.is_ready(cancel) else None
+        observation = warm or self._run(job, cancel, None)
+        assert observation
+        return observation
+
+    def _run(self, job: Job, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+        """None if the warm process has died."""
+        with ExitStack() as stack:
+            folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
+            stack.callback(scratch.remove, folder)
+            stack.enter_context(furnished(folder, job))
+            observation = self._supervise(job, folder, cancel, server)
+            outputs = folder / "files" / "outputs"
+            if job.results and outputs.is_dir() and not outputs.is_symlink():
+                scratch.remove(job.results)
+                outputs.rename(job.results)
+            return observation
+
+    def _request(self, job: Job, folder: Path) -> dict[str, Any]:
+        return {
+            "argv": job.argv,
+            "env": {**os.environ, **environment(job, str(folder), os.environ)},
+            "scratch": str(folder),
+            "mirror": job.mirror and str(job.mirror),
+            "in_place_of": job.in_place_of and str(job.in_place_of),
+            "features": sorted(self.isolation.features - (set() if job.audit else {"audit"})),
+            "parent": os.getpid(),
+        }
+
+    def _supervise(self, job: Job, folder: Path, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+        request = self._request(job, folder)
+        if server and job.warm:
+            request["argv"] = [word.replace(FILES_TOKEN, str(folder / "files")) for word in job.warm.arguments]
+        log, start = BoundedLog(server.log if server else None), time.monotonic()
+        with ExitStack() as stack:
+            question, answer = (stack.enter_context(tempfile.TemporaryFile(dir=self._folder)) for _ in range(2))
+            question.write(json.dumps(request).encode() + b"\n")
+            question.seek(0)
+            reader, writer = open_channel()
+            stack.callback(os.close, reader)
+            try:
+                if server:
+                    keeper = server.fork([question.fileno(), answer.fileno(), writer])
+                else:
+                    keeper = Keeper.start(SUPERVISOR, question, answer.fileno(), writer)
+            finally:
+                os.close(writer)
+            if keeper is None:
+                return None
+            try:
+                ending, peak = _watch(keeper, reader, log, job.limits, folder, cancel)
+            finally:
+                keeper.end()
+            while select.select([reader], [], [], 0)[0] and log.read_from(reader):
+                pass
+            answer.seek(0)
+            report: dict[str, Any] = json.loads(answer.readline() or "{}") if ending is None else {}
+        if server and not (report or ending):
+            server.usable = False
+            return None
+        if report.get("full") or not scratch.has_room(folder):
+            ending = "disk"
+        read = [*report.get("read", ()), *(server.imported() if server and job.audit else ())]
+        report["read"] = [path for path in read if not path.startswith(str(self._folder))]
+        report["refused"] = report.get("refused", ()) if self.isolation.confines else ()
+        text = log.text().replace(f"{folder}/work" if job.in_place_of else "\0\0", "").replace(str(folder), RUN_FOLDER)
+        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, warm=bool(server))
+
+
+def observed(
+    report: Mapping[str, Any], ending: Ending | None, log: str, seconds: float, peak: int, limits: Limits, warm: bool
+) -> Observation:
+    """What a supervisor reported, unless a limit gave the `ending`."""
+    peak = max(peak, report.get("peak_memory", 0))
+    if ending is None and peak > limits.memory:
+        ending = "memory"  # it went over the limit between two looks
+    return Observation(
+        ending=ending or report.get("ending", "broken"),
+        code=0 if ending else report.get("code", 0),
+        log=log,
+        frames=() if ending else tuple(Frame(*frame) for frame in report.get("frames", ())),
+        overflow=report.get("overflow", False),
+        seconds=seconds,
+        peak_memory=peak,
+        read=tuple(report.get("read", ())),
+        refused=tuple(report.get("refused", ())),
+        warm=warm,
+    )
+
+
+@contextmanager
+def furnished(folder: Path, job: Job) -> Iterator[None]:
+    """Lay out the run's folder, and take back what was lent."""
+    for name in ("files/outputs", "files/inputs", "work", "tmp"):
+        (folder / name).mkdir(parents=True)
+    scratch.need_room(folder, sum(file.size for file in job.files.values() if isinstance(file.content, bytes)))
+    lent = []
+    try:
+        for name, file in job.files.items():
+            target = folder / "files" / name
+            if isinstance(file.content, Path):
+                file.content.rename(target)
+                lent.append((target, file.content, _stamp(target)))
+            else:
+                target.write_bytes(file.content)
+        yield
+    finally:
+        for target, home, stamp in lent:
+            with suppress(OSError):
+                if _stamp(target) == stamp:
+                    target.rename(home)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.lstat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def environment(job: Job, folder: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What a run in `folder` gets on top of the variables that it inherits."""
+    # LeakSanitizer cannot run under ptrace, and would fail every model.
+    asan = ":".join(filter(None, [inherited.get("ASAN_OPTIONS"), "detect_leaks=0"]))
+    ours = {FILES_VARIABLE: f"{folder}/files", "TMPDIR": f"{folder}/tmp", "ASAN_OPTIONS": asan}
+    view = {VIEW_VARIABLE: f"{folder}/work"} if job.in_place_of else {}
+    return {**QUIET, **job.env, **dict(job.warm.env if job.warm else ()), **ours, **view}
+
+
+def _watch(
+    keeper: Keeper, reader: int, log: BoundedLog, limits: Limits, folder: Path, cancel: Cancel
+) -> tuple[Ending | None, int]:
+    """Collect output until the supervisor ends or a limit is hit. Returns that limit, and the peak memory."""
+    start = looked = time.monotonic()
+    peak, watched = 0, [keeper.lifeline, reader]
+    while keeper.lifeline not in (ready := select.select(watched, [], [], POLL_SECONDS)[0]):
+        if ready and not log.read_from(reader):
+            watched.remove(reader)
+        if cancel.is_set():
+            raise Cancelled
+        now = time.monotonic()
+        if now - looked < POLL_SECONDS:
+            continue
+        looked = now
+        peak = max(peak, resources.resident(keeper.converter_processes(), limits.memory))
+        if peak > limits.memory:
+            return "memory", peak
+        if now - start > limits.seconds:
+            return "timeout", peak
+        if not scratch.has_room(folder):
+            return "disk", peak
+    return None, peak

@@ -1,0 +1,39 @@
+"""What users stored with a release opens in this one. fixtures/released/make.sh made each archive."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from models import FIXTURES, op_types
+from running import cli, cli_json
+
+ORACLE = ("--oracle", "bash convert.sh {model}")
+
+
+@pytest.fixture(autouse=True, params=sorted(FIXTURES.glob("released/*.tar.gz")), ids=lambda path: path.name)
+def release(request):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(filter="data")
+
+
+def test_an_output_folder_is_resumed():
+    before = json.loads(Path("tanh.repro/result.json").read_text())
+    done = cli("zoo/tanh.onnx", *ORACLE, "-o", "tanh.repro", "--json")
+    assert "Going on from the earlier result" in done.stderr
+    assert json.loads(done.stdout)["nodes"] == before["nodes"]
+    assert not Path("tanh.repro/earlier").exists()
+
+
+@pytest.mark.parametrize("repro", ["tanh.repro", "tanh.repro/repro.zip"])
+def test_a_repro_is_replayed_and_told_from_another_failure(repro):
+    cli("replay", repro, "--yes", exits=1)
+    cli("replay", repro, "--oracle", "echo 'error: the disk is on fire'; false {model}", exits=125)
+
+
+def test_the_failures_of_a_nightly_history_stay_known_under_their_ids():
+    before = json.loads(Path("night/summary.json").read_text())
+    tonight = cli_json("nightly", "zoo.toml", *ORACLE, "--strategy", "strategy.toml", "-o", "night")
+    assert {failure["status"] for failure in tonight["failures"]} == {"known"}
+    repros = {failure["id"]: op_types(f"night/{failure['repro']}/minimal.onnx") for failure in tonight["failures"]}
+    assert all(repros[failure["id"]] == failure["minimal"]["operators"] for failure in before["failures"])

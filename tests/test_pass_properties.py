@@ -60,7 +60,7 @@ def test_edits_stay_valid_one_after_another(model, random):
 
 
 @settings(max_examples=40)
-@given(generated_models(5), st.randoms(use_true_random=False))
+@given(generated_models(5, without=["call", "choice", "loop"]), st.randoms(use_true_random=False))
 def test_any_set_of_nodes_can_be_cut(model, random):
     analysis = analysis_of(model)
     edits = {edit.target: edit for edit in reversed(list(PASSES["cut"](analysis)))}

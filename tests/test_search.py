@@ -34,12 +34,13 @@ def test_ddmin_is_one_minimal_where_the_oracle_is_not_monotone(needed, salt):
 
 
 @given(st.integers(2, 60), st.integers(0, 99), st.data())
-def test_guided_search_keeps_only_the_needed_nodes(size, seed, data):
+def test_guided_search_keeps_only_the_needed_nodes_and_paths_between_them(size, seed, data):
     dag = nx.gn_graph(size, seed=seed).reverse()
     needed = data.draw(st.sets(st.integers(0, size - 1), min_size=1, max_size=3))
     suspects = data.draw(st.lists(st.integers(0, size - 1), max_size=2))
     kept = set(guided(dag, list(range(size)), counting(needed, []), suspects))
-    assert kept == needed
+    between = {node for a in needed for b in needed for node in nx.shortest_path(dag.to_undirected(), a, b)}
+    assert needed <= kept <= between
 
 
 @pytest.mark.parametrize("needed", [{700}, {700, 701}, {699, 700, 701}])

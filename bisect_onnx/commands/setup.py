@@ -84,9 +84,8 @@ def set_up(
         # A cluster is asked nothing until it is known which of its workers will do.
         asked = LocalRunner(folder, isolation.available()) if settings.cluster else runner
         ask = partial(asked.ask, "sh", "-c")
-        oracle = resolve(
-            request, Circumstances(say, ask, settings.compare, settings.remote, bool(settings.cluster), model)
-        )
+        elsewhere = settings.remote, bool(settings.cluster)
+        oracle = resolve(request, Circumstances(say, ask, settings.compare, *elsewhere, model, settings.input_shapes))
         if settings.compare and not oracle.traits.writes_outputs:
             raise BadInput(
                 "--compare needs an oracle that gives outputs.",

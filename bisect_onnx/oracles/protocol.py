@@ -98,6 +98,10 @@ class Oracle(Protocol):
         """What to tell a user whose model does not fail."""
         return []
 
+    def remarks(self, log: str) -> list[str]:
+        """What a user should know about a run that passed with this log."""
+        return []
+
     def better_oracle(self, logs: Sequence[str]) -> str | None:
         """The arguments for a preset that would take the candidates which gave these logs."""
         return None

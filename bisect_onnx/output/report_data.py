@@ -1,6 +1,5 @@
 """The facts of a report, gathered once and already fit for strangers to read."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +8,13 @@ from pathlib import Path
 from ..engine.explain import Finding
 from ..engine.first_run import reader_for
 from ..failures.signature import Failure, Verdict
-from ..model.graph.names import NEUTRAL, names
 from ..model.leftovers import Leftover, leftovers
 from ..model.running.printing import model_text
 from ..oracles.protocol import Recipe
 from ..scrub import Scrubber
 from .machine import environment
 from .outcome import Outcome
+from .privacy import scrubber_for
 from .text import clean_log, count, shortened
 
 MOST_OPERATORS_IN_TITLE = 4
@@ -45,12 +44,7 @@ class ReportData:
 def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     """`read` lists the files that the oracle is known to read."""
     model, oracle = outcome.best.model, outcome.oracle
-    kept = {name for found in names(model.proto).values() for name in found} | {n.op_type for n in model.nodes}
-    gone = {name for found in names(outcome.original.model.proto).values() for name in found} - kept
-    folders = {source.absolute().parent: "<folder>", Path.cwd(): ".", **oracle.private_folders()}
-    host = re.split(r"[@:/]+", outcome.settings.remote.removeprefix("ssh://"))[:2] if outcome.settings.remote else []
-    folders |= {Path(outcome.machine["home"]): "~"} if "home" in outcome.machine else {}
-    scrub = Scrubber({source.name, *(name for name in gone if not NEUTRAL.fullmatch(name))}, folders, host)
+    scrub = scrubber_for(outcome, source)
     # The original's names had a part in its masked message, so the shared one is read anew.
     observation = replace(outcome.observation, log=scrub(clean_log(outcome.observation.log)))
     failure = reader_for(model, outcome.settings).failure(observation) or outcome.failure

@@ -43,6 +43,7 @@ class Circumstances:
     device: str | None = None  # the host that runs the oracle, and has its own converter
     on_workers: bool = False  # a command's program need not be on this machine
     model: Path | None = None  # the file that a command without {model} is taken to open
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # from `--input-shape`
 
 
 def resolve(request: OracleRequest, at: Circumstances) -> Oracle:

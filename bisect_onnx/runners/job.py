@@ -84,6 +84,15 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Crash:
+    signal: int
+    frames: tuple[Frame, ...] = ()
+    overflow: bool = False  # of the stack
+    is_program: bool = True  # and not a mere fork of its parent
+    given_model: bool = False  # its command line names a model
+
+
+@dataclass(frozen=True)
 class Difference:
     """How a run's outputs differ from the reference."""
 
@@ -105,14 +114,19 @@ class Observation:
     refused: tuple[str, ...] = ()
     difference: Difference | None = None
     warm: bool = False
+    crashes: tuple[Crash, ...] = ()  # of processes below the command, which may or may not have ended the run
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Observation":
+        def frames(holder: Mapping[str, Any]) -> tuple[Frame, ...]:
+            return tuple(Frame(**frame) for frame in holder["frames"])
+
         nested = {
-            "frames": tuple(Frame(**frame) for frame in data["frames"]),
+            "frames": frames(data),
+            "crashes": tuple(Crash(**{**crash, "frames": frames(crash)}) for crash in data.get("crashes", ())),
             "read": tuple(data["read"]),
             "refused": tuple(data["refused"]),
             "difference": data["difference"] and Difference(**data["difference"]),

@@ -184,9 +184,8 @@ class ClusterRunner(Runner):
                     worker.busy -= 1
                     self._changed.notify_all()
             # A command's converter may be anywhere below it, but a crash shows the build of its module.
-            frame = next(
-                (frame for frame in observation.frames if not frame.module.startswith(("libc.", "libstdc++"))), None
-            )
+            frames = observation.crashes[0].frames if observation.crashes else observation.frames
+            frame = next((frame for frame in frames if not frame.module.startswith(("libc.", "libstdc++"))), None)
             if frame is None or self._builds.setdefault(frame.module, frame.build) == frame.build:
                 return observation
             self._refuse(worker.address, f"it has another build of {frame.module}")

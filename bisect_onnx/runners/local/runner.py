@@ -14,7 +14,19 @@ from typing import Any
 
 from .. import resources, scratch
 from ..isolation import SUPERVISOR, Isolation
-from ..job import FILES_TOKEN, FILES_VARIABLE, VIEW_VARIABLE, Cancel, Cancelled, Ending, Frame, Job, Limits, Observation
+from ..job import (
+    FILES_TOKEN,
+    FILES_VARIABLE,
+    VIEW_VARIABLE,
+    Cancel,
+    Cancelled,
+    Crash,
+    Ending,
+    Frame,
+    Job,
+    Limits,
+    Observation,
+)
 from ..log import BoundedLog, open_channel
 from ..runner import Runner
 from .forkserver import ForkServer
@@ -142,6 +154,10 @@ def observed(
         read=tuple(report.get("read", ())),
         refused=tuple(report.get("refused", ())),
         warm=warm,
+        crashes=tuple(
+            Crash(**{**crash, "frames": tuple(Frame(*frame) for frame in crash["frames"])})
+            for crash in (() if ending else report.get("crashes", ()))
+        ),
     )
 
 

@@ -15,12 +15,14 @@ from .libc import call
 if TYPE_CHECKING:
     Report = dict[str, object]
 
-PTRACE_CONT, PTRACE_SYSCALL, PTRACE_GETSIGINFO, PTRACE_SEIZE = 7, 24, 0x4202, 0x4206
+PTRACE_CONT, PTRACE_SYSCALL, PTRACE_SEIZE = 7, 24, 0x4206
+PTRACE_SETOPTIONS, PTRACE_GETEVENTMSG, PTRACE_GETSIGINFO = 0x4200, 0x4201, 0x4202
 # TRACESYSGOOD, TRACEFORK, TRACEVFORK, TRACECLONE, TRACEEXEC, TRACESECCOMP, EXITKILL
-OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
-EVENT_EXEC, EVENT_SECCOMP, SYSCALL_STOP, WAIT_ALL = 4, 7, signal.SIGTRAP | 0x80, 0x40000000
+OPTIONS, TRACE_EXIT = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000, 0x40
+EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP, SYSCALL_STOP, WAIT_ALL = 4, 6, 7, signal.SIGTRAP | 0x80, 0x40000000
 CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS}
-MOST_FAULTS = 50  # runtimes such as the JVM fault on purpose, all the time
+MOST_UNWOUND = 500  # faults with a handler. Runtimes such as the JVM fault on purpose, all the time
+MOST_CRASHES = 20
 
 
 def seize(process: int) -> None:
@@ -28,11 +30,9 @@ def seize(process: int) -> None:
 
 
 def follow(root: int) -> Report:
-    """Wait for `root` to end. Reports the first crash below it, or else how it ended. Also works untraced."""
-    audit = Audit()
-    faults: dict[int, list[Report]] = {}
-    crash: Report | None = None
-    peak = 0
+    """Wait for `root` to end. Reports how it did, and the crashes below it. Also works untraced."""
+    audit, faults, peak = Audit(), Faults(), 0
+    crashes: list[Report] = []
     while True:
         thread, status, usage = os.wait4(-1, WAIT_ALL if os.uname().sysname == "Linux" else 0)
         if os.WIFSTOPPED(status):
@@ -41,45 +41,89 @@ def follow(root: int) -> Report:
             continue
         peak = max(peak, usage.ru_maxrss * (1 if os.uname().sysname == "Darwin" else 1024))
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-        seen = faults.pop(thread, None)
-        # A handler may turn the fault into an error exit or another signal. It is still this crash.
-        if crash is None and seen and (code > 0 or -code in CRASHES):
-            crash = seen[-1]
+        crash = faults.crash_of(thread, code)
         if thread == root:
+            own = {**crash, "ending": "signal", "code": crash["signal"]} if crash else {}
             ending = {"ending": "signal" if code < 0 else "exit", "code": abs(code)}
-            return {**(crash or ending), "peak_memory": peak, **audit.report()}
+            return {**ending, **own, "crashes": crashes, "peak_memory": peak, **audit.report()}
+        if crash and crash not in crashes and len(crashes) < MOST_CRASHES:
+            crashes.append(crash)
 
 
-def _resume(thread: int, status: int, audit: Audit, faults: dict[int, list[Report]]) -> None:
+class Faults:
+    """A handler may get over a fault, or turn it into an error exit or another signal. Then it is still that crash."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, Report] = {}  # by thread
+        self._fatal: dict[int, Report] = {}  # by process: the fault in whose handler a thread ended
+        self._last: dict[int, Report] = {}  # by process
+        self._programs: dict[int, bool] = {}  # the processes that ran a new program, and whether it got a model
+        self._count = 0
+
+    def executed(self, process: int) -> None:
+        with open(f"/proc/{process}/cmdline", "rb") as file:
+            self._programs[process] = b".onnx" in file.read()
+
+    def signalled(self, thread: int, number: int) -> None:
+        from .unwind import Stack, backtrace  # most runs never need it
+
+        info = ctypes.create_string_buffer(128)
+        call("ptrace", PTRACE_GETSIGINFO, thread, 0, info)
+        origin, address = struct.unpack_from("i4xQ", info, 8)
+        status, self._count = _status(thread), self._count + 1
+        is_routine = self._count > MOST_UNWOUND and origin > 0 and _has(status, b"SigCgt", number)
+        stack = (
+            Stack() if is_routine else backtrace(thread, address if origin > 0 and number == signal.SIGSEGV else None)
+        )
+        earlier = self._latest.get(thread)
+        is_raised_again = earlier and origin <= 0 and earlier["signal"] == number
+        if not (earlier and (is_raised_again or stack.in_handler or _has(status, b"SigBlk", earlier["signal"]))):
+            self._latest[thread] = {"signal": number, "frames": stack.frames, "overflow": stack.overflow}
+        self._last[int(status[b"Tgid"])] = self._latest[thread]
+        call("ptrace", PTRACE_SETOPTIONS, thread, 0, OPTIONS | TRACE_EXIT)
+
+    def exiting(self, thread: int) -> None:
+        from .unwind import backtrace
+
+        if fault := self._latest.pop(thread, None):
+            status, exit_status = _status(thread), ctypes.c_ulong()
+            call("ptrace", PTRACE_GETEVENTMSG, thread, 0, ctypes.byref(exit_status))
+            # A handler runs with its signal blocked. So does a thread that just ends, but its status is 0.
+            if exit_status.value and (_has(status, b"SigBlk", fault["signal"]) or backtrace(thread, None).in_handler):
+                self._fatal.setdefault(int(status[b"Tgid"]), fault)
+
+    def crash_of(self, process: int, code: int) -> Report | None:
+        fatal, last = self._fatal.pop(process, None), self._last.pop(process, None)
+        origin = {"is_program": process in self._programs, "given_model": self._programs.pop(process, False)}
+        fault = fatal if code > 0 else last if -code in CRASHES else None
+        return {**fault, **origin} if fault else None
+
+
+def _resume(thread: int, status: int, audit: Audit, faults: Faults) -> None:
     event, stop = status >> 16, os.WSTOPSIG(status)
     request, deliver = PTRACE_CONT, 0
     if event == EVENT_SECCOMP:
         request = PTRACE_SYSCALL if audit.entered(thread) else PTRACE_CONT
-    elif event == EVENT_EXEC:
-        audit.executed(thread)
     elif stop == SYSCALL_STOP:
         audit.returned(thread)
     elif not event:
         deliver = stop
-        if stop in CRASHES:
-            _note_fault(thread, stop, faults.setdefault(_process_of(thread), []))
+    with contextlib.suppress(OSError):
+        if event == EVENT_EXEC:
+            audit.executed(thread)
+            faults.executed(thread)
+        elif event == EVENT_EXIT:
+            faults.exiting(thread)
+        elif deliver in CRASHES:
+            faults.signalled(thread, stop)
     call("ptrace", request, thread, 0, deliver)
 
 
-def _note_fault(thread: int, number: int, seen: list[Report]) -> None:
-    from .unwind import backtrace  # most runs never need it
-
-    info = ctypes.create_string_buffer(128)
-    call("ptrace", PTRACE_GETSIGINFO, thread, 0, info)
-    origin, address = struct.unpack_from("i4xQ", info, 8)
-    # A signal that the process sends itself after a fault comes from its crash handler.
-    if (seen and origin <= 0) or len(seen) >= MOST_FAULTS:
-        return
-    frames, overflow = backtrace(thread, address if origin > 0 and number == signal.SIGSEGV else None)
-    seen.append({"ending": "signal", "code": number, "frames": frames, "overflow": overflow})
-
-
-def _process_of(thread: int) -> int:
+def _status(thread: int) -> dict[bytes, bytes]:
     with contextlib.suppress(OSError), open(f"/proc/{thread}/status", "rb") as file:
-        return next(int(line.split()[1]) for line in file if line.startswith(b"Tgid:"))
-    return thread
+        return {key: value.strip() for key, _, value in (line.partition(b":") for line in file)}
+    return {b"Tgid": b"%d" % thread}
+
+
+def _has(status: dict[bytes, bytes], signals: bytes, number: object) -> bool:
+    return isinstance(number, int) and bool(int(status.get(signals, b"0"), 16) >> (number - 1) & 1)

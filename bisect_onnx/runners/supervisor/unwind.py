@@ -25,6 +25,8 @@ LAYOUTS = {
     "x86_64": ((10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16), 7, 16),
     "aarch64": (tuple(range(33)), 31, 32),
 }
+# What a signal handler returns to on each: the system call rt_sigreturn.
+HANDLER_RETURNS = (bytes.fromhex("48c7c00f0000000f"), bytes.fromhex("681180d2010000d4"))
 UNREADABLE = (OSError, OverflowError, LookupError, ValueError, struct.error)
 
 
@@ -42,10 +44,15 @@ class Module:
         self.build = f"{zlib.crc32(header[:1024]):08x}"
 
 
-def backtrace(thread: int, fault_address: int | None) -> tuple[list[tuple[str, int, str]], bool]:
-    """The frames as (path, offset, build), innermost first, and whether the stack overflowed."""
-    frames: list[tuple[str, int, str]] = []
-    overflow = False
+class Stack:
+    def __init__(self) -> None:
+        self.frames: list[tuple[str, int, str]] = []  # as (path, offset, build), innermost first
+        self.overflow = False
+        self.in_handler = False  # the frames end in a signal handler
+
+
+def backtrace(thread: int, fault_address: int | None) -> Stack:
+    stack = Stack()
     with contextlib.suppress(*UNREADABLE), open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
 
         def read(address: int, size: int) -> bytes:
@@ -53,12 +60,15 @@ def backtrace(thread: int, fault_address: int | None) -> tuple[list[tuple[str, i
 
         slots, sp, pc = LAYOUTS[os.uname().machine]
         registers = _registers(thread, slots)
-        overflow = fault_address is not None and abs(fault_address - registers[sp]) < GUARD_BYTES
+        stack.overflow = fault_address is not None and abs(fault_address - registers[sp]) < GUARD_BYTES
         mappings = _mappings(thread)
         for depth in range(MOST_FRAMES):
+            if depth and read(registers[pc], 8) in HANDLER_RETURNS:
+                stack.in_handler = True
+                break
             module = next((Module(path, base, read) for span, path, base in mappings if registers[pc] in span), None)
             if module:
-                frames.append((module.path, registers[pc] - module.bias, module.build))
+                stack.frames.append((module.path, registers[pc] - module.bias, module.build))
                 # A return address may already belong to the next function.
                 rules = find_rules(read, module.table, registers[pc] - bool(depth))
                 caller = rules.apply(registers, read)
@@ -69,7 +79,7 @@ def backtrace(thread: int, fault_address: int | None) -> tuple[list[tuple[str, i
                 registers.update({pc: Cursor(read, registers[sp]).fixed("Q"), sp: registers[sp] + 8})
             else:
                 registers[pc] = registers[30]
-    return frames, overflow
+    return stack
 
 
 def _registers(thread: int, slots: tuple[int, ...]) -> dict[int, int]:

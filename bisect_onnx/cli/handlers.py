@@ -137,7 +137,7 @@ def _failure_lines(verdict: str, failure: Failure) -> list[str]:
         f"Signature {signature.id}: {signature.kind}, {signature.staged_ending}",
     ]
     details = {"message": signature.message, "site": " < ".join(signature.site)}
-    return lines + [f"  {label}: {text}" for label, text in details.items() if text]
+    return lines + [f"  {label}: {shortened(text, 600)}" for label, text in details.items() if text]
 
 
 def _show(arguments: Namespace, lines: Iterable[str], data: dict[str, Any] | None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..engine.policy import Policy
 from ..engine.testbed import Testbed
 from ..failures.log_parser import ESCAPES
+from ..failures.reader import Reader
 from ..output.outcome import Outcome
 from ..runners.job import Frame
 from ..runners.runner import Runner
@@ -15,9 +16,10 @@ SEPARATOR = "@frame@"
 SAFELY = ("-nx", "-batch", "-iex", "set auto-load off", "-iex", "set debuginfod enabled off")
 
 
-def backtrace(outcome: Outcome, testbed: Testbed, policy: Policy) -> list[str]:
+def backtrace(outcome: Outcome, reader: Reader, testbed: Testbed, policy: Policy) -> list[str]:
     """gdb only reads the modules. The converter runs again only on a device where no frames could be read."""
-    frames, runner = outcome.observation.frames[:MOST_FRAMES], testbed.runner
+    crash, runner = reader.crash(outcome.observation), testbed.runner
+    frames = crash.frames[:MOST_FRAMES] if crash else ()
     symbols: dict[Frame, str] = {}
     wanted = outcome.explanation is not None and outcome.failure.signature.kind == "signal"
     if wanted and (frames or outcome.settings.remote) and "/" in runner.ask("sh", "-c", "command -v gdb"):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..engine.blame import check_sandbox
-from ..engine.first_run import first_run
+from ..engine.first_run import first_run, remarks
 from ..engine.policy import Policy
 from ..engine.progress import Listener
 from ..engine.settings import Settings
@@ -25,4 +25,7 @@ def check(path: Path, request: OracleRequest, settings: Settings, listener: List
             first = first_run(bed, model, Policy.of(settings, shortcuts=False), listener)
             if first.failure:
                 check_sandbox(bed, first.observation)
+            else:
+                for line in remarks(bed, first):
+                    listener.say(line)
             return first.failure

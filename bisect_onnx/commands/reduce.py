@@ -6,12 +6,13 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..engine.baseline import Baseline, resume, take_baseline
+from ..engine.baseline import resume, take_baseline
 from ..engine.confirm import Confirmed, confirm
 from ..engine.explain import Explanation, explain
-from ..engine.goals import Other, Retry, Same
+from ..engine.goals import Other, Retry, SameFailure
 from ..engine.policy import Policy
 from ..engine.progress import Listener
+from ..engine.remainder import Remainder, try_remainder
 from ..engine.schedule import Shrunk, shrink
 from ..engine.settings import Settings
 from ..engine.shrinker import Shrinker
@@ -41,6 +42,7 @@ class Reduction:
         self._settings, self._listener, self._reports = settings, listener, reports
         strategy = load_strategy(settings.strategy)
         self._strategy = strategy.without("rename") if settings.keep_names else strategy
+        self._goal: SameFailure | None = None
         self.outcome: Outcome | None = None
         self.report: ReportData | None = None
 
@@ -95,6 +97,9 @@ class Reduction:
         baseline = take_baseline(testbed, model, retry.policy, self._listener)
         if isinstance(baseline, Retry):
             return baseline
+        if retry.start and self._goal:  # what it has learnt about noise is part of why `start` fails in the same way
+            baseline = replace(baseline, goal=self._goal)
+        self._goal = baseline.goal
         resumed = resume(testbed, baseline, saved, self._listener) if saved and not retry.start else None
         if isinstance(resumed, Retry):
             return resumed
@@ -108,12 +113,25 @@ class Reduction:
         best = confirmed.best
         recorder.improved(best.candidate)
         outcome.observation, outcome.reproduced = best.observation, confirmed.reproduced
+        outcome.failure = baseline.failure
+        outcome.own_failure = baseline.goal.failures.failure(best.observation) or baseline.failure
         outcome.checks = testbed.validator.passed(best.candidate, baseline.policy.bound())
+        trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+        shared = shared_pack(model)
+        # Memory adds up over nodes, so no pattern is to blame for it.
+        if self._settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
+            recorder.began("the rest of the original")
+            outcome.remainder = Remainder(None, None, "--max-time was used up")
+            with suppress(OutOfTime):
+                whole = Shrinker(trials, baseline.original, shared, recorder)
+                outcome.remainder = try_remainder(whole, best.candidate.model)
         if self._strategy.explain:
             recorder.began("what matters")
-            outcome.explanation = _explain(testbed, baseline, best, deadline, recorder)
+            outcome.explanation = Explanation()
+            with suppress(OutOfTime):
+                outcome.explanation = explain(Shrinker(trials, best, shared, recorder), baseline.goal)
         if self._reports:
-            outcome.backtrace = backtrace(outcome, testbed, baseline.policy)
+            outcome.backtrace = backtrace(outcome, baseline.goal.failures.reader, testbed, baseline.policy)
         logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
         outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
         outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time
@@ -131,10 +149,3 @@ class Reduction:
         if not self._strategy.has("cut") and len(outcome.best.model.nodes) > 1:
             return "the strategy lacks the pass cut, so it did not try to take out each node"
         return None
-
-
-def _explain(testbed: Testbed, baseline: Baseline, best: Same, deadline: float, recorder: Recorder) -> Explanation:
-    with suppress(OutOfTime):
-        trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
-        return explain(Shrinker(trials, best, shared_pack(baseline.original.candidate.model), recorder), baseline.goal)
-    return Explanation()

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.blame import check_sandbox
-from ..engine.first_run import first_run
+from ..engine.first_run import against_control, first_run
 from ..engine.policy import Policy
 from ..engine.progress import Listener
 from ..engine.settings import Settings
 from ..errors import BadInput, UnusableOracle
-from ..failures.signature import Failure, Verdict, same_across_builds
+from ..failures.sameness import Rules, is_same
+from ..failures.signature import Failure, Verdict
 from ..model.files.load import load
 from ..model.model import Model
 from ..model.samples.given import read_more_samples
@@ -22,13 +23,10 @@ from ..oracles.preset import Converter, Preset
 from ..oracles.protocol import Spec
 from ..output import manifest
 from ..output.manifest import Manifest
-from ..output.text import clean_log
 from ..output.unpack import unpack
 from ..presets import PRESETS
 from ..presets.resolve import OracleRequest, check_options, find_anywhere
-from ..runners.job import Observation
 from ..runners.scratch import scratch_folder
-from ..scrub import Scrubber
 from .setup import Setup, set_up
 
 Agree = Callable[[str], bool]
@@ -63,30 +61,34 @@ def replay(
         with set_up(request, repro.settings, folder, listener.say, Path(opens) if opens else None) as setup:
             listener.say(f"Replaying with {setup.oracle.label}.")
             setup.describe_sandbox(listener.say)
-            verdict, failure, _ = rerun(repro, setup, folder, listener)
+            verdict, failure = rerun(repro, setup, folder, listener)
             return verdict, failure, repro.recorded
 
 
 def rerun(
     repro: Repro, setup: Setup, folder: Path, listener: Listener, warm: bool = False, deadline: float = math.inf
-) -> tuple[Verdict, Failure | None, Observation]:
+) -> tuple[Verdict, Failure | None]:
     """Raises `OutOfTime` at the `deadline`."""
     settings, recorded = repro.settings, repro.recorded
     with setup.open_testbed(settings, folder) as testbed:
-        first = first_run(testbed, repro.model, Policy.of(settings, warm and not settings.repeat, deadline), listener)
-        run = first.observation
-        if (failure := first.reader.failure(replace(run, log=Scrubber()(clean_log(run.log))))) is None:
-            return Verdict.PASS, None, run
-        found, wanted, version = failure.signature, recorded.signature, setup.oracle.spec.version
-        if found.build == wanted.build and (
-            found.build or (version is not None and version == recorded.oracle.version)
-        ):
-            same = found.key(settings.match) == wanted.key(settings.match)
-        else:
-            same = same_across_builds(found, wanted, settings.match)
-        if not same:
-            check_sandbox(testbed, run)
-        return Verdict.SAME if same else Verdict.OTHER, failure, run
+        policy = Policy.of(settings, warm and not settings.repeat, deadline)
+        first = first_run(testbed, repro.model, policy, listener, with_control=False)
+
+        def is_as_recorded(failure: Failure) -> bool:
+            wanted, build, version = recorded.signature, failure.signature.build, setup.oracle.spec.version
+            is_one_build = build == wanted.build and (build or (version and version == recorded.oracle.version))
+            rules = Rules(settings.match, across_builds=not is_one_build)
+            return (first.reader.expects(first.observation) or not failure.log) and is_same(wanted, failure, rules)
+
+        # The recorded signature knows the harmless lines of its own converter, but not those of another release.
+        if first.failure and not is_as_recorded(first.failure):
+            first = against_control(testbed, first, policy)
+        if first.failure is None:
+            return Verdict.PASS, None
+        if is_as_recorded(first.failure):
+            return Verdict.SAME, first.failure
+        check_sandbox(testbed, first.observation)
+        return Verdict.OTHER, first.failure
 
 
 def ask(agree: Agree, question: str) -> None:

@@ -82,7 +82,7 @@ def versions(
                 release = replace(request, spec=f"{preset.name}@{version}")
                 try:
                     with set_up(release, repro.settings, folder, listener.say) as setup:
-                        verdict, failure, _ = rerun(repro, setup, folder, Listener())
+                        verdict, failure = rerun(repro, setup, folder, Listener())
                     tried[version] = WORDS[verdict], str(failure or "")
                 except UnusableOracle as error:
                     tried[version] = SKIPPED, " ".join(str(error).splitlines()[:-1])

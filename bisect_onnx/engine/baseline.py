@@ -5,13 +5,14 @@ import time
 from dataclasses import dataclass, replace
 
 from ..errors import NoFailure, UnusableOracle
+from ..failures.judge import Judge
 from ..failures.log_parser import log_end
-from ..failures.signature import CUT_SHORT, Failure, Judge, was_killed
+from ..failures.signature import CUT_SHORT, Failure, was_killed
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.model import Model
 from .blame import check_blame
 from .dataset import with_few_samples
-from .first_run import FirstRun, check_ending, first_run
+from .first_run import FirstRun, against_control, check_ending, first_run, remarks
 from .goals import Passed, Retry, Same, SameFailure
 from .policy import FRESH, PATIENT, RATE_RUNS, Policy, repeats_for
 from .progress import Listener
@@ -26,10 +27,14 @@ TRIES = 5  # runs that a doubtful model gets
 @dataclass(frozen=True)
 class Baseline:
     original: Same
-    failure: Failure
     control: Candidate  # an ordinary model that does not fail in this way
     goal: SameFailure
     policy: Policy
+
+    @property
+    def failure(self) -> Failure:
+        """The original's, as well as it can be read by now."""
+        return self.goal.failures.target
 
 
 def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: Listener) -> Baseline | Retry:
@@ -46,7 +51,7 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
             raise NoFailure(f"The model does not fail with {testbed.oracle.label}.", *_assumptions(testbed, first))
         if first.observation.warm and first.failure.signature.kind == "memory":
             return without_shortcuts(policy)  # a fork is not charged for the libraries that it leaves alone
-        goal = SameFailure(Judge(first.reader, first.failure.signature, settings.match))
+        goal = SameFailure(Judge(first.reader, first.observation, settings.match))
         if not isinstance(original := goal.judge(first.original, first.observation), Same):
             raise NoFailure(
                 f"The model fails, but its output does not match --expect {settings.expect!r}. It ends with:",
@@ -68,7 +73,7 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
     listener.say(f"The model fails: {first.failure}")
     if first.original.model.listed:
         original = with_few_samples(trials, first.original, listener)
-    return Baseline(original, first.failure, control, goal, policy)
+    return Baseline(original, control, goal, policy)
 
 
 def resume(testbed: Testbed, baseline: Baseline, saved: Model, listener: Listener) -> Same | Retry | None:
@@ -123,13 +128,13 @@ def _fail_again(testbed: Testbed, first: FirstRun, policy: Policy, listener: Lis
         runs.append(testbed.run(first.original, policy, FRESH))
         check_ending(runs[-1], policy)
         if failure := first.reader.failure(runs[-1]):
-            return replace(first, observation=runs[-1], failure=failure)
+            return against_control(testbed, replace(first, observation=runs[-1], failure=failure), policy)
     return first
 
 
 def _assumptions(testbed: Testbed, first: FirstRun) -> list[str]:
     oracle, model = testbed.oracle, first.original.model
-    lines = oracle.assumptions(log_end(first.observation.log))
+    lines = oracle.assumptions(log_end(first.observation.log)) + remarks(testbed, first)
     if oracle.needs_inputs(model) and not (testbed.settings.inputs or model.listed):
         shapes = ", ".join(f"{n}:{'x'.join(map(str, getattr(v, 'shape', '?')))}" for n, v in model.samples.items())
         lines.append(f"Assumed inputs: made-up values, {shapes}. Change them with --inputs or --input-shape.")

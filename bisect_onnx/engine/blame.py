@@ -1,20 +1,14 @@
 """Make sure that a failure is the model's, and not the environment's or the sandbox's."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
 
 from ..errors import UnusableOracle
 from ..failures.log_parser import log_end
-from ..failures.signature import Judge, Verdict
-from ..model.files.load import load
-from ..model.files.render import Candidate, render
-from ..model.model import Model
-from ..model.samples import made_up
-from ..model.samples.controls import control_models
+from ..failures.sameness import Rules, is_same, without_operators
+from ..model.files.render import Candidate
 from ..oracles.protocol import USE_PLACEHOLDER
 from ..runners.job import Observation
-from .first_run import FirstRun, reader_for
+from .first_run import FirstRun, controls
 from .policy import FIRST, Policy
 from .testbed import Testbed
 
@@ -25,31 +19,28 @@ REFUSALS = re.compile(
 SANDBOX_OFF = "If you trust the converter, pass --sandbox off."
 
 
-def controls(original: Model) -> Iterator[Candidate]:
-    for proto in control_models():
-        (path := original.store / "control.onnx").write_bytes(proto.SerializeToString())
-        model = load(path, original.store)
-        yield render(replace(model, samples=next(made_up.guesses(model, {}, {}, "varied"))))
-
-
 def check_blame(testbed: Testbed, first: FirstRun, policy: Policy) -> Candidate:
     """Returns a control model that does not fail in this way. Raises if there is none."""
     assert first.failure
     model, observation = first.original.model, first.observation
     # A converter that fails on anything may still name the operator that it was at.
-    operators = {node.op_type for node in (*model.nodes, *(proto.graph.node[0] for proto in control_models()))}
-    reader = reader_for(model, testbed.settings, operators)
-    lenient = Judge(reader, (reader.failure(observation) or first.failure).signature, testbed.settings.match)
+    target, rules = without_operators(first.failure.signature), Rules(testbed.settings.match)
+
+    def fails_alike(run: Observation) -> bool:
+        found = first.reader.failure(run)
+        return bool(found and (first.reader.expects(run) or not found.log) and is_same(target, found, rules))
+
     for control in controls(model):
         runs = testbed.known(control, policy)[-policy.repeat :]
         runs += [testbed.run(control, policy, FIRST) for _ in range(policy.repeat - len(runs))]
-        if all(lenient.verdict(run) is not Verdict.SAME for run in runs):
+        if not any(map(fails_alike, runs)):
             check_sandbox(testbed, observation, runs[0])
             return control
     if original := testbed.oracle.template.in_place_of:
         raise UnusableOracle(
             f"The command fails in the same way with an ordinary one-layer model in the place of {original.name}.",
-            "Either it opens another file, so that it cannot be given a candidate, or it fails on any model.",
+            "Either it opens another file, so that it cannot be given a candidate, or it fails on any model:",
+            *log_end(observation.log),
             USE_PLACEHOLDER,
         )
     refused = ", ".join(observation.refused[:3])

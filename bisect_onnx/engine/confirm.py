@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..failures.signature import Verdict
+from ..failures.sameness import Rules, is_alike
+from ..failures.signature import Failure
 from ..model.files.render import Candidate, render
 from .baseline import TRIES, Baseline, with_repeats, without_shortcuts
 from .goals import Other, Passed, Retry, Same, Trial, Unknown
@@ -29,23 +30,26 @@ def confirm(
     """The last of the search's models that fails again. `fresh` has just done so."""
     policy, last = baseline.policy, shrunk.history[-1]
     trials = Trials(testbed, policy, baseline.goal)
-    unresolved = _recheck_other_failures(trials, baseline, shrunk)
-    if isinstance(unresolved, Retry):
-        return unresolved
+    unresolved = {node: trial.why for node, trial in shrunk.sweep if isinstance(trial, Unknown)}
+    # A flaky run can pass by chance and leave a needless node in, so larger results are run more often.
+    # A node that is left for another failure is not among those: that failure is run again.
+    rechecked = {node for node, trial in shrunk.sweep if isinstance(trial, Other)}
     hurry = shrunk.out_of_time or policy.hung_size is not None
     for earlier in (*reversed(shrunk.history), baseline.original):
         alone = render(earlier.candidate.model)  # with no weights beside it but its own
-        # A flaky run can pass by chance and leave a needless node in, so larger results are run more often.
-        wanted = 1 if hurry else min(MOST_STEADY_RUNS, len(alone.model.nodes) + extra_runs)
+        wanted = 1 if hurry else min(MOST_STEADY_RUNS, max(1, len(alone.model.nodes) - len(rechecked)) + extra_runs)
         trial = fresh if fresh and fresh.candidate.digest == alone.digest else _fresh_runs(trials, alone, wanted)
         if isinstance(trial, Same):
+            unsteady = _recheck_other_failures(trials, baseline, shrunk)
+            if isinstance(unsteady, Retry):
+                return unsteady
             failed, runs = _rate(trials, alone, wanted, hurry)
             doubt = None if earlier is last else "the failure comes and goes: smaller models showed it once, not again"
             if failed < runs and policy.repeat == 1:
                 if not (shrunk.out_of_time or testbed.settings.repeat):
                     return with_repeats(testbed, policy, failed, runs, trial)
                 doubt = doubt or "the failure comes and goes, so a smaller model may have it"
-            return Confirmed(Same(alone, trial.observation), (failed, runs), doubt, unresolved)
+            return Confirmed(Same(alone, trial.observation), (failed, runs), doubt, unresolved | unsteady)
         if policy.shortcuts and (testbed.oracle.template.warm or policy.hung_size):
             return without_shortcuts(policy)
         if isinstance(trial, Other) and _is_like(trial, trials.run(baseline.control, FRESH)):
@@ -58,21 +62,21 @@ def confirm(
 def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) -> dict[int, str] | Retry:
     """A node stays because its removal gave another failure. That may have been the oracle's, as in a licence outage.
 
-    The control runs first. If that is healthy and the failure then comes again, it is the candidate's own.
+    The result has just failed in the usual way, so the oracle is well. What comes again now is the candidate's own.
     """
-    unresolved = {node: trial.why for node, trial in shrunk.sweep if isinstance(trial, Unknown)}
+    unresolved = {}
     others = [(node, trial) for node, trial in shrunk.sweep if isinstance(trial, Other)]
-    control, steady = trials.run(baseline.control, PATIENT) if others else None, list[Other]()
+    controls, steady = trials.known(baseline.control, PATIENT), list[Other]()
+    reader = baseline.goal.failures.reader
     for node, other in others:
-        if _is_like(other, control):
+        if any(_is_like(other, control) for control in controls):
             unresolved[node] = f"it gives a failure that an ordinary one-layer model gives too: {other.failure}"
         elif any(_is_like(other, earlier) for earlier in steady):
             continue
         elif _is_like(other, trials.run(other.candidate, PATIENT)):
             steady.append(other)
         elif (faults := baseline.policy.passing_faults) < MOST_PASSING_FAULTS:
-            judge = replace(baseline.goal.failures, target=other.failure.signature, match="message")
-            trials.testbed.store.discard(lambda run: judge.verdict(run) is Verdict.SAME)  # noqa: B023
+            trials.testbed.store.discard(lambda run: _are_alike(other.failure, reader.failure(run)))  # noqa: B023
             reason = (
                 f"This failure of a candidate did not come again, so those that had it are run anew: {other.failure}"
             )
@@ -83,7 +87,11 @@ def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) 
 
 
 def _is_like(other: Other, trial: Trial | None) -> bool:
-    return isinstance(trial, Other) and trial.failure.signature.key("message") == other.failure.signature.key("message")
+    return isinstance(trial, Other) and _are_alike(other.failure, trial.failure)
+
+
+def _are_alike(first: Failure, second: Failure | None) -> bool:
+    return second is not None and is_alike(first, second, Rules("message"))
 
 
 def _fresh_runs(trials: Trials, candidate: Candidate, wanted: int) -> Trial:
@@ -94,6 +102,9 @@ def _fresh_runs(trials: Trials, candidate: Candidate, wanted: int) -> Trial:
         for _ in range(wanted - len(testbed.known(candidate, policy)) - 1):
             testbed.run(candidate, policy, PATIENT)
     trial = trials.goal.judge(candidate, testbed.finish(first))
+    if isinstance(trial, Other) and not any(run.warm for run in testbed.known(candidate, policy)):
+        trials.goal.learn_noise(trial.observation)  # this model has failed in the same way, and nothing has changed
+        trial = trials.goal.judge(candidate, trial.observation)
     for _ in range(max(TRIES, 2 * policy.repeat) - 1):
         trial = trial if isinstance(trial, Same) else trials.run(candidate, FRESH)
     return trial

@@ -36,7 +36,7 @@ def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
     `goal` is the baseline's, since a difference that has only become fainter has not gone away.
     """
     findings, passing, chosen = [], None, deque[Variation]()
-    candidates = _candidates(shrinker, chosen, blames_nodes=goal.failures.target.kind != "memory")
+    candidates = _candidates(shrinker, chosen, blames_nodes=goal.failures.target.signature.kind != "memory")
     with suppress(OutOfTime), closing(replace(shrinker.trials, goal=goal).each(candidates)) as trials:
         for trial in trials:
             variation = chosen.popleft()

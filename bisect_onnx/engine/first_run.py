@@ -1,17 +1,20 @@
 """The first run: find samples for the model, and see how it ends."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..errors import BadInput, UnusableOracle
-from ..failures.log_parser import Masker, log_end
-from ..failures.signature import Failure, Reader
+from ..failures.log_parser import complaints, log_end
+from ..failures.reader import Reader
+from ..failures.signature import CANNOT_START, Failure
+from ..model.files.load import load
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.graph.names import names
 from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..model.samples import made_up
+from ..model.samples.controls import control_models
 from ..model.samples.given import read_inputs
 from ..runners.job import Observation
 from ..runners.worker import Exhausted
@@ -21,7 +24,8 @@ from .settings import Settings
 from .testbed import Testbed
 
 COMPARE_STYLES = ("varied", "wide", "positive")
-CANNOT_START = (126, 127)
+MOST_COMPLAINTS = 3
+USUAL_OPERATORS = {"Gemm", "Conv", "Constant", "Identity"}  # the controls have them, or cuts and converters add them
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,37 @@ class FirstRun:
     failure: Failure | None
 
 
-def reader_for(model: Model, settings: Settings, masked: Collection[str] = ()) -> Reader:
-    """It masks the model's names, and the operators in `masked`."""
+def reader_for(model: Model, settings: Settings) -> Reader:
     found = [name for items in names(model.proto).values() for name in items]
-    return Reader(Masker([*found, *masked], {node.op_type for node in model.nodes} - set(masked)), settings.pattern)
+    return Reader(found, {node.op_type for node in model.nodes} | USUAL_OPERATORS, settings.pattern)
+
+
+def controls(original: Model) -> Iterator[Candidate]:
+    for proto in control_models():
+        (path := original.store / "control.onnx").write_bytes(proto.SerializeToString())
+        model = load(path, original.store)
+        yield render(replace(model, samples=next(made_up.guesses(model, {}, {}, "varied"))))
+
+
+def against_control(testbed: Testbed, first: FirstRun, policy: Policy) -> FirstRun:
+    """The same run, read again without what an ordinary model gives too. That may leave no failure."""
+    run = first.observation
+    if first.failure and first.failure.signature.kind in ("signal", "error") and (run.log.strip() or run.crashes):
+        for control in controls(first.original.model):
+            runs = testbed.known(control, policy) or [testbed.run(control, policy, FIRST)]
+            if first.reader.learn_from_control(runs[-1]):
+                break
+    return replace(first, failure=first.reader.failure(run))
 
 
 def first_run(
-    testbed: Testbed, model: Model, policy: Policy, listener: Listener, mode: RunMode = FIRST, to_reduce: bool = True
+    testbed: Testbed,
+    model: Model,
+    policy: Policy,
+    listener: Listener,
+    mode: RunMode = FIRST,
+    to_reduce: bool = True,
+    with_control: bool = True,
 ) -> FirstRun:
     """With `--compare`, other samples are tried until some show a difference.
 
@@ -58,10 +85,12 @@ def first_run(
                 "Give samples that it runs on, with --inputs or --input-shape.",
             ) from None
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
-        if failure := reader.failure(observation):
+        check_ending(observation, policy)
+        first = FirstRun(original, observation, reader, reader.failure(observation))
+        first = against_control(testbed, first, policy) if with_control else first
+        if first.failure:
             break
-    check_ending(observation, policy)
-    return FirstRun(original, observation, reader, failure)
+    return first
 
 
 def _with_samples(
@@ -111,3 +140,16 @@ def check_ending(observation: Observation, policy: Policy) -> None:
             "The connection was lost each time that this model ran, so there is no verdict on it.",
             "If it takes the whole machine down, pass a lower --memory-limit.",
         )
+
+
+def remarks(testbed: Testbed, first: FirstRun) -> list[str]:
+    """What a user should know about a run that passed."""
+    run, lines = first.observation, testbed.oracle.remarks(first.observation.log)
+    if errors := complaints(run.log)[:MOST_COMPLAINTS]:
+        lines += ["It exited with 0, but printed:", *(f"  {line[:300]}" for line in errors)]
+        lines.append("If that is the failure, give a few of its words with --expect.")
+    if testbed.settings.expect and first.reader.expects(run):
+        lines.append("Its output matches --expect, but so does that of an ordinary one-layer model.")
+    if run.crashes:
+        lines.append("A child process crashed, and the command went on. That is not taken for a failure.")
+    return lines

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeAlias
 
-from ..failures.signature import Failure, Judge, Verdict
+from ..failures.judge import Judge
+from ..failures.signature import Failure, Verdict
 from ..model.files.render import Candidate
 from ..model.size import is_smaller
 from ..runners.job import Observation
@@ -74,6 +75,15 @@ class Goal(Protocol):
     def after(self, best: Same) -> Self:
         """The goal for the candidates of this model."""
 
+    def is_near_miss(self, trial: Other) -> bool:
+        """Whether noise could be all that keeps it from the goal."""
+
+    def learn_noise(self, observation: Observation) -> bool:
+        """From a model that meets the goal for certain. Returns whether there was any."""
+
+    def loosen(self) -> None:
+        """The search has ended. From now on, candidates are parts of its result."""
+
 
 @dataclass(frozen=True)
 class SameFailure:
@@ -84,7 +94,7 @@ class SameFailure:
 
     def admits(self, candidate: Candidate, best: Candidate) -> bool:
         # Where memory is the failure, the constants that stand for cut nodes must not become its cause.
-        is_bloated = self.failures.target.kind == "memory" and candidate.size > best.size + MOST_GROWTH
+        is_bloated = self.failures.target.signature.kind == "memory" and candidate.size > best.size + MOST_GROWTH
         return is_smaller(candidate, best) and not is_bloated
 
     def judge(self, candidate: Candidate, observation: Observation) -> Trial:
@@ -94,10 +104,19 @@ class SameFailure:
         if (failure := self.failures.reader.failure(observation)) is None:
             return Passed(candidate, observation)
         if verdict is Verdict.UNKNOWN:
-            return Unknown(f"the oracle was cut short: {failure}")
+            return Unknown(f"the oracle gave no verdict: {failure}")
         return Other(candidate, observation, failure)
 
     def after(self, best: Same) -> Self:
         # A difference must not drift down to the tolerance, where rounding alone would keep it alive.
         excess = best.observation.difference.excess if best.observation.difference else 0.0
         return replace(self, least_excess=min(CLEAR_OF_NOISE, max(self.least_excess, excess / 2)))
+
+    def is_near_miss(self, trial: Other) -> bool:
+        return self.failures.may_be_noise(trial.observation)
+
+    def learn_noise(self, observation: Observation) -> bool:
+        return self.failures.learn_noise(observation)
+
+    def loosen(self) -> None:
+        self.failures.loosen()

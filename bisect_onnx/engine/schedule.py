@@ -17,9 +17,10 @@ from ..search import chunks
 from ..search.ddmin import ddmin
 from ..search.guided import guided
 from .baseline import Baseline
-from .goals import Same, Trial, Unknown
+from .goals import Other, Same, Trial, Unknown
 from .policy import USUAL, RunMode
 from .progress import Watcher
+from .remainder import try_remainder
 from .shrinker import Shrinker
 from .strategy import NODE_SET_SEARCHES, Step, Strategy
 from .suspects import suspects
@@ -49,6 +50,10 @@ def shrink(
         shrinker = Shrinker(trials, start, shared, watcher)
         schedule = Schedule(shrinker, strategy, named)
         sweep, spent = schedule.run(), set[int]()
+        if any(isinstance(t, Other) and baseline.goal.failures.says_less(t.observation) for _, t in sweep):
+            # The rest of the original is the model that is likeliest to pass with the errors that are harmless.
+            try_remainder(Shrinker(trials, original, shared, watcher), shrinker.best.candidate.model)
+            sweep = schedule.run()
         for restart in range(strategy.restarts if shrinker.best.candidate.extent[0] > 1 else 0):
             # Another part of the model may show the same failure with fewer nodes.
             watcher.began(f"restart {restart + 1}")
@@ -90,8 +95,20 @@ class Schedule:
                 while self._pending(stage):
                     for step in stage:
                         self._run_step(step)
-            if (sweep := self._sweep()) is not None:
+            if (sweep := self._sweep()) is not None and not self._second_thoughts(sweep):
                 return sweep
+
+    def _second_thoughts(self, sweep: Sweep) -> bool:
+        """Whether a node can go after all, by what the sweep has taught the goal, or once that is loosened."""
+        goal = self._shrinker.trials.goal
+        others = [trial for _, trial in sweep if isinstance(trial, Other)]
+
+        def one_can_go() -> bool:
+            return any(isinstance(goal.judge(other.candidate, other.observation), Same) for other in others)
+
+        if others and not (one_can_go() or self._shuffle):
+            goal.loosen()
+        return one_can_go()
 
     def _pending(self, stage: Sequence[Step]) -> bool:
         return any(self._exhausted.get(step) is not self._shrinker.best for step in stage)

@@ -13,18 +13,21 @@ from ..model.editing.edits import Edit, edited
 from ..model.files.render import Candidate, Pack, render
 from ..model.files.weights import Inapplicable, TooCostly
 from ..runners.job import OutOfTime
-from .goals import Invalid, NoGain, Same, Trial, Unknown
+from .goals import Invalid, NoGain, Other, Same, Trial, Unknown
 from .policy import USUAL, RunMode, check_seconds_for
 from .progress import Watcher
 from .trials import Trials
+from .twin import twin
 
 FALLBACKS = 8  # earlier models to fall back on, should the last one not fail again
+TWIN_AT = (1, 2, 4, 8)  # near misses. A site that moves may also stay by chance, so one twin is too few
 
 
 class Shrinker:
     def __init__(self, trials: Trials, start: Same, shared: Pack | None, watcher: Watcher) -> None:
         self.trials, self.watcher, self._shared = trials, watcher, shared
         self.history: deque[Same] = deque(maxlen=FALLBACKS)
+        self._near_misses = 0
         self._crashing: set[str] = set()
         self._too_costly: dict[tuple[Hashable, ...], Unknown] = {}
         self.take(start)
@@ -65,6 +68,8 @@ class Shrinker:
 
         with closing(self.trials.each(candidates(), mode)) as trials:
             for trial in trials:
+                if isinstance(trial, Other) and self.trials.goal.is_near_miss(trial):
+                    trial = self._second_look(trial)
                 self.watcher.tried(reprlib.repr(list(targets.popleft())), trial)
                 if isinstance(trial, Same):
                     break
@@ -74,6 +79,17 @@ class Shrinker:
         self.watcher.improved(trial.candidate)
         self.take(trial)
         yield trial
+
+    def _second_look(self, near_miss: Other) -> Trial:
+        """Now and then, run a twin of the best model. If that fails a little differently too, it is noise."""
+        self._near_misses += 1
+        if self._near_misses not in TWIN_AT:
+            return near_miss
+        trials, candidate = self.trials, render(twin(self.best.candidate.model, self._near_misses), self._shared)
+        trial = next(iter(trials.known(candidate, USUAL)), None) or trials.run(candidate, USUAL)
+        if not (isinstance(trial, Other) and trials.goal.learn_noise(trial.observation)):
+            return near_miss
+        return trials.rejection(near_miss.candidate) or trials.goal.judge(near_miss.candidate, near_miss.observation)
 
     def build(self, edits: Iterable[Edit], base: Analysis) -> Candidate | Invalid | Unknown:
         if time.monotonic() > self.trials.policy.deadline:

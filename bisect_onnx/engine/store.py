@@ -19,6 +19,7 @@ from ..runners.runner import Runner
 from .settings import Settings
 
 FORMAT = 1
+WAY_OF_OBSERVING = 2  # raised when the same run would now be observed differently, so that it is made again
 # Variables that tell one terminal or login from the next, and nothing about a converter.
 SESSION_VARIABLES = re.compile(
     r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|STY|INVOCATION_ID|JOURNAL_STREAM|GPG_TTY|COLORTERM"
@@ -30,7 +31,7 @@ class Store:
     """Several threads may use it."""
 
     def __init__(self, folder: Path, oracle: Oracle, runner: Runner, settings: Settings, resume: bool = True) -> None:
-        conditions = sorted(runner.isolation.features), settings.compare, settings.rtol, settings.atol
+        conditions = WAY_OF_OBSERVING, sorted(runner.isolation.features), settings.compare, settings.rtol, settings.atol
         self._log, self._oracles = folder / "observations.jsonl", folder / "oracles.json"
         environment = sorted(item for item in os.environ.items() if not SESSION_VARIABLES.fullmatch(item[0]))
         identity = repr(

@@ -1,1 +1,1 @@
-"""Read a log, and say whether two failures are the same. Pure functions."""
+"""Read a log, and say whether two failures are the same. Nothing here does I/O."""

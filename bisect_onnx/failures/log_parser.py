@@ -1,12 +1,14 @@
-"""Find the line of a log that tells what went wrong, and mask what changes from candidate to candidate."""
+"""Take a log apart into lines, and say what each looks like. What they mean takes the logs of other runs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import PurePath
 
-MASK = "#"
+from .masking import SOURCE_FILE, without_times
+
 LONGEST_LINE = 2000
-NEAR = 3  # lines: how close a crash's message is to the end, and an error's lines are to each other
+SITE_FRAMES = 3  # different aborts share a helper that throws, so one frame is too few
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)")
 SIGNAL_WORDS = {
     "Segmentation fault": "SIGSEGV",
@@ -17,23 +19,36 @@ SIGNAL_WORDS = {
 }
 SHELL_NOTICE = re.compile(rf"(?:^|: (?:line \d+: +)?\d+ +)({'|'.join(SIGNAL_WORDS)})(?: +\(core dumped\).*| {{2}}.*|$)")
 QEMU_NOTICE = re.compile(r"uncaught target signal (\d+)")
-NOISE = re.compile(r"\d+%\||\b(?:it/s|s/it)\]|^\W*$|bytes of output left out\]$|dumped core$")
-WARNING = re.compile(r"^W\b|\[W[:\]]|(?i:warn(ing)?\b)")
+PROGRESS_BAR = re.compile(r"^.*(?:\d+%\||\b(?:it/s|s/it))[^\]]*\]?")  # a message may follow it on its line
+NOISE = re.compile(r"^\W*$|bytes of output left out\]$|dumped core$")
+BETWEEN_TRACEBACKS = re.compile(
+    r"Traceback \(most recent call last\):$|During handling of the above|The above exception"
+)
+FRAME = re.compile(r'  File "(.*)", line (\d+), in ')
+CHATTER = re.compile(r"^[WIDV]\b[ :]|\[ ?[WIDV](?::|\])|(?i:warn(?:ing)?\b)|\b(?:INFO|DEBUG|TRACE|info:|note:|remark:)")
+ERROR_TAG = re.compile(r"^[EF]\b[ :]|\[ ?[EF](?::|\])|\b(?:ERROR|FATAL)\b|(?i:\b(?:error|fatal)[:\[\]])")
 ERROR = re.compile(
-    r"^[EF]\d* |\[[EF][:\]]|what\(\)|terminate called|(?i:error|exception|fatal|fail(ed|ure|s)?\b|assert|abort|panic"
-    r"|unsupported|not support|invalid|cannot|can't|unable|corrupt|double free)|错误|失败"
+    rf"{ERROR_TAG.pattern}|what\(\)|terminate called|\w(?:Error|Exception)\b|错误|失败"
+    r"|(?i:(?<![a-z_.])(?:error|exception|fatal|fail(?:ed|ure|s)?|assert(?:ion)?|abort(?:ed|ing)?|panic(?:ked)?"
+    r"|unsupported|not support\w*|not implemented|unimplemented|invalid|cannot|can't|could not|unable|corrupt\w*"
+    r"|double free)(?![a-z_]))"
 )
-FRAME = re.compile(r'\s+File "(.*)", line (\d+), in (.*)')
-TOKEN = re.compile(r"[\w/\\](?:(?:[\w/\\.@-]|:(?=\w))*[\w/\\])?", re.ASCII)
-RUN_OF_MASKS = re.compile(rf"[-+]?{MASK}(?:[\s,:;.x*+-]*{MASK})*")
-CALENDAR = re.compile(
-    r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +(?=\d)"
-)
+DUMP = re.compile(r"(?:^|[\s(])%[\w.#]+|^\s*#\d+ +0x|^\s*\d+: +0x")  # a compiler's own code, or a raw stack
+STACK_FRAME = re.compile(rf"^\s+at .*\({SOURCE_FILE}:\d+\)")
+
+
+@dataclass(frozen=True)
+class Printed:
+    """One line of a log, without its time stamp."""
+
+    text: str
+    frames: tuple[str, ...] = ()  # for the first line of a Python exception: where it was raised, innermost first
 
 
 def lines_of(log: str) -> list[str]:
     lines = (line[:LONGEST_LINE].rstrip() for line in re.split(r"[\r\n]+", ESCAPES.sub("", log)))
-    return [line for line in lines if not NOISE.search(line)]
+    bare = (PROGRESS_BAR.sub("", line) if "%|" in line or "it/s" in line or "s/it" in line else line for line in lines)
+    return [line for line in bare if not NOISE.search(line)]
 
 
 def log_end(log: str, width: int | None = 300) -> list[str]:
@@ -41,73 +56,38 @@ def log_end(log: str, width: int | None = 300) -> list[str]:
     return [f"  {line[:width]}" for line in lines_of(log)[-5:]]
 
 
-def python_exception(lines: list[str]) -> tuple[str, list[str]] | None:
-    """The last traceback's exception line and its frames, innermost first."""
-    starts = [index for index, line in enumerate(lines) if line.endswith("Traceback (most recent call last):")]
+def printed_lines(log: str) -> Iterator[Printed]:
+    """Each traceback becomes its exception's line. It may stand behind a prefix, or inside another exception."""
     frames: list[str] = []
-    for line in lines[starts[-1] + 1 :] if starts else ():
-        if frame := FRAME.match(line):
+    margin = 0
+    for line in map(without_times, lines_of(log)):
+        if frame := FRAME.search(line):
             frames.insert(0, f"{PurePath(frame[1]).name}:{frame[2]}")
-        elif not line[0].isspace():
-            return None if "CalledProcessError" in line else (line, frames)
-    return None
+            margin = frame.start()
+        elif BETWEEN_TRACEBACKS.search(line):
+            frames = []
+        elif frames and line[margin : margin + 1].strip():
+            yield Printed(line[margin:], tuple(frames[:SITE_FRAMES]))
+            frames = []
+        elif not frames:
+            yield Printed(line)
 
 
-def telling_line(lines: list[str], crashed: bool) -> str:
-    """The first of the last group of error lines, which is the cause where the rest are consequences."""
-    lines = [
-        line for line in _before_aftermath(lines) if not SHELL_NOTICE.search(line) and not QEMU_NOTICE.search(line)
-    ]
-    errors = [index for index, line in enumerate(lines) if ERROR.search(line) and not _is_warning(line)]
-    # An error long before a crash was survived.
-    if not errors or (crashed and errors[-1] < len(lines) - NEAR):
-        return next((line.strip() for line in reversed(lines) if not WARNING.search(line)), "")
-    if "what()" in lines[errors[-1]]:
-        return " ".join(line.strip() for line in lines[max(0, errors[-1] - 1) : errors[-1] + 1])
-    first = errors.pop()
-    while errors and first - errors[-1] < NEAR:
-        first = errors.pop()
-    return lines[first].strip()
+def is_chatter(text: str) -> bool:
+    """It is marked as a warning or a note, before anything marks it as an error."""
+    chatter, error = CHATTER.search(text), ERROR.search(text)
+    return bool(chatter and not (error and error.start() < chatter.start()))
 
 
-def _is_warning(line: str) -> bool:
-    warning, error = WARNING.search(line), ERROR.search(line)
-    return bool(warning and error and warning.start() <= error.start())
+def is_dump(text: str) -> bool:
+    return bool(DUMP.search(text)) and not ERROR_TAG.search(text)
 
 
-def _before_aftermath(lines: list[str]) -> list[str]:
-    """Leave out what a crash handler, or a Python wrapper that saw its child fail, adds at the end."""
-    for index, line in enumerate(lines):
-        if line.startswith("Fatal Python error:"):
-            return lines[:index]
-    if lines and "CalledProcessError" in lines[-1]:
-        return lines[: max((i for i, line in enumerate(lines) if line.startswith("Traceback")), default=-1)]
-    return lines
+def looks_like_error(text: str) -> bool:
+    return bool(ERROR.search(text)) and not (is_chatter(text) or is_dump(text) or STACK_FRAME.match(text))
 
 
-class Masker:
-    """Masks numbers, paths, times, and the model's names with whatever a converter derives from them.
-
-    One masker serves all candidates, so that a name which is also a word is masked in all logs or in none.
-    """
-
-    def __init__(self, names: Iterable[str], operators: Iterable[str]) -> None:
-        self._operators = set(operators)
-        self._names = set(names) - self._operators
-        self._odd = sorted((name for name in self._names if not TOKEN.fullmatch(name) and name.strip()), key=len)[::-1]
-
-    def __call__(self, line: str) -> str:
-        for name in self._odd:
-            if name in line and re.search(r"\w", name):
-                line = line.replace(name, "0")
-        line = TOKEN.sub(lambda token: self._mask(token[0]), CALENDAR.sub("", line.replace("<scratch>", "/")))
-        return " ".join(RUN_OF_MASKS.sub(MASK, line).split())
-
-    def _mask(self, token: str) -> str:
-        if token in self._operators:
-            return token
-        if ":" in token and token not in self._names:
-            return ":".join(map(self._mask, token.split(":")))
-        cuts = list(re.finditer(r"[_.@-]|$", token))
-        stems = [token[: cut.start()] for cut in cuts] + [token[cut.end() :] for cut in cuts]
-        return MASK if re.search(r"[\d/\\]", token) or not self._names.isdisjoint(stems) else token
+def complaints(log: str) -> list[str]:
+    """The distinct lines that are marked as errors."""
+    lines = (line.text.strip() for line in printed_lines(log))
+    return list(dict.fromkeys(line for line in lines if ERROR_TAG.search(line) and not is_chatter(line)))

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..engine.policy import MOST_REPEATS
 from ..engine.settings import Settings
 from ..errors import BadInput
-from ..failures.signature import OUT_OF_MEMORY, Match, Signature
+from ..failures.signature import MOST_STORED_LINES, Match, Role, Signature
 from ..oracles.protocol import Spec
 from ..schemas import Text, describe
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no evidence in its signature
 NAME = "repro.json"
 
 
@@ -25,6 +25,20 @@ class _Format(_Part):
     format: int
 
 
+class _Line(_Part):
+    role: Role
+    masked: str
+    frames: list[Text]
+
+
+class _Evidence(_Part):
+    lines: list[_Line] = Field(max_length=2 * MOST_STORED_LINES)
+    names: list[str]
+    operators: list[str]
+    random: list[str]
+    site_moves: bool
+
+
 class _Signature(_Part):
     kind: str
     ending: str
@@ -32,6 +46,7 @@ class _Signature(_Part):
     site: list[Text]
     build: str
     stage: str | None = None
+    evidence: _Evidence | None = None
 
 
 class _Settings(_Part):
@@ -70,7 +85,7 @@ class Manifest:
         settings = {name: getattr(self.settings, name) for name in _Settings.model_fields}
         data = {
             "format": FORMAT,
-            "signature": self.signature.to_json() | {"build": self.signature.build},
+            "signature": self.signature.to_stored(),
             "settings": settings | {"expect": self.settings.expect and scrub(self.settings.expect)},
             "oracle": {"with" if key == "extras" else key: value for key, value in asdict(self.oracle).items()},
         }
@@ -86,10 +101,8 @@ def read_manifest(data: bytes, source: object) -> Manifest:
         file = _File.model_validate(top)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{NAME} in {source} is damaged: {describe(error)}.", "Ask for the bundle again.") from None
-    found, settings = file.signature, dict(file.settings)
-    signature = Signature(found.kind, found.ending, found.message, tuple(found.site), found.build, found.stage or "")
+    settings = dict(file.settings)
     if not 0 < (file.settings.repeat or 1) <= MOST_REPEATS:
         settings["repeat"] = MOST_REPEATS
     spec = replace(Spec(**dict(file.oracle)), extras=tuple(file.oracle.extras))
-    # Some bundles call the kernel's kill a signal.
-    return Manifest(OUT_OF_MEMORY if found.ending == "SIGKILL" else signature, Settings(**settings), spec)
+    return Manifest(Signature.from_stored(file.signature.model_dump()), Settings(**settings), spec)

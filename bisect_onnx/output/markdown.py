@@ -16,6 +16,10 @@ EFFECTS = {Verdict.PASS: "passes", Verdict.SAME: "fails in the same way", Verdic
 MOST_PEAKS = 20
 PEAK_HEADS = ("Nodes", "Bytes", "Peak memory", "Out of memory")
 MEMORY_NOTE = "Memory can add up over nodes, so no single node is to blame. Other parts of the model may need as much."
+MOVING_SITE_NOTE = (
+    "The crash site moves when tensors are only renamed, as it does when memory is corrupted. So it is no evidence: "
+    "this may be another crash than the original's."
+)
 CHECK_LABELS = dict(
     zip(CHECKS, ("onnx.checker", "onnx.checker with full_check", "onnxruntime: load", "onnxruntime: run"), strict=True)
 )
@@ -34,7 +38,12 @@ def _sections(report: ReportData) -> Iterator[str]:
         f"fail. It failed in this way in {failed} of {count(runs, 'run')}."
         + (" No single node can be taken out." if outcome.status == "minimal" else " It may not be minimal.")
     )
-    yield fenced("\n".join(filter(None, [signature.headline() + _limit(report), shortened(report.failure.line, 900)])))
+    cause = [shortened(line, 900) for line in report.failure.cause or [report.failure.line] if line]
+    yield fenced("\n".join([signature.headline() + _limit(report), *cause]))
+    if signature.site_moves:
+        yield MOVING_SITE_NOTE
+    if outcome.remainder and outcome.remainder.is_explained is False:
+        yield "The larger model that this one came from also fails like this without these nodes."
     if outcome.oracle.traits.by_architecture:
         yield f"This holds for {code(outcome.architecture)}. Other processors run other code."
     yield from _steps(report)

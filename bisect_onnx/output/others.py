@@ -26,7 +26,7 @@ class Other:
     bytes: int
 
     def has_message_of(self, target: Signature) -> bool:
-        return (self.kind, self.ending, self.message) == target.key("message")
+        return (self.kind, self.ending, self.message) == (target.kind, target.staged_ending, target.message)
 
     def is_wrong_like(self, target: Signature) -> bool:
         return self.kind == target.kind == "mismatch"

@@ -8,6 +8,7 @@ from typing import Any
 from ..engine.explain import Explanation
 from ..engine.goals import Judged, Same
 from ..engine.progress import Progress
+from ..engine.remainder import Remainder
 from ..engine.settings import Settings
 from ..failures.signature import Failure, Signature
 from ..model.files.render import Candidate
@@ -42,11 +43,13 @@ class Outcome:
     oracle: Oracle
     settings: Settings
     original: Candidate
-    failure: Failure
+    failure: Failure  # the original's
     best: Candidate
     observation: Observation  # a failing run of `best`
     isolation: Isolation
     machine: Mapping[str, str]  # where the oracle ran, if not here
+    own_failure: Failure | None = None  # of `best`, once it is confirmed
+    remainder: Remainder | None = None
     stopped: str | None = "the run has not ended"  # why the result is not called minimal
     unresolved: list[int] = field(default_factory=list)
     history: list[Progress] = field(default_factory=list)
@@ -70,6 +73,10 @@ class Outcome:
     @property
     def status(self) -> str:
         return "stopped" if self.stopped else "minimal"
+
+    @property
+    def shown_failure(self) -> Failure:
+        return self.own_failure or self.failure
 
     def original_name(self, number: int) -> str:
         """A node's name in the original, or its position there if it had none."""
@@ -105,6 +112,7 @@ class Outcome:
             result |= {
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
+                "explains_original": self.remainder and self.remainder.is_explained,
                 "left_of_original": [asdict(leftover) for leftover in leftovers(model)],
                 "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
             }

@@ -11,7 +11,11 @@ from .. import atomic
 from ..engine.baseline import Baseline
 from ..engine.goals import Judged, Other, Same, Trial
 from ..engine.progress import Listener, Progress, Watcher
+from ..errors import BadInput
+from ..failures.sameness import Rules, is_same
+from ..failures.signature import Failure
 from ..model.files.render import Candidate
+from . import manifest
 from .folder import OutputFolder
 from .others import Others
 from .outcome import Outcome, Peak
@@ -33,7 +37,7 @@ class Recorder(Watcher):
         """Unless it `goes_on` from what the folder has, a finished repro there is set aside."""
         testbed, settings, original = self._testbed, self._testbed.settings, baseline.original
         if self.outcome is None:
-            is_same_run = goes_on and self._folder.is_result_of(testbed.oracle.spec, settings, baseline.failure)
+            is_same_run = goes_on and self._is_recorded(baseline.goal.failures.failure(start.observation))
             if not is_same_run and (place := self._folder.set_aside()):
                 self._listener.say(f"The earlier repro, of another oracle or failure, is kept in {place}")
             if original.observation.ending == "memory":  # the report must name the limit, also where it was ours
@@ -87,6 +91,15 @@ class Recorder(Watcher):
         assert self.outcome
         self._write_result(self.outcome, whole=True)
         return self.outcome
+
+    def _is_recorded(self, failure: Failure | None) -> bool:
+        """Whether the folder's finished repro is of this oracle and this failure."""
+        with suppress(OSError, BadInput):
+            recorded = manifest.read_manifest((self._folder.state / manifest.NAME).read_bytes(), self._folder.path)
+            match = self._testbed.settings.match
+            is_same_oracle = (recorded.oracle, recorded.settings.match) == (self._testbed.oracle.spec, match)
+            return bool(is_same_oracle and failure and is_same(recorded.signature, failure, Rules(match)))
+        return False
 
     def _publish(self, outcome: Outcome, best: Candidate) -> None:
         self._folder.save(best)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..engine.explain import Finding
@@ -17,7 +17,7 @@ from .outcome import Outcome
 from .privacy import scrubber_for
 from .text import clean_log, count, shortened
 
-MOST_OPERATORS_IN_TITLE = 4
+MOST_OPERATORS_IN_TITLE, LONGEST_CAUSE_IN_TITLE = 4, 150
 
 
 @dataclass(frozen=True)
@@ -45,21 +45,19 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     """`read` lists the files that the oracle is known to read."""
     model, oracle = outcome.best.model, outcome.oracle
     scrub = scrubber_for(outcome, source)
-    # The original's names had a part in its masked message, so the shared one is read anew.
-    observation = replace(outcome.observation, log=scrub(clean_log(outcome.observation.log)))
-    failure = reader_for(model, outcome.settings).failure(observation) or outcome.failure
+    failure = reader_for(model, outcome.settings).shared(outcome.shown_failure, scrub)
     operators = [node.op_type for node in model.nodes]
     subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")
     if failure.signature.kind == "memory" and len(operators) > 1:
         subject = count(len(operators), "node")
     place = f" ({outcome.architecture})" if oracle.traits.by_architecture else ""
+    title = f"{oracle.name}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}"
+    has_cause = failure.line and failure.signature.kind in ("signal", "error")
     return ReportData(
         outcome=outcome,
-        title=shortened(
-            f"{oracle.name}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}", 200
-        ),
+        title=shortened(title, 200) + (f": {shortened(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_cause else ""),
         failure=failure,
-        log=observation.log,
+        log=scrub(clean_log(outcome.observation.log)),
         model_text=model_text(model),
         backtrace=list(map(scrub, outcome.backtrace)),
         environment={key: scrub(value) for key, value in environment(oracle, outcome.machine).items()},

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..engine.remainder import Remainder
 from ..failures.signature import Verdict
 from ..model.graph.scopes import node_id
 from .bundle import GITHUB_LIMIT
-from .markdown import MEMORY_NOTE
+from .markdown import MEMORY_NOTE, MOVING_SITE_NOTE
 from .others import Other
 from .outcome import Outcome
 from .report_data import ReportData
@@ -31,7 +32,7 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         f"{count(len(model.nodes), 'node')}, {count(outcome.best.size, 'byte')} "
         f"({count(outcome.oracle_calls, 'oracle call')}, {outcome.seconds:.0f} s)"
     )
-    yield f"Failure: {shortened(str(outcome.failure), 240)}"
+    yield f"Failure: {shortened(str(outcome.shown_failure), 400)}"
     yield f"Status: stopped, because {shortened(outcome.stopped, 400)}" if outcome.stopped else "Status: minimal"
     if outcome.better_oracle:
         yield f"The preset fits them to each candidate: onnx-bisect {shlex.quote(str(source))} {outcome.better_oracle}"
@@ -39,6 +40,8 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         yield "It fails in {} of {} runs.".format(*outcome.reproduced)
     if outcome.failure.signature.kind == "memory":
         yield MEMORY_NOTE
+    if outcome.failure.signature.site_moves:
+        yield MOVING_SITE_NOTE
     if outcome.oracle.traits.by_architecture:
         yield f"This holds for {outcome.architecture}."
     yield "Nodes left, by their original names:"
@@ -46,6 +49,8 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
     if len(model.nodes) > MOST_NODES:
         yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
+    if outcome.remainder:
+        yield _remainder(outcome.remainder)
     if outcome.others:
         yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
     for is_alike, likeness, option in NEAR_MISSES:
@@ -63,6 +68,18 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         yield f"Warning: repro.zip has {size / 1e6:.0f} MB, and GitHub takes 25 MB. Link to it instead."
     yield f"Paste {folder / 'report.md'} into an issue, and attach {folder / 'repro.zip'} ({count(size, 'byte')})."
     yield f"For yourself: {folder / 'report.html'}"
+
+
+def _remainder(remainder: Remainder) -> str:
+    if remainder.is_explained is None:
+        return f"It is unknown whether the repro explains the original's failure: {shortened(remainder.why, 200)}."
+    without = f"With this pattern taken out ({count(remainder.instances or 0, 'place')})"
+    if remainder.is_explained:
+        return f"The repro explains the original. {without}, {shortened(remainder.why, 300)}"
+    return (
+        f"Warning: the repro does not explain the original. {without}, that still fails in the same way. "
+        "It has another trigger, or this is another bug that looks alike."
+    )
 
 
 def _causes(report: ReportData) -> Iterator[str]:

@@ -18,7 +18,7 @@ from ...engine.progress import Listener
 from ...engine.store import Store
 from ...engine.testbed import Crowded, Testbed, default_jobs
 from ...errors import BadInput, UnusableOracle
-from ...failures.signature import Failure, Reader
+from ...failures.signature import Failure
 from ...model.files.load import load
 from ...model.model import Model
 from ...runners.job import Cancelled, OutOfTime
@@ -36,7 +36,6 @@ class Check:
     result: Result
     detail: str = ""
     failure: Failure | None = None
-    reader: Reader | None = None
     size: tuple[int, int] = (0, 0)  # nodes and bytes
     digest: str = ""
     seconds: float = 0.0
@@ -110,9 +109,9 @@ class Checker:
         except UnusableOracle as error:
             return Check(entry, "unjudged", str(error))
         original, run = first.original, first.observation
-        check = Check(entry, "pass", "", None, None, original.extent, original.digest, run.seconds, run.peak_memory)
+        check = Check(entry, "pass", "", None, original.extent, original.digest, run.seconds, run.peak_memory)
         if first.failure:
-            return replace(check, result="fail", detail=str(first.failure), failure=first.failure, reader=first.reader)
+            return replace(check, result="fail", detail=str(first.failure), failure=first.failure)
         return check
 
     @contextmanager

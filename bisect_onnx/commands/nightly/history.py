@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +14,7 @@ from ...errors import BadInput, Stopped
 from ...failures.signature import Signature
 from ...runners import scratch
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the same tables, and no evidence in its signatures
 NAME = "history.sqlite"
 KEPT_SECONDS = 2 * 365 * 86400  # of nights, and of models that are no longer given
 SCHEMA = f"""
@@ -54,13 +54,13 @@ class History:
     def records(self, track: str) -> list[Record]:
         rows = self._database.execute("SELECT record FROM failures WHERE track = ? ORDER BY rowid", [_text(track)])
         found = [json.loads(record) for (record,) in rows]
-        return [Record(**data | {"signature": _signature(data["signature"])}) for data in found]
+        return [Record(**data | {"signature": Signature.from_stored(data["signature"])}) for data in found]
 
     def has(self, failure_id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM failures WHERE id = ?", [failure_id]).fetchone())
 
     def save(self, records: Iterable[Record]) -> None:
-        rows = [(record.id, _text(record.track), json.dumps(asdict(record))) for record in records]
+        rows = [(record.id, _text(record.track), json.dumps(_stored(record))) for record in records]
         with self._database:
             upsert = "INSERT INTO failures VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record"
             self._database.executemany(upsert, rows)
@@ -90,8 +90,8 @@ def _text(value: str) -> str:
     return json.dumps(value)
 
 
-def _signature(data: dict[str, str]) -> Signature:
-    return Signature(data["kind"], data["ending"], data["message"], tuple(data["site"]), data["build"], data["stage"])
+def _stored(record: Record) -> dict[str, object]:
+    return vars(record) | {"signature": record.signature.to_stored()}
 
 
 @contextmanager
@@ -114,6 +114,8 @@ def opened(folder: Path) -> Iterator[History]:
                 raise BadInput(f"{folder} was written by a newer onnx-bisect.", f"Upgrade. Or: {elsewhere}")
             if not found:
                 database.executescript(SCHEMA)
+            elif found < FORMAT:
+                database.execute(f"PRAGMA user_version = {FORMAT}")
             yield History(database)
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_FULL:

@@ -21,7 +21,7 @@ from ..setup import Setup, outside_errors, set_up
 from .checks import Check, Checker
 from .history import History, Record
 from .tracks import Track
-from .triage import Group, Replayed, grouped, recognised, update
+from .triage import Group, Replayed, grouped, recognised, split_from, update
 
 FAILURES, TONIGHT = "failures", ".tonight"
 REPLAYING_SHARE = 1 / 2  # of a track's time, at most
@@ -150,17 +150,20 @@ class Night:
             return None
         try:
             with opened(self._folder / FAILURES / record.id, {"match": track.settings.match}) as (repro, folder):
-                verdict, _, observation = rerun(repro, setup, folder, Listener(), True, (time.monotonic() + until) / 2)
+                verdict, failure = rerun(repro, setup, folder, Listener(), True, (time.monotonic() + until) / 2)
         except BadInput:  # it is damaged, and will be made again
             return None
         except (UnusableOracle, OutOfTime):
             return Replayed(Verdict.UNKNOWN)
-        return Replayed(verdict, observation)
+        return Replayed(verdict, failure)
 
     def _new_record(self, track: Track, group: Group, findings: Findings) -> Record:
-        names = (f"{group.signature.id}{f'-{n}' * (n > 1)}" for n in itertools.count(1))
+        names = (f"{group.failure.signature.id}{f'-{n}' * (n > 1)}" for n in itertools.count(1))
         name = next(n for n in names if not self._history.has(n) and n not in findings.groups)
-        return Record(name, track.key, group.signature, "", time.time(), time.time())
+        record = Record(name, track.key, group.failure.signature, "", time.time(), time.time())
+        if earlier := split_from(findings.records, group, track.settings.match):
+            return replace(record, first_seen=earlier.first_seen, status="known", announced=True)
+        return record
 
     def _reduce(self, record: Record, group: Group, track: Track, setup: Setup, seconds: float) -> None:
         check = next((check for check in group.checks if check.digest == record.source), group.checks[0])
@@ -179,7 +182,7 @@ class Night:
             reason = str(error) if isinstance(error, Error) else f"an internal error, {error!r}"
             record.note = f"It could not be reduced: {reason.splitlines()[0]}"
         else:
-            record.reduced = not outcome.ran_out_of_time
+            record.reduced, record.line = not outcome.ran_out_of_time, str(outcome.shown_failure)
             record.note = f"The reduction stopped, because {outcome.stopped}." if outcome.stopped else ""
         if record.reduced:
             (folder / STATE / "observations.jsonl").unlink(missing_ok=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...failures.signature import Judge, Match, Signature, Verdict, same_across_builds
-from ...runners.job import Observation
+from ...failures.sameness import Rules, is_alike, is_same
+from ...failures.signature import Failure, Match, Verdict
 from .checks import Check
 from .history import Record
 
@@ -15,25 +15,33 @@ class Group:
     checks: Sequence[Check]  # the cheapest first
 
     @property
-    def signature(self) -> Signature:
+    def failure(self) -> Failure:
         assert self.checks[0].failure
-        return self.checks[0].failure.signature
+        return self.checks[0].failure
+
+    def has_a_model_of(self, record: Record) -> bool:
+        return any(
+            check.entry.key in record.models or check.entry.name in record.models.values() for check in self.checks
+        )
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """What a stored repro did on tonight's converter. Without `observation`, it could not be run."""
+    """What a stored repro did on tonight's converter."""
 
     verdict: Verdict
-    observation: Observation | None = None
+    failure: Failure | None = None
 
 
 def grouped(checks: Iterable[Check], match: Match) -> list[Group]:
-    found: dict[object, list[Check]] = {}
+    found: list[tuple[Failure, list[Check]]] = []
     for check in sorted(checks, key=lambda check: (check.size, check.entry.name)):
-        if check.failure:
-            found.setdefault(check.failure.signature.key(match), []).append(check)
-    return list(map(Group, found.values()))
+        if failure := check.failure:
+            if group := next((group for first, group in found if is_alike(first, failure, Rules(match))), None):
+                group.append(check)
+            else:
+                found.append((failure, [check]))
+    return [Group(group) for _, group in found]
 
 
 def recognised(
@@ -44,27 +52,33 @@ def recognised(
     Offsets change with every build, so the repro's crash on tonight's build says where to look. If the repro no longer
     fails, or there is none yet, a group is the same failure if it is alike and has one of the same models.
     """
-
-    def shows(replay: Replayed | None, group: Group) -> bool:
-        if not (
-            replay and replay.observation and replay.verdict is Verdict.SAME and (reader := group.checks[0].reader)
-        ):
-            return False
-        return Judge(reader, group.signature, match).verdict(replay.observation) is Verdict.SAME
-
     found = {}
     for record in records:
-        by_repro = (group for group in groups if shows(replays.get(record.id), group))
-        by_signature = (group for group in groups if group.signature.key(match) == record.signature.key(match))
+        replay, rules = replays.get(record.id), Rules(match)
+        tonight = replay.failure if replay and replay.verdict is Verdict.SAME else None
+        ranked = sorted(groups, key=lambda group: all(check.digest != record.source for check in group.checks))
+        by_repro = (group for group in ranked if tonight and is_same(group.failure.signature, tonight, rules))
+        by_signature = (group for group in ranked if _shows(group, record, rules))
         if group := next(by_repro, None) or next(by_signature, None):
             found[record.id] = group
     for record in (record for record in records if record.id not in found):
         for group in (group for group in groups if group not in found.values()):
-            has_its_model = any(check.entry.key in record.models for check in group.checks)
-            if has_its_model and same_across_builds(group.signature, record.signature, match):
+            if group.has_a_model_of(record) and _shows(group, record, Rules(match, across_builds=True)):
                 found[record.id] = group
                 break
     return found
+
+
+def split_from(records: Sequence[Record], group: Group, match: Match) -> Record | None:
+    """The reported failure that this group was a part of, while one line of a log stood for a failure."""
+    earlier = (r for r in records if r.signature.evidence is None and r.status != "fixed" and r.announced)
+    return next((r for r in earlier if group.has_a_model_of(r) and _shows(group, r, Rules(match, True))), None)
+
+
+def _shows(group: Group, record: Record, rules: Rules) -> bool:
+    if record.signature.evidence is None:
+        return is_same(record.signature, group.failure, rules)
+    return is_alike(Failure(record.signature, record.line), group.failure, rules)
 
 
 def update(record: Record, group: Group | None, replay: Replayed | None, judged: set[str], now: float) -> None:
@@ -72,7 +86,8 @@ def update(record: Record, group: Group | None, replay: Replayed | None, judged:
     unjudged = {path: name for path, name in record.models.items() if path not in judged and os.path.exists(path)}
     before, verdict = record.status, replay.verdict if replay else Verdict.PASS
     if group:
-        record.signature, record.line = group.signature, group.checks[0].detail
+        own = replay.failure if replay and replay.verdict is Verdict.SAME else None
+        record.signature, record.line = group.failure.signature, str(own or group.failure)
         record.models = unjudged | {check.entry.key: check.entry.name for check in group.checks}
     if group or verdict is Verdict.SAME:
         record.last_seen = now

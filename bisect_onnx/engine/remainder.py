@@ -1,0 +1,32 @@
+"""Close the loop: without the repro's pattern, the original must no longer fail in this way."""
+
+from dataclasses import dataclass
+
+from ..model.files.render import Candidate
+from ..model.graph.instances import instances
+from ..model.graph.scopes import node_id
+from ..model.model import Model
+from ..passes.cut import Form, removal
+from .goals import Other, Passed, Same
+from .policy import PATIENT
+from .shrinker import Shrinker
+
+
+@dataclass(frozen=True)
+class Remainder:
+    instances: int | None  # the places in the original that have the repro's pattern
+    is_explained: bool | None  # whether the original's failure goes with them. None if that is unknown
+    why: str  # what the rest of the model does
+
+
+def try_remainder(original: Shrinker, repro: Model) -> Remainder:
+    """`original` has the whole model as its best."""
+    analysis = original.analysis
+    parts = instances(analysis.topology, repro.nodes)
+    found, gone = min(map(len, parts.values()), default=0), set[int]().union(*parts.values())
+    if not gone or gone >= set(map(node_id, analysis.model.proto.graph.node)):
+        return Remainder(found, True, "nothing is left")
+    rest = original.build([removal(number, Form.NATURAL) for number in sorted(gone)], analysis)
+    trial = next(original.trials.each([rest], PATIENT)) if isinstance(rest, Candidate) else rest
+    original.watcher.tried(f"the original without {len(gone)} nodes", trial)
+    return Remainder(found, {Same: False, Other: True, Passed: True}.get(type(trial)), trial.why)

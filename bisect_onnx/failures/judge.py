@@ -1,0 +1,109 @@
+"""Give the verdicts of one reduction, and learn from its runs what is noise."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..runners.job import Observation
+from .reader import Reader
+from .sameness import Difference, Rules, difference, random_words
+from .signature import CANNOT_START, CUT_SHORT, Evidence, Failure, Line, Match, Signature, Verdict
+from .statements import statement
+
+MOST_REMEMBERED = 200
+
+
+class Judge:
+    """What it learns can turn "another failure" into "the same", so a verdict holds only until the next run."""
+
+    def __init__(self, reader: Reader, original: Observation, match: Match) -> None:
+        self.reader, self._original, self.rules = reader, original, Rules(match)
+        self._random, self._site_moves = frozenset[str](), False
+        # For each run that failed in another way: the forms of its causes, and the target's lines that it lacked.
+        self._others: set[tuple[frozenset[tuple[str, ...]], frozenset[Line]]] = set()
+        self._learnt: set[int] = set()
+        failure = reader.failure(original)
+        assert failure
+        self.target = failure
+
+    def verdict(self, run: Observation) -> Verdict:
+        if (run.ending, run.code) == ("exit", 0) and (self._original.ending, self._original.code) != ("exit", 0):
+            # The command got over these crashes, so they are not what ends the original's run.
+            self.reader.learn_survived(run.crashes)
+        failure = self.reader.failure(run)
+        if failure is None:
+            if (key := hash((run.log, run.crashes))) not in self._learnt:
+                self._learnt.add(key)
+                self.reader.learn(run)
+                self._read_target()
+            return Verdict.PASS
+        if run.ending == "exit" and run.code in CANNOT_START:
+            return Verdict.UNKNOWN
+        if failure.signature.kind in ("signal", "error") and not self.reader.expects(run):
+            return Verdict.OTHER
+        changed = difference(self.target.signature, failure.signature, self.rules)
+        if not changed or self._lost_only_independent_causes(failure.signature, changed):
+            return Verdict.SAME
+        return Verdict.UNKNOWN if failure.signature.kind in CUT_SHORT else Verdict.OTHER
+
+    def failure(self, run: Observation) -> Failure | None:
+        """For a run that fails in the same way: its own failure, with what is known to be noise."""
+        if (found := self.reader.failure(run)) is None:
+            return None
+        ours, theirs = found.signature, self.target.signature
+        own_random = random_words(ours, theirs, difference(ours, theirs, Rules("message"))) if self._random else ()
+        return self._with_noise(found, self._random.union(own_random))
+
+    def may_be_noise(self, run: Observation) -> bool:
+        """Whether it differs from the target in no more than a crash site or a word or two."""
+        return self._noise_in(run) is not None
+
+    def says_less(self, run: Observation) -> bool:
+        """Whether all that differs is an error that it lacks. The converter may have survived that one."""
+        found = self.reader.failure(run)
+        changed = difference(self.target.signature, found.signature, self.rules) if found else Difference()
+        return bool(changed.lost and not (changed.ending or changed.new))
+
+    def learn_noise(self, run: Observation) -> bool:
+        """From a model that is known to fail in the same way, or differs from one in nothing that can matter."""
+        if (noise := self._noise_in(run)) is None:
+            return False
+        self._random, self._site_moves = self._random | noise, self._site_moves or not noise
+        self._read_target()
+        return True
+
+    def loosen(self) -> None:
+        self.rules = replace(self.rules, loose=True)
+
+    def _noise_in(self, run: Observation) -> frozenset[str] | None:
+        """The random words. An empty set means that the site has moved."""
+        target, found = self.target.signature, self.reader.failure(run)
+        if not (found and self.reader.expects(run) and (changed := difference(target, found.signature, self.rules))):
+            return None
+        if changed.site and target.kind == "signal" and target.site and found.signature.site:
+            unsteady = replace(target, evidence=replace(target.evidence or Evidence(), site_moves=True))
+            return None if difference(unsteady, found.signature, self.rules) else frozenset()
+        return random_words(target, found.signature, changed) or None
+
+    def _lost_only_independent_causes(self, found: Signature, changed: Difference) -> bool:
+        """A run that says less may have failed silently for another reason.
+
+        Not so if another run had errors like those which this one lost, and lacked one that it kept. Then these errors
+        come by themselves, and the original has several.
+        """
+        if changed.ending or not (found.evidence and changed.lost):
+            return False
+        lost = frozenset(changed.lost)
+        if len(self._others) < MOST_REMEMBERED:
+            self._others.add((self._forms(found.evidence.causes), lost))
+        witnessed = set().union(*(forms for forms, theirs in self._others if not theirs <= lost))
+        return not (changed.site or changed.new) and self._forms(lost) <= witnessed
+
+    def _forms(self, lines: Iterable[Line]) -> frozenset[tuple[str, ...]]:
+        return frozenset(statement(line.masked, self.reader.vocabulary).form for line in lines)
+
+    def _read_target(self) -> None:
+        self.target = self._with_noise(self.reader.failure(self._original) or self.target, self._random)
+
+    def _with_noise(self, failure: Failure, random: frozenset[str]) -> Failure:
+        evidence = replace(failure.signature.evidence or Evidence(), random=random, site_moves=self._site_moves)
+        return replace(failure, signature=replace(failure.signature, evidence=evidence))

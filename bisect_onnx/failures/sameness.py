@@ -1,0 +1,161 @@
+"""The only answer to "is this the same failure?"."""
+
+import re
+from dataclasses import dataclass, replace
+
+from .causes import EMPTY_WORDS, essential
+from .log_parser import ERROR, lines_of
+from .signature import Evidence, Failure, Line, Match, Signature
+from .statements import Statement, Vocabulary, statement
+
+SIBLINGS = 0.6  # the likeness from which two lines are one complaint about two nodes
+ACROSS_BUILDS = 0.9  # the likeness that a line must keep in another build, which may quote other source code
+MOST_OTHER_WORDS = 3  # in the description of a node
+ABOUT_A_NODE = re.compile(r"(?i)tensor|node|input|output|constant|initializer|graph|type|of|from|in|with|the|name")
+ALLOCATOR = re.compile(r"\b(?:malloc|free|realloc|munmap_chunk)\w*\(\):|double free|corrupted (?:size|double|top)")
+
+
+@dataclass(frozen=True)
+class Rules:
+    match: Match = "site"
+    across_builds: bool = False  # offsets and line numbers hold for one build only
+    loose: bool = False  # a node may be described in other words
+
+
+@dataclass(frozen=True)
+class Difference:
+    ending: bool = False
+    site: bool = False
+    lost: tuple[Line, ...] = ()  # of the target
+    new: tuple[Line, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.ending or self.site or self.lost or self.new)
+
+
+def is_same(target: Signature, found: Failure, rules: Rules) -> bool:
+    """Whether `found` is the target's failure, or that failure for fewer of the nodes."""
+    if target.evidence is None:
+        return _is_same_as_format_1(target, found, rules)
+    return not difference(target, found.signature, rules)
+
+
+def is_alike(first: Failure, second: Failure, rules: Rules) -> bool:
+    """For two models of which neither is a part of the other."""
+    return is_same(first.signature, second, rules) or is_same(second.signature, first, rules)
+
+
+def without_operators(signature: Signature) -> Signature:
+    """So that it is the same whichever operator it names."""
+    evidence = signature.evidence or Evidence()
+    words = evidence.vocabulary.names | evidence.vocabulary.operators
+    return replace(signature, evidence=replace(evidence, vocabulary=Vocabulary(words)))
+
+
+def difference(target: Signature, found: Signature, rules: Rules) -> Difference:
+    ours, theirs = target.evidence or Evidence(), found.evidence or Evidence()
+    ending = (target.kind, target.staged_ending) != (found.kind, found.staged_ending)
+    site = rules.match == "site" and not ours.site_moves and not _has_site_of(target, found, rules)
+    if rules.match == "signal":
+        return Difference(ending)
+    if not (ours.lines or theirs.lines):  # wrong values, or a match of --expect
+        return Difference(ending or target.message != found.message, site)
+    vocabulary = ours.vocabulary | theirs.vocabulary
+
+    def says(line: Line) -> Statement:
+        return statement(re.sub(r"(?<=[a-z]):\d+", "", line.masked) if rules.across_builds else line.masked, vocabulary)
+
+    def covers(line: Line, other: Line) -> bool:
+        if rules.match == "site" and not rules.across_builds and line.frames != other.frames:
+            return False
+        first, second = says(line), says(other)
+        return (
+            first.covers(second, ours.random)
+            or (target.kind == "signal" and line.role != "cause" != other.role and first.form == second.form)
+            or (rules.across_builds and _is_reworded(first, second, vocabulary))
+            or (rules.loose and _differ_in_description(first, second, vocabulary))
+        )
+
+    def counts(line: Line) -> bool:
+        return line.role != "aside" and not (
+            ours.site_moves and (line.role == "detail" or ALLOCATOR.search(line.masked))
+        )
+
+    gone = [line for line in ours.lines if counts(line) and not any(covers(line, other) for other in theirs.lines)]
+    come = [other for other in theirs.lines if counts(other) and not any(covers(line, other) for line in ours.lines)]
+    come = [other for other in come if other.frames or not all(map(EMPTY_WORDS.fullmatch, says(other).words))]
+    kept = [says(line) for line in ours.causes if line not in gone]
+    lost = [
+        line
+        for index, line in enumerate(essential(ours))
+        if line in gone and not (index and not line.frames and any(says(line).likeness(k) >= SIBLINGS for k in kept))
+    ]
+    # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
+    swapped = [line for line in gone if line.role == "detail"] if come else []
+    new = [line for line in come if line.role == "cause" or swapped or lost]
+    return Difference(ending, site, (*lost, *swapped), tuple(new))
+
+
+def random_words(target: Signature, found: Signature, changed: Difference) -> frozenset[str]:
+    """The target's words for which `found` has others, if that is all that differs. Facts are never random."""
+    if changed.ending or changed.site or not (target.evidence and found.evidence and changed.new):
+        return frozenset()
+    vocabulary, words = target.evidence.vocabulary | found.evidence.vocabulary, set[str]()
+    for other in changed.new:
+        theirs = statement(other.masked, vocabulary)
+        ours = max((statement(line.masked, vocabulary) for line in target.evidence.lines), key=theirs.likeness)
+        missing, extra = set(ours.words) - set(theirs.words) - ours.listed, set(theirs.words) - set(ours.words)
+        is_fact = any(vocabulary.describes_node(word) or re.search(r"\d", word) for word in missing | extra)
+        if is_fact or not 0 < len(missing) == len(extra) <= min(2, len(ours.words) // 2):
+            return frozenset()
+        words |= missing
+    return frozenset(words)
+
+
+def _has_site_of(target: Signature, found: Signature, rules: Rules) -> bool:
+    if rules.across_builds:
+        return target.module == found.module or not (target.site and found.site)
+    return target.site == found.site
+
+
+def _facts_agree(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
+    """One may name an operator or a type that the other leaves out, but not another."""
+    ours, theirs = ({word for word in said.words if vocabulary.describes_node(word)} for said in (first, second))
+    changed = set(first.words) ^ set(second.words)
+    has_other_code = any(re.search(r"\d", word) and not vocabulary.describes_node(word) for word in changed)
+    return (ours <= theirs or theirs <= ours) and not has_other_code
+
+
+def _is_reworded(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
+    return first.likeness(second) >= ACROSS_BUILDS and _facts_agree(first, second, vocabulary)
+
+
+def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
+    """In words about nodes, or in brackets. There, a few words may be others, or any number may be gone."""
+    ours, theirs = (
+        {word for word in said.words if not (vocabulary.describes_node(word) or ABOUT_A_NODE.fullmatch(word))}
+        for said in (first, second)
+    )
+    is_small = theirs <= ours or max(len(ours - theirs), len(theirs - ours)) <= MOST_OTHER_WORDS
+    is_aside = (ours ^ theirs) <= (first.bracketed | second.bracketed) and bool(ours & theirs)
+    return is_small and is_aside and _facts_agree(first, second, vocabulary)
+
+
+def _is_same_as_format_1(target: Signature, found: Failure, rules: Rules) -> bool:
+    """Its message is one masked line, and its site the last traceback's. The log must still have both."""
+    if (target.kind, target.staged_ending) != (found.signature.kind, found.signature.staged_ending):
+        return False
+    frames = {f"{name}:{line}" for name, line in re.findall(r'([^/"]+)", line (\d+)', found.log)}
+    has_frames = target.kind == "error" and frames.issuperset(target.site)
+    if rules.match == "site" and not (has_frames or _has_site_of(target, found.signature, rules)):
+        return False
+    was_progress = target.kind == "signal" and target.site and not ERROR.search(target.message)
+    if rules.match == "signal" or was_progress or target.message == found.signature.message:
+        return True
+    wanted, lines = set(re.findall(r"[^\W\d]+", target.message)), lines_of(found.log)
+    pairs = (
+        f"{line} {after}" if "what()" in after else line for line, after in zip(lines, [*lines[1:], ""], strict=False)
+    )
+    return bool(wanted) and any(
+        len(wanted & set(re.findall(r"[^\W\d]+", t))) >= ACROSS_BUILDS * len(wanted) for t in pairs
+    )

@@ -37,3 +37,13 @@ def test_the_failures_of_a_nightly_history_stay_known_under_their_ids():
     assert {failure["status"] for failure in tonight["failures"]} == {"known"}
     repros = {failure["id"]: op_types(f"night/{failure['repro']}/minimal.onnx") for failure in tonight["failures"]}
     assert all(repros[failure["id"]] == failure["minimal"]["operators"] for failure in before["failures"])
+
+
+def test_a_group_that_one_line_had_merged_splits_without_becoming_new():
+    arguments = "nightly", "zoo.toml", *ORACLE, "--strategy", "strategy.toml", "-o", "night"
+    for reductions in (1, 0):
+        tonight = cli_json(*arguments)
+        assert ([len(failure["models"]) for failure in tonight["failures"]], tonight["reductions"]) == (
+            [1] * 5,
+            reductions,
+        )

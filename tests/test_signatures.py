@@ -1,49 +1,19 @@
 """What counts as the same failure."""
 
-import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 from models import chain, op_types, save
-from running import cli, cli_json, operators, stand_in
+from running import cli, cli_json, operators, program, stand_in
 
 from bisect_onnx import check, reduce
-from bisect_onnx.failures.log_parser import Masker
-from bisect_onnx.failures.signature import Reader, Signature, same_across_builds
-from bisect_onnx.runners.job import Observation
 
 TWO_SITES = """
     print('converting', flush=True)
     if has('Sigmoid', 'Abs'): segfault()
     if has('Abs'): segfault_elsewhere()
 """
-
-
-def message(log, ending="exit", code=1):
-    reader = Reader(Masker(["encoder/attn:0", "logits", "my tensor"], ["Conv"]))
-    return reader.failure(Observation(ending, code, log)).signature.message
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ("error: bad shape [1, 3, 224] for logits", "error: bad shape [7] for t3"),
-        ("error: my tensor is not in /tmp/a/m.onnx", "error: encoder/attn:0 is not in /var/b.onnx"),
-        ("E [10:01:02.3] failed at 0x7ffd12 in 3.5 ms", "E [23:59:59.9] failed at 0x55aa in 120 ms"),
-        ("[Mon Jan  5 10:00:00] fatal: logits_quant", "[Tue Feb 17 11:00:00] fatal: t0_quant"),
-        ("\x1b[31merror: no kernel\x1b[0m\nbye", "W loading\nerror: no kernel\n 40%|## | 4/10 [3it/s]"),
-    ],
-)
-def test_names_numbers_paths_and_times_are_masked(first, second):
-    assert message(first) == message(second) != ""
-
-
-def test_other_words_and_operators_are_not_masked():
-    assert len({message(f"error: {what}") for what in ("Conv is too wide", "Conv is too deep", "Pad is too wide")}) == 3
-
-
-def test_an_error_that_was_survived_does_not_tell_of_a_later_crash():
-    assert message("error: no GPU\nload\nfuse\nplan\nbuilding", "signal", signal.SIGSEGV) == "building"
 
 
 def test_two_segfaults_with_one_log_are_different_bugs():
@@ -56,7 +26,7 @@ def test_two_segfaults_with_one_log_are_different_bugs():
 
 
 def test_a_smaller_crash_at_the_same_site_is_pointed_out():
-    oracle = stand_in("print('reading', 'Floor' if has('Floor') else 'done')\nif has('Abs'): segfault()")
+    oracle = stand_in("if has('Abs'): print('error: odd', 'size' if has('Floor') else 'rank'), segfault()")
     assert "--expect '^' would take it" in cli(save(), "--oracle", oracle, "--strategy", "quick").stdout
     assert operators(cli_json(save(), "--oracle", oracle, "--strategy", "quick", "--expect", "^")) == ["Abs"]
 
@@ -143,14 +113,60 @@ def test_a_failure_that_does_not_come_again_is_not_delivered():
     assert result.status == "stopped"
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "same"),
-    [
-        ("check a == b was false. " + "word " * 20, "check a == other_b was false. " + "word " * 20, True),
-        ("error: unsupported operator Conv", "error: unsupported operator Gemm", False),
-        ("", "", True),
-    ],
-)
-def test_another_build_may_reword_a_little_of_a_long_message(before, after, same):
-    first, second = (Signature("signal", "SIGSEGV", text, (f"tool+0x{len(text)}",)) for text in (before, after))
-    assert same_across_builds(first, second, "site") == same
+PROBE = "subprocess.run([sys.executable, '-S', '-c', 'import ctypes; ctypes.string_at(0)'])\n"
+FORK = "if os.fork() == 0: segfault()\nos.wait()\n"
+
+
+@pytest.mark.parametrize("child", [PROBE, FORK], ids=["a program", "a fork"])
+def test_a_child_that_the_converter_survives_is_no_crash(child):
+    oracle = stand_in(f"{child}if has('Sigmoid'): sys.exit('error: no Sigmoid')")
+    assert check(chain(), oracle).signature["ending"] == "exit 1"
+    assert not check(chain("Relu"), oracle).fails
+
+
+def test_a_child_that_crashes_for_one_node_does_not_stand_for_the_error_of_another():
+    oracle = stand_in(f"if has('Relu'): {PROBE}if has('Sigmoid'): sys.exit('error: no Sigmoid')")
+    result = reduce(chain(), oracle, strategy="quick")
+    assert (op_types(result.model), result.signature["ending"]) == (["Sigmoid"], "exit 1")
+
+
+HANDLERS = r"""
+#include <setjmp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+static sigjmp_buf back;
+static char how;
+static void handler(int number, siginfo_t *info, void *context) {
+    if (how == 'j') siglongjmp(back, 1);
+    if (how == 'e') _exit(1);
+    if (how == 'a') abort();
+    signal(number, SIG_DFL);
+    syscall(SYS_rt_tgsigqueueinfo, getpid(), getpid(), number, info);
+}
+void inner(void) { *(volatile int *)0 = 1; }
+void outer(void) { inner(); }
+int main(int count, char **words) {
+    struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_NODEFER};
+    how = words[1][0];
+    if (how != 'n') sigaction(SIGSEGV, &action, 0);
+    if (!sigsetjmp(back, 1)) outer();
+    return 1;
+}
+"""
+
+
+def test_a_fault_is_the_ending_unless_its_handler_gets_over_it():
+    Path("tool.c").write_text(HANDLERS)
+    subprocess.run([program("gcc"), "-O0", "-o", "tool", "tool.c"], check=True)
+    endings = {how: check(chain(), f"./tool {how} {{model}}").signature for how in ("none", "exit", "abort", "resend")}
+    assert len(endings["none"]["site"]) == 3
+    assert all(signature == endings["none"] for signature in endings.values())
+    assert check(chain(), "./tool jump {model}").signature["ending"] == "exit 1"
+
+
+def test_a_cause_in_the_middle_of_a_long_log_is_kept():
+    flood = "for n in range(30_000): print('importing tensor', n, 'of the model')\n"
+    oracle = stand_in(f"{flood}if has('Sigmoid'): print('layer Sigmoid is missing')\n{flood}sys.exit(has('Sigmoid'))")
+    assert check(chain(), oracle).signature["message"] == "layer Sigmoid is missing"

@@ -16,11 +16,15 @@ def replace_with(path: Path, write: Callable[[Path], object]) -> None:
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         write(partial)
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
+        flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def write_bytes(path: Path, data: bytes) -> None:

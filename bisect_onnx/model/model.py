@@ -24,6 +24,8 @@ class Model:
     # For calibration: the user's list, while the converter reads their files; and then the samples after the first.
     listed: tuple[str, ...] = ()
     more_samples: tuple[Mapping[str, Value], ...] = ()
+    paired: bool = False  # the original's external data is in `<model>.data`, so every candidate's is
+    files: Mapping[str, Path] = field(default_factory=dict)  # see `load.own_files`
 
     @cached_property
     def ids(self) -> list[int]:

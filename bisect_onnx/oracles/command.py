@@ -35,6 +35,10 @@ ANY_SHELL = ("sh", "-c", f'export {FOLDER_VARIABLE}="$HOME"; exec "$(command -v 
 IN_PLACE = f""": "${{MODEL_PATH:?Set it to the relative path at which the command opens its model.}}"
 cp -RL . "${FILES_VARIABLE}/work" && cd "${FILES_VARIABLE}/work" || exit 125
 cp "${FILES_VARIABLE}/model.onnx" "./$MODEL_PATH" || exit 125
+for data in "${FILES_VARIABLE}"/*.onnx.data "${FILES_VARIABLE}"/weights-*.bin; do
+    [ ! -f "$data" ] || cp "$data" "$(dirname "./$MODEL_PATH")" || exit 125
+done
+[ ! -f "${FILES_VARIABLE}/model.onnx.data" ] || cp "${FILES_VARIABLE}/model.onnx.data" "./$MODEL_PATH.data" || exit 125
 """
 INSTALLED = ("/usr/", "/lib", "/bin/", "/sbin/", "/etc/", "/opt/", "/nix/", "/run/", "/var/lib/", "/var/cache/")
 ENVIRONMENT_PARTS = {"site-packages", "dist-packages", ".pyenv", "__pycache__", "conda-meta", "pyvenv.cfg"}

@@ -26,15 +26,16 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     """`expected` holds the reference outputs, where wrong values are the failure."""
     outcome = facts.outcome
     best, report = outcome.best, markdown(facts).encode()
+    minimal = best.data_as(MINIMAL)
     settings = replace(outcome.settings, repeat=outcome.repeat if outcome.repeat > 1 else None)
     private = manifest.Manifest(facts.failure.signature, settings, outcome.oracle.spec)
     files = {
-        MINIMAL: best.data,
+        MINIMAL: minimal,
         "report.md": report,
         "log.txt": facts.log.encode(),
-        "build_model.py": build_script(ModelProto.FromString(best.data)).encode(),
+        "build_model.py": build_script(ModelProto.FromString(minimal)).encode(),
         manifest.NAME: replace(private, oracle=facts.recipe.spec).to_bytes(facts.scrub),
-        **script_files(facts.recipe, facts.failure.signature.kind, settings),
+        **script_files(facts.recipe, facts.failure.signature.kind, settings, best),
         **{f"inputs/{name}": data for name, data in best.inputs.items()},
         **{f"expected/{name}": data for name, data in expected.items()},
     }
@@ -45,7 +46,7 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     atomic.write_bytes(folder / "report.md", report)
     atomic.write_bytes(folder / "report.html", report_page(facts).encode())
     need_room(folder, best.size + sum(map(len, files.values())))
-    atomic.replace_with(folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name for p in best.packs]))
+    atomic.replace_with(folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name_beside(MINIMAL) for p in best.packs]))
 
 
 def _zip(path: Path, files: Mapping[str, bytes], large: list[Path]) -> None:

@@ -15,6 +15,7 @@ from ..engine.settings import Settings
 from ..errors import BadInput
 from ..failures.signature import Failure
 from ..model.files.load import load
+from ..model.files.pack import PAGE, PAIRED_SUFFIX, Pack
 from ..model.files.render import Candidate, digest_of, render
 from ..model.model import Model
 from ..model.samples.given import read_inputs, read_more_samples
@@ -32,25 +33,56 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.state = path, path / STATE
         self._lineage: dict[str, Any] = {}
+        self._paired: Pack | None = None  # what this run last wrote into `minimal.onnx.data`
 
     def save(self, best: Candidate) -> None:
-        """Data files come first and go last, so that whichever model is in place has its own."""
+        """Data comes first and goes last, so that whichever model is in place has its own."""
         for pack in best.packs:
-            if not (self.path / pack.name).exists():
-                atomic.replace_with(self.path / pack.name, pack.write)
+            if not (path := self.path / pack.name_beside(MINIMAL)).exists():
+                atomic.replace_with(path, pack.write)
+                self._paired = pack if pack.paired else self._paired
+        if best.packs and best.packs[0].paired:
+            self._save_paired(best, best.packs[0])
+        else:
+            self._put(best, best.data)
+        for old in self._data_files():
+            if old.name not in {pack.name_beside(MINIMAL) for pack in best.packs}:
+                old.unlink()
+
+    def _save_paired(self, best: Candidate, pack: Pack) -> None:
+        """Two files with fixed names cannot be replaced at once, so no byte is written while the model refers to it.
+
+        New tensors go behind the old ones first, and the model reads them there while they are put in their places.
+        """
+        path, had, self._paired = self.path / pack.name_beside(MINIMAL), self._paired, None
+        kept = pack.shared_with(had) if had else pack.found_in(path)
+        if kept < len(pack.references):
+            shift = max(path.stat().st_size, pack.size) - pack.end_of(kept)
+            shift += -shift % PAGE
+            pack.write_rest(path, kept, shift)
+            atomic.flush(path)
+            moved = {held.digest: pack.offsets[held.digest] + shift for held in pack.references[kept:]}
+            self._put(best, best.data_as(MINIMAL, moved))
+            pack.write_rest(path, kept)
+            atomic.flush(path)
+        self._put(best, best.data_as(MINIMAL))
+        os.truncate(path, pack.size)
+        self._paired = pack
+
+    def _put(self, best: Candidate, data: bytes) -> None:
         model = best.model
         entry = {"ids": [node.metadata_props[-1].value for node in model.nodes], "origins": dict(model.origins)}
-        latest = {best.digest: entry | {"inputs": best.inputs_digest}}
+        latest = {digest_of(data): entry | {"inputs": best.inputs_digest}}
         with atomic.uninterrupted():
             atomic.write_json(self.state / "lineage.json", {"format": FORMAT, "models": self._lineage | latest}, None)
             with atomic.folder_replaced(self.path / "inputs", best.inputs):
                 for name in REPORTS:  # they would describe another model
                     (self.path / name).unlink(missing_ok=True)
-                atomic.write_bytes(self.path / MINIMAL, best.data)
+                atomic.write_bytes(self.path / MINIMAL, data)
             self._lineage = latest
-        for old in self.path.glob("weights-*.bin"):
-            if old.name not in {pack.name for pack in best.packs}:
-                old.unlink()
+
+    def _data_files(self) -> list[Path]:
+        return [*self.path.glob("weights-*.bin"), *self.path.glob(MINIMAL + PAIRED_SUFFIX)]
 
     def discard(self) -> None:
         """Take out a result that turned out not to fail."""
@@ -84,7 +116,7 @@ class OutputFolder:
 
     def _result(self) -> list[Path]:
         named = map(self.path.joinpath, (MINIMAL, "result.json", *REPORTS, "inputs", "others"))
-        return [*filter(Path.exists, named), *self.path.glob("weights-*.bin")]
+        return [*filter(Path.exists, named), *self._data_files()]
 
     def saved(self, original: Model) -> Model | None:
         """The best model of an earlier run, if it is still as that run left it."""

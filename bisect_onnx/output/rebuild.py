@@ -23,6 +23,7 @@ from onnx import (
     numpy_helper,
 )
 
+from ..model.graph.scopes import all_tensors
 from ..model.samples.values import as_npy
 
 LINE = 80
@@ -64,6 +65,24 @@ def extended(message, name, items):
     getattr(message, name).extend(items)
     return message
 """
+PAIRED_FILE = "minimal.onnx.data"
+PAIRED_ENDING = f"""
+# Some converters look for external data only in <model>.data.
+path = Path(sys.argv[1] if len(sys.argv) > 1 else "rebuilt.onnx")
+Path(f"{{path}}.data").write_bytes(Path(__file__).with_name("{PAIRED_FILE}").read_bytes())
+
+
+def relocate(message):
+    if isinstance(message, onnx.StringStringEntryProto) and message.value == "{PAIRED_FILE}":
+        message.value = f"{{path.name}}.data"
+    for field, value in message.ListFields():
+        for inner in ([value] if hasattr(value, "ListFields") else value) if field.message_type else ():
+            relocate(inner)
+
+
+relocate(model)
+path.write_bytes(model.SerializeToString())
+"""
 
 
 def build_script(model: ModelProto) -> str:
@@ -82,6 +101,8 @@ def build_script(model: ModelProto) -> str:
         text for name, text in (("parsed", FROM_TEXT), ("stored", STORED), ("extended", EXTENDED)) if f"{name}(" in body
     )
     ending = 'Path(sys.argv[1] if len(sys.argv) > 1 else "rebuilt.onnx").write_bytes(model.SerializeToString())\n'
+    if any(entry.value == PAIRED_FILE for tensor in all_tensors(model) for entry in tensor.external_data):
+        ending = PAIRED_ENDING
     return f"{PRELUDE}{needed}\n\n{body}{ending}"
 
 

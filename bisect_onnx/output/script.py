@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from ..engine.settings import Settings
+from ..model.files.render import Candidate
 from ..oracles import compare_outputs
 from ..oracles.protocol import FOLDER_VARIABLE, PYTHON, Recipe
 from ..runners.job import FILES_VARIABLE
@@ -18,8 +19,16 @@ here=$(cd "$(dirname "$0")" && pwd) || exit 125
 trap 'rm -rf "${files}"' EXIT
 cp -R "$here/." "${files}" && mkdir -p "${files}/inputs" "${files}/outputs" || exit 125
 cp "$here/${{1:-minimal.onnx}}" "${files}/model.onnx" || exit 125
-export {files} {folder}=$PWD ORT_DISABLE_TELEMETRY=1
+{data}export {files} {folder}=$PWD ORT_DISABLE_TELEMETRY=1
 {run}
+"""
+AS_RUN = "as_run.onnx"
+PAIRED_DATA = f"""# The converter gets the external data as model.onnx.data. {AS_RUN} is minimal.onnx with that name in it.
+if [ $# = 0 ]; then
+    (cd "${FILES_VARIABLE}" && mv {AS_RUN} model.onnx && mv minimal.onnx.data model.onnx.data) || exit 125
+elif [ -f "$here/$1.data" ]; then
+    cp "$here/$1.data" "${FILES_VARIABLE}/model.onnx.data" || exit 125
+fi
 """
 WATCHDOG = """set -m
 {command} &
@@ -36,7 +45,7 @@ done
 wait $job"""
 
 
-def script_files(recipe: Recipe, kind: str, settings: Settings) -> dict[str, bytes]:
+def script_files(recipe: Recipe, kind: str, settings: Settings, best: Candidate) -> dict[str, bytes]:
     """`kind` is the failure's. A limit or a comparison that is the failure becomes part of the script."""
     run, files = recipe.run, dict(recipe.files)
     if run is None:
@@ -50,5 +59,8 @@ def script_files(recipe: Recipe, kind: str, settings: Settings) -> dict[str, byt
     elif kind == "mismatch":
         files[COMPARE.name] = COMPARE.read_bytes()
         run += f' && {PYTHON} "$here/{COMPARE.name}" "$here/expected" "${FILES_VARIABLE}/outputs"'
-    script = SCRIPT.format(needs=printable(recipe.needs), files=FILES_VARIABLE, folder=FOLDER_VARIABLE, run=run)
+    needs, data = printable(recipe.needs), ""
+    if any(pack.paired for pack in best.packs):
+        files[AS_RUN], data = best.data, PAIRED_DATA
+    script = SCRIPT.format(needs=needs, files=FILES_VARIABLE, folder=FOLDER_VARIABLE, data=data, run=run)
     return files | {"repro.sh": script.encode(errors="surrogateescape")}

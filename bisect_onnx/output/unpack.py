@@ -17,7 +17,7 @@ from . import manifest
 from .folder import STATE
 
 WANTED = re.compile(
-    r"repro\.json|minimal\.onnx|weights-[0-9a-f]{16}\.bin|inputs/(sample_\d{1,6}_)?input_\d{1,6}\.(npy|pb)"
+    r"repro\.json|minimal\.onnx(\.data)?|weights-[0-9a-f]{16}\.bin|inputs/(sample_\d{1,6}_)?input_\d{1,6}\.(npy|pb)"
 )
 MOST_ENTRIES, MOST_MANIFEST_BYTES = 10_000, 1 << 20
 # A bundle may unpack to this much, plus a multiple of its own size. Uniform weights compress a thousandfold.

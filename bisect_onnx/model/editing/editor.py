@@ -21,7 +21,7 @@ class Editor:
         self.proto = copy_of(model.proto)
         self.samples = dict(model.samples)
         self.origins = dict(model.origins)
-        self.store, self.seed = model.store, model.seed
+        self.store, self.seed, self._paired = model.store, model.seed, model.paired
         self.reindex(model.ids)
 
     def reindex(self, known: Sequence[int] | None = None) -> None:
@@ -32,7 +32,7 @@ class Editor:
         self._constants = dict(constants_in(self.scopes.values()))
 
     def model(self) -> Model:
-        return Model(self.proto, self.samples, self.store, self.seed, self.origins)
+        return Model(self.proto, self.samples, self.store, self.seed, self.origins, paired=self._paired)
 
     def has(self, number: int) -> bool:
         return number in self._nodes

@@ -1,8 +1,10 @@
 """Read a model file, and refuse what cannot be reduced."""
 
+import filecmp
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +26,7 @@ from ..graph.scopes import (
 )
 from ..model import Model
 from . import weights
+from .pack import PAIRED_SUFFIX
 from .render import external_data
 from .sniff import not_a_model
 
@@ -38,7 +41,7 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
     """The model, still without samples.
 
     With `related`, its external data files may go afterwards: that model's data is used where it is the same, and the
-    rest is copied.
+    rest is copied. It also gets that model's layout.
     """
     shared = {held.digest: held for held in external_data(related)} if related else {}
     proto = _parse(path)
@@ -47,19 +50,41 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
     for index, node in enumerate(all_nodes(proto)):
         node.metadata_props.add(key=ID_KEY, value=str(index))
     _check_cycles(proto, path)
+    data_files: dict[str, Path] = {}
     for tensor in all_tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
-            digest = _refer_to_external(tensor, path, seed)
-            if digest in shared:
-                weights.refer(tensor, shared[digest])
+            location, held = _refer_to_external(tensor, path, seed)
+            data_files[location] = Path(held.path)
+            if held.digest in shared:
+                weights.refer(tensor, shared[held.digest])
             elif related:
                 weights.restore(tensor)
                 weights.hold(tensor, store, seed, external=True)
         else:
             tensor.ClearField("external_data")  # without the location it means nothing, and it could pose as ours
             weights.hold(tensor, store, seed)
+    data_files |= _paired_copy(path, data_files)
+    paired = related.paired if related else path.name + PAIRED_SUFFIX in data_files
     # Only a fresh message lets go of the memory that the weights had.
-    return Model(ModelProto.FromString(proto.SerializeToString()), {}, store, seed)
+    proto = ModelProto.FromString(proto.SerializeToString())
+    return Model(proto, {}, store, seed, paired=paired, files={path.name: path.resolve(), **data_files})
+
+
+def own_files(model: Model) -> dict[str, Path]:
+    """The user's files that the model was loaded from, with links resolved. A model that was edited has none.
+
+    The model comes first, under its name. Each file of external data follows, under its path from the model's folder.
+    """
+    return dict(model.files)
+
+
+def _paired_copy(path: Path, data_files: dict[str, Path]) -> dict[str, Path]:
+    """People copy or link the data to `<model>.data` for a converter that looks there, whatever the model says."""
+    copy = path.with_name(path.name + PAIRED_SUFFIX)
+    with suppress(OSError):
+        if copy.name not in data_files and any(filecmp.cmp(copy, file, shallow=False) for file in data_files.values()):
+            return {copy.name: copy.resolve()}
+    return {}
 
 
 def _parse(path: Path) -> ModelProto:
@@ -155,7 +180,8 @@ def _respell(proto: ModelProto) -> None:
                     value[:] = [v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in value]
 
 
-def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> str:
+def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> tuple[str, weights.Reference]:
+    """Returns the location that the tensor had, and what it refers to now."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     about = f"{model_path} keeps the tensor {tensor.name!r} in {location!r}"
@@ -191,4 +217,4 @@ def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> str:
     weights.refer(tensor, held)
     if length <= weights.CHUNK and weights.holds_a_fill(tensor, seed):
         weights.refer(tensor, replace(held, neutral=True))
-    return held.digest
+    return os.path.normpath(location.replace("\0", "")), held

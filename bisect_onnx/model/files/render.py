@@ -3,8 +3,8 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,10 +17,10 @@ from ..graph.scopes import all_nodes, all_tensors
 from ..model import Model, copy_of
 from ..samples import values
 from . import weights
+from .pack import Pack as Pack
 from .weights import Reference
 
 SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
-PAGE = 4096
 
 
 def digest_of(data: bytes) -> str:
@@ -31,33 +31,9 @@ def external_data(model: Model) -> list[Reference]:
     return list({reference.digest: reference for reference in model.held if reference.external}.values())
 
 
-class Pack:
-    """One file of external data. Its name follows from its content, so an old model never meets new data."""
-
-    def __init__(self, references: Iterable[Reference]) -> None:
-        self._references = list(references)
-        self.offsets: dict[str, int] = {}
-        self.size = 0
-        for reference in self._references:
-            self.offsets[reference.digest] = self.size + (-self.size % PAGE if reference.length >= PAGE else 0)
-            self.size = self.offsets[reference.digest] + reference.length
-        self.name = f"weights-{digest_of(' '.join(self.offsets).encode())[:16]}.bin"
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return tuple(Part(self.offsets[held.digest], held.length, held.digest) for held in self._references)
-
-    def write(self, path: Path) -> None:
-        need_room(path.parent, self.size)
-        with path.open("wb") as file:
-            for reference in self._references:
-                file.seek(self.offsets[reference.digest])
-                file.writelines(reference.chunks())
-
-
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """The exact bytes that an oracle gets, and that the user gets if they fail."""
+    """The exact bytes that an oracle gets as `model.onnx`, and the files of external data beside it."""
 
     model: Model
     data: bytes
@@ -65,7 +41,13 @@ class Candidate:
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.data)
+        """It covers the external data, of which the name of a paired pack says nothing."""
+        return digest_of(self.data + "".join(pack.digest for pack in self.packs if pack.paired).encode())
+
+    def data_as(self, name: str, moved: Mapping[str, int] | None = None) -> bytes:
+        """Its bytes for a file of another name. `moved` has other offsets for some tensors, by their digests."""
+        is_paired = any(pack.paired for pack in self.packs)
+        return _serialized(self.model, self.packs, name, moved or {}) if is_paired else self.data
 
     @cached_property
     def size(self) -> int:
@@ -101,8 +83,14 @@ class Candidate:
 
 
 def shared_pack(model: Model) -> Pack | None:
-    pack = Pack(external_data(model))
+    pack = Pack(external_data(model), model.paired)
     return pack if pack.size > SHARED_FROM else None
+
+
+def identity(model: Model) -> str:
+    """A digest of the model and its weights, whatever its files are called. Output folders store it."""
+    unpaired = replace(model, paired=False)
+    return render(unpaired, shared_pack(unpaired)).digest
 
 
 def more_sample_name(number: int, position: int) -> str:
@@ -120,17 +108,24 @@ def render(model: Model, shared: Pack | None = None) -> Candidate:
     external = external_data(model)
     packs = [shared] if shared and sum(reference.length for reference in external) > SHARED_FROM else []
     if rest := [reference for reference in external if not (packs and reference.digest in packs[0].offsets)]:
-        packs.append(Pack(rest))
+        # A paired model has one file, so what edits wrote goes behind what is shared.
+        before = packs.pop().references if packs and model.paired else []
+        packs.append(Pack([*before, *rest], model.paired))
+    return Candidate(model, _serialized(model, packs, MODEL_FILE, {}), tuple(packs))
+
+
+def _serialized(model: Model, packs: Sequence[Pack], name: str, moved: Mapping[str, int]) -> bytes:
     proto = without_ids(model)
     for tensor in all_tensors(proto) if model.held else ():
         if (held := weights.reference(tensor)) and held.external:
             pack = next(pack for pack in packs if held.digest in pack.offsets)
+            offset = moved.get(held.digest, pack.offsets[held.digest])
             tensor.ClearField("external_data")
-            for key, value in (("location", pack.name), ("offset", pack.offsets[held.digest]), ("length", held.length)):
+            for key, value in (("location", pack.name_beside(name)), ("offset", offset), ("length", held.length)):
                 tensor.external_data.add(key=key, value=str(value))
         else:
             weights.restore(tensor)
-    return Candidate(model, proto.SerializeToString(), tuple(packs))
+    return proto.SerializeToString()
 
 
 def without_ids(model: Model) -> ModelProto:
@@ -146,20 +141,27 @@ class Stage:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._current: Candidate | None = None
+        self._written: dict[Path, Pack] = {}
         folder.mkdir()
 
     def put(self, candidate: Candidate) -> Path:
         """Write the model and its external data, and return the model's path."""
-        path, wanted = self._folder / MODEL_FILE, {pack.name: pack for pack in candidate.packs}
-        for old in self._folder.glob("weights-*"):
-            # A large file waits for the next large candidate, unless that one brings another.
-            if old.name not in wanted and (candidate.is_large or old.stat().st_size <= SHARED_FROM):
-                old.unlink()
-        for name, pack in wanted.items():
-            if not (self._folder / name).exists():
-                pack.write(self._folder / name)
+        # Large data has a folder of its own, where it waits for the next large candidate.
+        folder = self._folder / ("large" if candidate.is_large else "small")
+        folder.mkdir(exist_ok=True)
+        path, wanted = folder / MODEL_FILE, {folder / pack.name: pack for pack in candidate.packs}
+        for old in set(folder.iterdir()) - {path, *wanted}:
+            old.unlink()
+            self._written.pop(old, None)
+        for place, pack in wanted.items():
+            # A file that was lent to a run does not come back if the converter changed it.
+            if (had := self._written.pop(place, None)) is None or not place.exists():
+                pack.write(place)
+            elif had.digest != pack.digest:
+                pack.write(place, pack.shared_with(had))
+            self._written[place] = pack
         if self._current is not candidate:
-            need_room(self._folder, len(candidate.data))
+            need_room(folder, len(candidate.data))
             path.write_bytes(candidate.data)
             self._current = candidate
         return path

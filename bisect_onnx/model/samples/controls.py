@@ -1,13 +1,32 @@
 """Two ordinary models with weights. An oracle that fails on both in the user's way fails on anything."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from ..files import weights
+from ..files.load import load
+from ..files.render import Candidate, external_data, render
+from ..model import Model
+from . import made_up
 from .fills import Fill
 
 OLD_ENOUGH = {"ir_version": 7, "opset": 13}  # for every converter in use
+
+
+def control_candidates(original: Model) -> Iterator[Candidate]:
+    """They have the original's layout: if that has external data, so have they, under the same kind of name."""
+    for proto in control_models():
+        (path := original.store / "control.onnx").write_bytes(proto.SerializeToString())
+        model = load(path, original.store)
+        if external_data(original):  # the bias stays inside, as exporters leave small tensors
+            weight = model.proto.graph.initializer[0]
+            weights.restore(weight)
+            weights.hold(weight, model.store, model.seed, external=True)
+        samples = next(made_up.guesses(model, {}, {}, "varied"))
+        yield render(replace(model, samples=samples, paired=original.paired, files={}))
 
 
 def control_models() -> Iterator[ModelProto]:

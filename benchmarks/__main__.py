@@ -61,7 +61,8 @@ def measure(name, options, polygraphy, folder):
     def judged(reducer, path, calls, seconds):
         found = verdict(path, arguments, original) if path else "no result"
         path = path or model
-        size = sum(file.stat().st_size for file in (path, *path.parent.glob("weights-*.bin"), *path.parent.glob(f"{path.name}.data")))
+        files = (path, *path.parent.glob("weights-*.bin"), *path.parent.glob(f"{path.name}.data"))
+        size = sum(file.stat().st_size for file in files)
         run = Run(name, reducer, len(nodes_of(onnx.load(path, load_external_data=False))), size, found, calls, seconds)
         print(comparison.row(run), flush=True)
         return run

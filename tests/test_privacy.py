@@ -2,22 +2,23 @@
 
 import json
 import os
+import subprocess
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from generated import build
-from models import save
-from onnx import numpy_helper
-from running import cli, stand_in
+from models import chain, op_types, parse, save
+from onnx import helper, numpy_helper
+from running import cli, stand_in, unzip
 
-from benchmarks.planted import fails_if, nodes_of
+from benchmarks.planted import fails_if, fails_on_chain, nodes_of
 from bisect_onnx import reduce
-from bisect_onnx.scrub import Scrubber
 
 WEIGHT, SAMPLE = np.float32(0.7315297), np.float32(0.6241833)
 NUMBERS = [form for value in (WEIGHT, SAMPLE) for form in (value.tobytes(), str(value)[:7].encode())]
+STACK_TRACE = 'File "/data/zebra/net.py", line 7, in forward'
 # It needs a weight, a body and a function, and prints all that it can find out.
 NOSY = """
     import getpass, re
@@ -87,7 +88,66 @@ def test_a_name_that_the_failure_needs_is_listed_alone():
     assert reduce(marked_model(), oracle).details["left_of_original"] == [{"kind": "name", "what": "node ZEBRA0_Conv3"}]
 
 
-def test_ordinary_words_and_versions_survive_scrubbing(monkeypatch):
-    monkeypatch.setenv("CUDA_VERSION", "12.4.1-ubuntu")
-    text = "input 0 of Conv has rank 3 with CUDA 12.4.1-ubuntu"
-    assert Scrubber(["input", "0"])(text) == text
+def test_an_unfinished_bundle_has_no_stack_traces():
+    model = chain("Relu", "Sigmoid", "Abs")
+    for node in model.graph.node:
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=STACK_TRACE)
+    for number, options in enumerate([{"strategy": "quick"}, {"max_time": 1e-9}]):
+        reduce(model, fails_on_chain("Sigmoid"), output=f"out{number}", **options)
+        assert [name for name, data in bundle(f"out{number}").items() if b"zebra" in data] == []
+
+
+def test_a_stack_trace_that_the_failure_needs_is_listed():
+    model = chain("Sigmoid")
+    model.graph.node[0].doc_string = STACK_TRACE
+    left = reduce(model, lambda path: b"forward" in path.read_bytes(), strategy="quick").details["left_of_original"]
+    assert {"kind": "metadata", "what": "doc_string of a node (with paths of source files)"} in left
+
+
+@pytest.mark.parametrize("needed", [False, True])
+def test_a_dimension_in_an_attribute_and_an_unknown_field(needed):
+    model = parse("g () => (bool y) { o = Optional() y = OptionalHasElement(o) }", 18)
+    model.graph.node[0].attribute.append(helper.make_attribute("type", helper.make_tensor_type_proto(1, ["zebra_n"])))
+    model.graph.node[0].MergeFromString(b"\xfa\x07\x09zebra_new")
+    marks = 2 * needed
+
+    def oracle(path):
+        return op_types(path) == ["Optional", "OptionalHasElement"] and path.read_bytes().count(b"zebra") >= marks
+
+    left = [item["what"] for item in reduce(model, oracle, output="out").details["left_of_original"]]
+    assert bundle("out")["minimal.onnx"].count(b"zebra") == marks
+    assert left == ["dimension zebra_n", "fields that this release of onnx does not know"] * needed
+
+
+def test_the_search_finds_what_no_pass_knows_of():
+    """Two attributes hold a copy of a weight and a tensor's name."""
+    weight = np.random.default_rng(7).random(300, np.float32)
+    model = parse("g (float[300] x) => (float[300] y) { zebra_sum = Add(x, w) y = Relu(zebra_sum) }")
+    model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    model.graph.node[1].attribute.append(helper.make_attribute("after", "zebra_sum"))
+    model.graph.node[1].attribute.append(helper.make_attribute("folded", b"\xff" + weight.tobytes()))
+    oracle = fails_if(lambda model: any(len(node.attribute) == 2 for node in model.graph.node))
+    left = reduce(model, oracle, output="out").details["left_of_original"]
+    assert left == json.loads(Path("out/result.json").read_text())["left_of_original"]
+    assert [(item["kind"], item["what"].partition(".onnx")[0]) for item in left] == [
+        ("name", "zebra_sum (in minimal"),
+        ("weight", "w (in minimal"),
+    ]
+    assert b"- weight: `in minimal.onnx`" in bundle("out")["report.md"]
+
+
+def test_the_search_takes_no_ordinary_word_for_a_name():
+    text = "model (float[batch] input) => (float[batch] output) { [relu] input_0=Relu(input) output=Abs(input_0) }"
+    model = parse(text)
+    model.producer_name, model.doc_string = "onnx", "The model"
+    result = reduce(save(model, "repro.onnx"), fails_on_chain("Relu"), output="out")
+    assert result.details["left_of_original"] == []
+
+
+def test_needed_files_elsewhere_lose_their_folder(tmp_path):
+    (tools := tmp_path / "zebra-tools").mkdir()
+    (tools / "convert.sh").write_text('if grep -aq Sigmoid "$1"; then echo "error: in $0"; exit 3; fi')
+    reduce(chain("Sigmoid"), f"sh {tools}/convert.sh {{model}}", output="out", strategy="quick")
+    assert [name for name, data in bundle("out").items() if b"zebra" in data or bytes(tmp_path) in data] == []
+    assert b"- `<folder>/convert.sh`" in bundle("out")["report.md"]
+    assert subprocess.run(["bash", unzip("out") / "repro.sh"], cwd=tools, check=False).returncode == 3

@@ -1,6 +1,7 @@
 """What a model still holds of the original beyond its structure: values, names and notes."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,20 +15,23 @@ from .files.load import messages
 from .graph.names import NEUTRAL, names
 from .graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
 from .graph.scopes import ID_KEY, all_tensors, defined_names, reads, scopes
-from .model import Model
+from .model import Model, copy_of
 from .samples.fills import Array, fill_of
 from .samples.values import arrays_in
 
 # Fields that no computation depends on.
 NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "device_configurations")
 MODEL_NOTES = ("producer_name", "producer_version", "domain", "model_version", "training_info", "configuration")
+FREE_TEXT = NOTES[:2]
+UNKNOWN = "fields that this release of onnx does not know"
+FILE_PATH = re.compile(r"""File "[^"\n]*[/\\]|[/\\][\w.-]+\.py\b""")
 # Standard operators that keep data in attributes, as all of ai.onnx.ml does.
 DATA_IN_ATTRIBUTES = {"Constant", "TfIdfVectorizer", "StringNormalizer", "RegexFullMatch", "MeanVarianceNormalization"}
 
 
 @dataclass(frozen=True)
 class Leftover:
-    kind: str  # "weight", "input", "attribute", "name" or "metadata"
+    kind: str  # "weight", "input", "attribute", "name" or "metadata". A search may add "path", "login" or "host"
     what: str
 
 
@@ -37,7 +41,10 @@ def leftovers(model: Model) -> list[Leftover]:
     found += [Leftover("attribute", f"{a.name} of {node.op_type}") for node, a in original_attributes(model)]
     for kind, items in names(model.proto).items():
         found += [Leftover("name", f"{kind} {name}") for name in items if not NEUTRAL.fullmatch(name)]
-    found += [Leftover("metadata", f"{field} of {_owner(owner)}") for owner, field in notes(model.proto)]
+    for owner, field in notes(model.proto):
+        has_paths = any(map(FILE_PATH.search, _texts(owner, field)))
+        what = UNKNOWN if field == UNKNOWN else f"{field} of {_owner(owner)}"
+        found.append(Leftover("metadata", what + " (with paths of source files)" * has_paths))
     return found
 
 
@@ -48,6 +55,21 @@ def notes(proto: ModelProto) -> Iterator[tuple[Message, str]]:
             value = getattr(message, field, None)
             if value and not (field == "metadata_props" and all(entry.key == ID_KEY for entry in value)):
                 yield message, field
+    known = copy_of(proto)
+    known.DiscardUnknownFields()
+    if known.ByteSize() != proto.ByteSize():
+        yield proto, UNKNOWN
+
+
+def note_texts(proto: ModelProto) -> Iterator[str]:
+    """What its doc strings and metadata say."""
+    for owner, field in notes(proto):
+        yield from _texts(owner, field)
+
+
+def _texts(owner: Message, field: str) -> list[str]:
+    value = getattr(owner, field) if field in FREE_TEXT else []
+    return [value] if isinstance(value, str) else [entry.value for entry in value if entry.key != ID_KEY]
 
 
 def original_tensors(model: Model) -> Iterator[tuple[int, str, TensorProto]]:

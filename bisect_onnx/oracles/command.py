@@ -4,9 +4,7 @@ import os
 import re
 import shlex
 import shutil
-import site
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +13,11 @@ from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE
 from ..runners.runner import Demand
 from ..scrub import Scrubber
 from .builds import locate_program
+from .needed import needed_files
 from .preload import warm_form
 from .preset import ScriptAdvice
 from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits
+from .shell import keys, shared_command, substitute
 
 PLACEHOLDERS = {
     "{model}": (FILES_VARIABLE, f"/{MODEL_FILE}"),
@@ -26,7 +26,6 @@ PLACEHOLDERS = {
     # The command runs in a mirror of the user's folder, whose parent is not the real one.
     "../": (FOLDER_VARIABLE, "/../"),
 }
-QUOTING = r"""\\[\\"']|["']"""
 PROGRAM = re.compile(r"\s*([\w.+/-]+)\s")
 SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "case", "eval", "trap", "umask", "unset"}
 SHELL_WORDS |= {".", "exit", "command", "until", "source"}
@@ -40,8 +39,6 @@ for data in "${FILES_VARIABLE}"/*.onnx.data "${FILES_VARIABLE}"/weights-*.bin; d
 done
 [ ! -f "${FILES_VARIABLE}/model.onnx.data" ] || cp "${FILES_VARIABLE}/model.onnx.data" "./$MODEL_PATH.data" || exit 125
 """
-INSTALLED = ("/usr/", "/lib", "/bin/", "/sbin/", "/etc/", "/opt/", "/nix/", "/run/", "/var/lib/", "/var/cache/")
-ENVIRONMENT_PARTS = {"site-packages", "dist-packages", ".pyenv", "__pycache__", "conda-meta", "pyvenv.cfg"}
 MOST_OWN_BYTES = 16 << 20
 
 
@@ -74,7 +71,7 @@ class CommandOracle(Oracle):
                 FOLDER_VARIABLE: str(folder),
                 VIEW_VARIABLE: f"{FILES_TOKEN}/../work",
             }
-            return re.sub(_keys(variables), lambda key: places[variables[key[0]][0]] + variables[key[0]][1], word)
+            return re.sub(keys(variables), lambda key: places[variables[key[0]][0]] + variables[key[0]][1], word)
 
         self.label, self._folder, self._advice = command, folder, advice
         self.traits = Traits(writes_outputs="{outputs}" in command, parallel="in a sandbox")
@@ -114,20 +111,23 @@ class CommandOracle(Oracle):
         )
 
     def portable(self, model: object, read: Sequence[Path], scrub: Scrubber) -> Recipe:
-        """The command loses the user's folders, and still runs where it did."""
-        command, folder, original = scrub.secrets(self.label), self._folder, self.template.in_place_of
+        """Each private thing in the command gives way to a variable. With those set, it does what it did."""
+        command, folder, original = self.label, self._folder, self.template.in_place_of
         if original:
             paths = str(original), os.path.relpath(original, folder)
             command = substitute(command, dict.fromkeys(paths, ("MODEL_PATH", "")))
         for word in filter(shutil.which, re.findall(r"/[\w./+-]*/bin/python[\d.]*(?![\w/])", command)):
             command = substitute(command, {word: ("PYTHON:-python3", "")})
-        places = {f"{folder}/": (FOLDER_VARIABLE, "/"), f"{Path.home()}/": ("HOME", "/")}
-        command = scrub.words(substitute(command, {path: value for path, value in places.items() if path != "//"}))
-        own = [path for path in _own_files(read) if path != original]
+        places = {f"{folder}/": (FOLDER_VARIABLE, "/")} if folder.name else {}
+        command, variables = shared_command(substitute(command, places), scrub, PLACEHOLDERS)
+        own = [path for path in needed_files(read) if path != original]
+        needs = "the converter" + (", and to be started where the files that report.md lists are" if own else "")
+        if variables:
+            needs += f". Private parts of the command are taken from {', '.join(f'${name}' for name in variables)}"
         return Recipe(
             Spec(command=command),
             run=(IN_PLACE if original else "") + substitute(command, PLACEHOLDERS),
-            needs="the converter" + (", and to be started where the files that report.md lists are" if own else ""),
+            needs=needs,
             own_files=[
                 scrub(str(p.relative_to(folder) if p.is_relative_to(folder) and folder.name else p)) for p in own
             ],
@@ -143,50 +143,8 @@ def _check_program(program: str) -> None:
     raise UnusableOracle(f"The command {program} was not found.", "Install it, or give its full path.")
 
 
-def _own_files(read: Sequence[Path]) -> list[Path]:
-    """Those that are no part of the system, or of an installed program or Python."""
-    programs = [Path(entry) for entry in os.get_exec_path() if Path(entry).name == "bin"]
-    prefixes: list[str | Path] = [sys.prefix, sys.base_prefix, site.getuserbase(), *programs]
-    prefixes += [path.parent.parent for path in read if re.fullmatch(r"python[\d.]*", path.name)]
-    roots = [Path(prefix).resolve() for prefix in prefixes if Path(prefix).resolve() not in (Path("/"), Path.home())]
-    return sorted(
-        {
-            path.resolve()
-            for path in read
-            if not str(path).startswith(INSTALLED) or (path.is_relative_to(Path.cwd()) and Path.cwd().name)
-            if ENVIRONMENT_PARTS.isdisjoint(path.parts) and not any(map(path.resolve().is_relative_to, roots))
-        }
-    )
-
-
 def _opened_model(model: Path | None, elsewhere: bool) -> Path:
     if model is None or elsewhere:
         reason = "it runs on another machine" if elsewhere else "there is no one file of yours that it would open"
         raise BadInput(f"The command lacks {{model}}, and {reason}.", USE_PLACEHOLDER)
     return model.parent.resolve() / model.name
-
-
-def substitute(command: str, variables: Mapping[str, tuple[str, str]]) -> str:
-    """Replace each key by a shell variable and some plain text, quoted to suit where it stands.
-
-    So no path ever becomes shell code. A key that is a path counts only at the start of one.
-    """
-    quote = ""
-
-    def replace(found: re.Match[str]) -> str:
-        nonlocal quote
-        piece = found[0]
-        if piece in variables:
-            variable, rest = variables[piece]
-            return {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[quote] % variable + rest
-        if piece == "\\'" and quote == "'":  # a backslash escapes nothing between single quotes
-            quote = ""
-        elif len(piece) == 1 and quote in ("", piece):
-            quote = "" if quote else piece
-        return piece
-
-    return re.sub(f"{_keys(variables)}|{QUOTING}", replace, command)
-
-
-def _keys(variables: Mapping[str, object]) -> str:
-    return "|".join(re.escape(key) if key[0] == "{" else rf"(?<![\w./*}}$-]){re.escape(key)}" for key in variables)

@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from .. import atomic
+from ..model.leftovers import Leftover
 from ..runners.scratch import need_room
 from . import manifest
 from .folder import MINIMAL, STATE
@@ -16,14 +17,18 @@ from .markdown import markdown
 from .pages import report_page
 from .rebuild import build_script
 from .report_data import ReportData
-from .script import script_files
+from .script import COMPARE, script_files
+from .traces import traces
 
 GITHUB_LIMIT = 25_000_000
 EPOCH = (1980, 1, 1, 0, 0, 0)  # a zip's dates would tell when and where it was made
 
 
-def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]) -> None:
-    """`expected` holds the reference outputs, where wrong values are the failure."""
+def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]) -> list[Leftover]:
+    """Returns what a search of the bundle found of the original, beyond `facts.left`. The reports list that too.
+
+    `expected` holds the reference outputs, where wrong values are the failure.
+    """
     outcome = facts.outcome
     best, report = outcome.best, markdown(facts).encode()
     minimal = best.data_as(MINIMAL)
@@ -42,11 +47,21 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     if outcome.explanation and outcome.explanation.passing:
         files["passing.onnx"] = outcome.explanation.passing[1].data
         atomic.write_bytes(folder / "passing.onnx", files["passing.onnx"])
+    # Drivers are ours, and the same for everyone.
+    written = {name: data for name, data in files.items() if name not in (*facts.recipe.files, COMPARE.name)}
+    found = traces(written, outcome.original.model, best, facts.scrub)
+    left = [Leftover(item.kind, f"{item.what} (in {', '.join(places)})") for item, places in found.items()]
+    if found:  # report.md may be pasted without the bundle, so it only says where they are
+        veiled = dict.fromkeys(Leftover(item.kind, f"in {name}") for item, places in found.items() for name in places)
+        report = files["report.md"] = markdown(replace(facts, left=[*facts.left, *veiled])).encode()
     atomic.write_bytes(folder / STATE / manifest.NAME, private.to_bytes())
     atomic.write_bytes(folder / "report.md", report)
-    atomic.write_bytes(folder / "report.html", report_page(facts).encode())
+    atomic.write_bytes(folder / "report.html", report_page(replace(facts, left=[*facts.left, *left])).encode())
     need_room(folder, best.size + sum(map(len, files.values())))
-    atomic.replace_with(folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name_beside(MINIMAL) for p in best.packs]))
+    atomic.replace_with(
+        folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name_beside(MINIMAL) for p in best.packs])
+    )
+    return left
 
 
 def _zip(path: Path, files: Mapping[str, bytes], large: list[Path]) -> None:

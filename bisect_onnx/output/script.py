@@ -23,7 +23,8 @@ cp "$here/${{1:-minimal.onnx}}" "${files}/model.onnx" || exit 125
 {run}
 """
 AS_RUN = "as_run.onnx"
-PAIRED_DATA = f"""# The converter gets the external data as model.onnx.data. {AS_RUN} is minimal.onnx with that name in it.
+PAIRED_DATA = f"""# The converter gets the external data as model.onnx.data.
+# {AS_RUN} is minimal.onnx with that name in it. To run a model that you changed, pass its name.
 if [ $# = 0 ]; then
     (cd "${FILES_VARIABLE}" && mv {AS_RUN} model.onnx && mv minimal.onnx.data model.onnx.data) || exit 125
 elif [ -f "$here/$1.data" ]; then

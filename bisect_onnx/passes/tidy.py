@@ -1,6 +1,7 @@
 """Drop what no computation needs. Even that is put to the oracle: a stale declaration can be the trigger."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from onnx import ModelProto, NodeProto
@@ -22,7 +23,8 @@ from ..model.graph.scopes import (
     node_id,
     remove_where,
 )
-from ..model.leftovers import notes, unsorted_scopes
+from ..model.leftovers import FREE_TEXT, UNKNOWN, notes, unsorted_scopes
+from ..model.model import Model, copy_of
 
 
 def tidy(analysis: Analysis) -> Iterator[Edit]:
@@ -57,8 +59,25 @@ def _model_wide(analysis: Analysis) -> Iterator[tuple[str, Callable[[Draft], Non
         yield "external data", _inline_external_data
 
 
+def without_free_text(model: Model) -> Model | None:
+    """The model without its doc strings and metadata. None if it has none."""
+    if not (fields := {field for _, field in notes(model.proto) if field in FREE_TEXT}):
+        return None
+    proto = copy_of(model.proto)
+    for field in fields:
+        _clear(proto, field)
+    return replace(model, proto=proto)
+
+
 def _drop_notes(draft: Draft, field: str) -> None:
-    for owner in [owner for owner, found in notes(draft.proto) if found == field]:
+    if field == UNKNOWN:
+        draft.proto.DiscardUnknownFields()
+    else:
+        _clear(draft.proto, field)
+
+
+def _clear(proto: ModelProto, field: str) -> None:
+    for owner in [owner for owner, found in notes(proto) if found == field]:
         if isinstance(owner, NodeProto) and field == "metadata_props":
             remove_where(owner.metadata_props, lambda entry: entry.key != ID_KEY)
         else:

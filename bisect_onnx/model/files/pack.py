@@ -69,7 +69,7 @@ class Pack:
         os.truncate(path, self.size)
 
     def write_rest(self, path: Path, skip: int, shift: int = 0) -> None:
-        """Write the tensors after the first `skip`, each `shift` bytes behind its place. The file's other bytes stay."""
+        """Write the tensors after the first `skip`, each `shift` bytes behind its place. Other bytes stay."""
         path.touch()
         need_room(path.parent, max(0, self.size + shift - path.stat().st_size))
         with path.open("r+b") as file:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from onnx import ModelProto, TensorShapeProto, TypeProto, ValueInfoProto
 
-from .scopes import all_nodes, all_tensors, call_key, function_key, scopes
+from .scopes import all_nodes, all_tensors, call_key, function_key, scopes, unusual_attributes
 
 PREFIXES = dict(tensor="t", node="n", dimension="d", graph="g", function="f", domain="local", parameter="p")  # noqa: C408
 NEUTRAL = re.compile(
@@ -30,6 +30,15 @@ def _dims(kind: TypeProto) -> Iterator[TensorShapeProto.Dimension]:
         yield from _dims(kind.map_type.value_type)
 
 
+def _all_dims(proto: ModelProto) -> Iterator[TensorShapeProto.Dimension]:
+    """Those of declared tensors, and those of types that are attributes."""
+    kinds = [value.type for value in _declarations(proto)]
+    defaults = (attribute for function in proto.functions for attribute in function.attribute_proto)
+    for attribute in (*defaults, *(found for node in all_nodes(proto) for found in unusual_attributes(node))):
+        kinds += [attribute.tp, *attribute.type_protos]
+    return (dim for kind in kinds for dim in _dims(kind))
+
+
 def tensor_names(proto: ModelProto) -> Iterator[str]:
     yield from (value.name for value in proto.graph.input)
     for node in all_nodes(proto):
@@ -47,7 +56,7 @@ def names(proto: ModelProto) -> dict[str, list[str]]:
     found = {
         "tensor": tensor_names(proto),
         "node": (node.name for node in all_nodes(proto)),
-        "dimension": (dim.dim_param for value in _declarations(proto) for dim in _dims(value.type)),
+        "dimension": (dim.dim_param for dim in _all_dims(proto)),
         "graph": (scope.graph.name for scope in scopes(proto) if scope.graph),
         "function": (name for function in proto.functions for name in (function.name, function.overload)),
         "domain": (function.domain for function in proto.functions if function.domain not in foreign),
@@ -74,8 +83,8 @@ def rename(proto: ModelProto, changes: Mapping[tuple[str, str], str]) -> None:
     local = set(map(function_key, proto.functions))
     for value in _declarations(proto):
         change(value, "name", "tensor")
-        for dim in _dims(value.type):
-            change(dim, "dim_param", "dimension")
+    for dim in _all_dims(proto):
+        change(dim, "dim_param", "dimension")
     for tensor in all_tensors(proto):
         change(tensor, "name", "tensor")
     for graph in (scope.graph for scope in scopes(proto) if scope.graph):

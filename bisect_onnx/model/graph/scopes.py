@@ -49,7 +49,7 @@ class Scope:
 
     def with_descendants(self) -> Iterator["Scope"]:
         yield self
-        for node in filter(_unusual_attributes, self.body.node):
+        for node in filter(unusual_attributes, self.body.node):
             for body in self.bodies(node):
                 yield from body.with_descendants()
 
@@ -63,14 +63,14 @@ def scopes(model: ModelProto) -> Iterator[Scope]:
 
 def subgraphs(node: NodeProto) -> list[tuple[str, GraphProto]]:
     found = []
-    for attribute in _unusual_attributes(node):
+    for attribute in unusual_attributes(node):
         if attribute.HasField("g"):
             found.append((attribute.name, attribute.g))
         found += [(f"{attribute.name}.{index}", graph) for index, graph in enumerate(attribute.graphs)]
     return found
 
 
-def _unusual_attributes(node: NodeProto) -> list[AttributeProto]:
+def unusual_attributes(node: NodeProto) -> list[AttributeProto]:
     # Every walk comes here for every node. Slicing is several times quicker than protobuf's own iteration.
     return [attribute for attribute in node.attribute[:] if attribute.type not in PLAIN_TYPES]
 
@@ -92,7 +92,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _attribute_tensors(function.attribute_proto)
-    for node in filter(_unusual_attributes, all_nodes(model)):
+    for node in filter(unusual_attributes, all_nodes(model)):
         yield from _attribute_tensors(node.attribute)
         for _, graph in subgraphs(node):
             yield from _graph_tensors(graph)

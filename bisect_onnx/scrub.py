@@ -29,7 +29,7 @@ SETTING = re.compile(
     r"(?:(?:Bearer|Basic) +)?|\bBearer +"
 )
 QUOTED = r"""\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'"""
-VALUE = re.compile(rf"""{QUOTED}|(?P<bare>[^\s"']*[^\s"',;)}}\]])""")
+VALUE = re.compile(rf"""{QUOTED}|(?P<bare>[^\s"']{{0,4000}}[^\s"',;)}}\]])""")
 SHELL_VALUE = re.compile(rf"""{QUOTED}|(?P<bare>(?:\\[^"'\n]|[^\s"'\\;|&()<>`$])+)""")
 GENERATED = re.compile(r"(?=(?:[A-Za-z]*\d){2})(?=(?:\d*[A-Za-z]){2})[A-Za-z\d]{8}|[A-Za-z\d]{24}|(?:[A-Z\d]{4,}-){2}")
 URL_LOGIN = re.compile(r"(?<=://)[^/\s@\"'$]+(?=@)")
@@ -185,7 +185,7 @@ class Scrubber:
                 continue
             if is_telling(name):
                 spans += self._derived(name, text)
-            elif name in self._stems and not name.isalpha():  # it is an ordinary phrase, unless it names a file
+            elif name in self._stems and not is_ordinary(name):  # it is an ordinary phrase, unless it names a file
                 spans += [span for span in self._derived(name, text) if _is_file_name(text[slice(*span)], name)]
             elif len(own) > 2:
                 spans += self._unshared(name, text, _whole(name, text, r"\w|\w[.:/-]|::", r"\w|[.:/-]\w|::"))

@@ -16,6 +16,7 @@ from onnx import numpy_helper
 from running import cli, run_repro, unzip
 
 from bisect_onnx import atomic, reduce
+from bisect_onnx.engine.settings import Settings
 from bisect_onnx.model.files import render as rendering
 from bisect_onnx.model.files import weights
 from bisect_onnx.model.files.load import load, own_files
@@ -23,7 +24,10 @@ from bisect_onnx.model.files.pack import Pack
 from bisect_onnx.model.files.render import Stage, identity, render, shared_pack
 from bisect_onnx.model.model import Model, copy_of
 from bisect_onnx.model.samples.controls import control_candidates
+from bisect_onnx.oracles.command import CommandOracle
 from bisect_onnx.output.folder import OutputFolder
+from bisect_onnx.output.script import script_files
+from bisect_onnx.scrub import Scrubber
 
 # It fails on a Mul whose data is in <model>.data, and is called that in the model.
 PAIRED = """grep -aq Mul "$1" && grep -aqF "$(basename "$1").data" "$1" && [ -s "$1.data" ] || exit 0
@@ -138,6 +142,17 @@ def test_the_bundle_its_scripts_and_replay_keep_the_layout():
         assert subprocess.run(["sh", "convert.sh", path], check=False).returncode == 3
     assert run_repro(folder).returncode == 3
     cli("replay", "out/repro.zip", "--yes", exits=1)
+
+
+def test_repro_sh_puts_the_data_beside_the_model_that_an_unchanged_script_opens(monkeypatch):
+    best = render(with_weight(loaded(path := saved()), 1, 2))
+    Path("convert.sh").write_text("cat zebra.onnx.data model.onnx.data")
+    recipe = CommandOracle("sh convert.sh", (), path, False, ()).portable(best.model, (), Scrubber())
+    data = b"".join(best.packs[0].chunks())
+    files = {"minimal.onnx": best.data_as("minimal.onnx"), "minimal.onnx.data": data}
+    with atomic.folder_replaced(Path("../repro"), files | script_files(recipe, "error", Settings(), best)):
+        monkeypatch.setenv("MODEL_PATH", "zebra.onnx")
+    assert subprocess.run(["bash", "../repro/repro.sh"], capture_output=True, check=True).stdout == 2 * data
 
 
 def test_a_folder_with_weights_bin_is_resumed_in_the_originals_layout():

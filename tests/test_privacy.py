@@ -11,7 +11,7 @@ import pytest
 from generated import build
 from models import chain, op_types, parse, save
 from onnx import helper, numpy_helper
-from running import cli, stand_in, unzip
+from running import cli, on_path, stand_in, unzip
 
 from benchmarks.planted import fails_if, fails_on_chain, nodes_of
 from bisect_onnx import reduce
@@ -142,6 +142,13 @@ def test_the_search_takes_no_ordinary_word_for_a_name():
     model.producer_name, model.doc_string = "onnx", "The model"
     result = reduce(save(model, "repro.onnx"), fails_on_chain("Relu"), output="out")
     assert result.details["left_of_original"] == []
+
+
+def test_a_presets_own_words_stay_though_the_original_has_them_as_names(monkeypatch):
+    on_path(monkeypatch, "connxr", "if b'Abs' in open(sys.argv[1], 'rb').read(): sys.exit('error: no F.zebra_pool')")
+    model = parse("g (float[2] x) => (float[2] y) { zebra_pool = Relu(x) y = Abs(zebra_pool) }")
+    assert reduce(model, "connxr", output="out").details["left_of_original"] == []
+    assert bundle("out")["log.txt"] == b"error: no F.zebra_pool\n"
 
 
 def test_needed_files_elsewhere_lose_their_folder(tmp_path):

@@ -21,7 +21,7 @@ def scrubber(monkeypatch):
         variables |= {"API_TOKEN": "zq81-x", "AUTH_ENABLED": "true", "MODE": "quantization", "PATH": os.defpath}
         monkeypatch.setattr(os, "environ", variables)
         monkeypatch.setattr(socket, "gethostname", lambda: host)
-        files = ["acme_falcon_v3.onnx", "image_mask.onnx", "net.onnx", "data"]
+        files = ["acme_falcon_v3.onnx", "image_mask.onnx", "batchnet.onnx", "net.onnx", "data"]
         return Scrubber(NAMES, {Path("/mnt/zebra"): "<folder>"}, files=files, public=["/zebra/Conv_output_0"])
 
     return make
@@ -47,7 +47,7 @@ def test_ordinary_words_stay(scrubber, text):
     ("text", "shared"),
     [
         ("acme_falcon_v3.onnx to out/acme_falcon_v3_fp16.rknn.", "<hidden> to out/<hidden>."),
-        ("image_mask.ncnn.param from net.onnx", "<hidden> from <hidden>"),
+        ("image_mask.ncnn.param from net.onnx, batchnet.rknn", "<hidden> from <hidden>, <hidden>"),
         ("zebra_head_quantized, /zebra/Conv, encoder.layers.0.weight", "<hidden>, <hidden>, <hidden>"),
         ("{'api_key': 'sk-live-12345abcde', \"token\": \"zebra\"}", "{'api_key': '<hidden>', \"token\": \"<hidden>\"}"),
         ("password: hunter2hunter2\nkey: AB12-CD34-EF56", "password: <hidden>\nkey: <hidden>"),

@@ -32,7 +32,12 @@ def scrubber_for(outcome: Outcome, source: Path, read: Sequence[Path] = ()) -> S
     folders |= {Path.cwd(): ".", **oracle.private_folders()}
     host = re.split(r"[@:/]+", outcome.settings.remote.removeprefix("ssh://"))[:2] if outcome.settings.remote else []
     folders |= {Path(outcome.machine["home"]): "~"} if "home" in outcome.machine else {}
-    private = (text for text in _texts(original.proto) if not NEUTRAL.fullmatch(text))
+    private = {text for text in _texts(original.proto) if not NEUTRAL.fullmatch(text)} - public
+    if oracle.spec.preset:
+        # A preset gets only the model and its options, so any other name that it prints is a word of its own.
+        # torch calls a tensor after its operator, such as `avg_pool2d`, and so do converters.
+        said, told = "\n".join([outcome.observation.log, *outcome.backtrace]), str(oracle.spec.options)
+        private = {text for text in private if text in told or text not in said}
     return Scrubber(private, folders, host, files, public)
 
 

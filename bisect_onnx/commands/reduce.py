@@ -6,10 +6,12 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from .. import atomic
 from ..engine.baseline import resume, take_baseline
 from ..engine.confirm import Confirmed, confirm
 from ..engine.explain import Explanation, explain
 from ..engine.goals import Other, Retry, SameFailure
+from ..engine.notes import without_notes
 from ..engine.policy import Policy
 from ..engine.progress import Listener
 from ..engine.remainder import Remainder, try_remainder
@@ -20,7 +22,7 @@ from ..engine.strategy import load_strategy
 from ..engine.testbed import Testbed
 from ..engine.trials import Trials
 from ..model.files.load import load
-from ..model.files.render import render, shared_pack
+from ..model.files.render import identity, shared_pack
 from ..model.graph.names import has_new_names
 from ..model.model import Model
 from ..output.bundle import write_reports
@@ -51,7 +53,7 @@ class Reduction:
         with outside_errors(), scratch_folder() as scratch:
             model = load(path, scratch, settings.seed)
             with (
-                claim(output, path, render(model, shared_pack(model)).digest) as folder,
+                claim(output, path, identity(model)) as folder,
                 nullcontext(oracle)
                 if isinstance(oracle, Setup)
                 else set_up(oracle, settings, scratch, say, path) as setup,
@@ -63,8 +65,11 @@ class Reduction:
                 if self._reports:
                     report = gather(outcome, path, testbed.store.files)
                     expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
-                    write_reports(report, output, expected)
-                    self.report = report
+                    outcome.traces = write_reports(report, output, expected)
+                    self.report = replace(report, left=[*report.left, *outcome.traces])
+                    if outcome.traces:
+                        outcome.details = outcome.to_json(whole=True)
+                        atomic.write_json(output / "result.json", outcome.details)
                 return outcome
 
     def _reduce(self, testbed: Testbed, model: Model, folder: OutputFolder) -> tuple[Outcome, Policy]:
@@ -107,6 +112,7 @@ class Reduction:
         outcome = recorder.begin(baseline, start, goes_on=start is not baseline.original)
         shrunk = shrink(testbed, baseline, start, self._strategy, deadline, recorder)
         recorder.began("confirming")
+        shrunk = without_notes(testbed, baseline, shrunk)
         confirmed = confirm(testbed, baseline, shrunk, 1 + self._strategy.explain, fresh=resumed)
         if isinstance(confirmed, Retry):
             return confirmed

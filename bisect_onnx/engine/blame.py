@@ -6,9 +6,10 @@ from ..errors import UnusableOracle
 from ..failures.log_parser import log_end
 from ..failures.sameness import Rules, is_same, without_operators
 from ..model.files.render import Candidate
+from ..model.samples.controls import control_candidates
 from ..oracles.protocol import USE_PLACEHOLDER
 from ..runners.job import Observation
-from .first_run import FirstRun, controls
+from .first_run import FirstRun
 from .policy import FIRST, Policy
 from .testbed import Testbed
 
@@ -28,9 +29,11 @@ def check_blame(testbed: Testbed, first: FirstRun, policy: Policy) -> Candidate:
 
     def fails_alike(run: Observation) -> bool:
         found = first.reader.failure(run)
+        if found and found.signature.kind == target.kind == "mismatch":
+            return True  # however it is wrong, its values show nothing about this model
         return bool(found and (first.reader.expects(run) or not found.log) and is_same(target, found, rules))
 
-    for control in controls(model):
+    for control in control_candidates(model):
         runs = testbed.known(control, policy)[-policy.repeat :]
         runs += [testbed.run(control, policy, FIRST) for _ in range(policy.repeat - len(runs))]
         if not any(map(fails_alike, runs)):

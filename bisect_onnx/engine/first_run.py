@@ -1,20 +1,18 @@
 """The first run: find samples for the model, and see how it ends."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..errors import BadInput, UnusableOracle
 from ..failures.log_parser import complaints, log_end
 from ..failures.reader import Reader
 from ..failures.signature import CANNOT_START, Failure
-from ..model.files.load import load
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.graph.names import names
 from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..model.samples import made_up
-from ..model.samples.controls import control_models
+from ..model.samples.controls import control_candidates
 from ..model.samples.given import read_inputs
 from ..runners.job import Observation
 from ..runners.worker import Exhausted
@@ -41,18 +39,11 @@ def reader_for(model: Model, settings: Settings) -> Reader:
     return Reader(found, {node.op_type for node in model.nodes} | USUAL_OPERATORS, settings.pattern)
 
 
-def controls(original: Model) -> Iterator[Candidate]:
-    for proto in control_models():
-        (path := original.store / "control.onnx").write_bytes(proto.SerializeToString())
-        model = load(path, original.store)
-        yield render(replace(model, samples=next(made_up.guesses(model, {}, {}, "varied"))))
-
-
 def against_control(testbed: Testbed, first: FirstRun, policy: Policy) -> FirstRun:
     """The same run, read again without what an ordinary model gives too. That may leave no failure."""
     run = first.observation
     if first.failure and first.failure.signature.kind in ("signal", "error") and (run.log.strip() or run.crashes):
-        for control in controls(first.original.model):
+        for control in control_candidates(first.original.model):
             runs = testbed.known(control, policy) or [testbed.run(control, policy, FIRST)]
             if first.reader.learn_from_control(runs[-1]):
                 break

@@ -11,17 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import atomic
-from ..engine.settings import Settings
 from ..errors import BadInput
-from ..failures.signature import Failure
 from ..model.files.load import load
 from ..model.files.pack import PAGE, PAIRED_SUFFIX, Pack
 from ..model.files.render import Candidate, digest_of, render
 from ..model.model import Model
 from ..model.samples.given import read_inputs, read_more_samples
-from ..oracles.protocol import Spec
 from ..runners import scratch
-from . import manifest
 
 FORMAT = 1
 MINIMAL, STATE = "minimal.onnx", ".state"
@@ -89,17 +85,6 @@ class OutputFolder:
         with atomic.uninterrupted():
             for path in self._result():
                 (scratch.remove if path.is_dir() else Path.unlink)(path)
-
-    def is_result_of(self, oracle: Spec, settings: Settings, failure: Failure) -> bool:
-        with suppress(OSError, ValueError, KeyError, TypeError, BadInput):
-            recorded = manifest.read_manifest((self.state / manifest.NAME).read_bytes(), self.path)
-            failure_id = json.loads((self.path / "result.json").read_bytes())["signature"]["id"]
-            return (recorded.oracle, recorded.settings.match, failure_id) == (
-                oracle,
-                settings.match,
-                failure.signature.id,
-            )
-        return False
 
     def set_aside(self) -> Path | None:
         """Move a finished repro into an output folder of its own below this one, and return that."""

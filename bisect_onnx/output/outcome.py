@@ -14,7 +14,7 @@ from ..failures.signature import Failure, Signature
 from ..model.files.render import Candidate
 from ..model.graph.names import tensor_names
 from ..model.graph.scopes import node_id
-from ..model.leftovers import leftovers
+from ..model.leftovers import Leftover, leftovers
 from ..model.running.validity import CHECKS
 from ..oracles.protocol import Oracle
 from ..runners.isolation import Isolation
@@ -64,6 +64,7 @@ class Outcome:
     peaks: dict[str, Peak] = field(default_factory=dict)
     backtrace: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)  # as last written to `result.json`
+    traces: list[Leftover] = field(default_factory=list)  # what a search of the bundle found of the original
     better_oracle: str | None = None  # the arguments for a preset that would get further
 
     @property
@@ -113,7 +114,7 @@ class Outcome:
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
                 "explains_original": self.remainder and self.remainder.is_explained,
-                "left_of_original": [asdict(leftover) for leftover in leftovers(model)],
+                "left_of_original": [asdict(leftover) for leftover in (*leftovers(model), *self.traces)],
                 "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
             }
         return result

@@ -44,7 +44,7 @@ class ReportData:
 def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     """`read` lists the files that the oracle is known to read."""
     model, oracle = outcome.best.model, outcome.oracle
-    scrub = scrubber_for(outcome, source)
+    scrub = scrubber_for(outcome, source, read)
     failure = reader_for(model, outcome.settings).shared(outcome.shown_failure, scrub)
     operators = [node.op_type for node in model.nodes]
     subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")

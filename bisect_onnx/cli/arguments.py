@@ -110,7 +110,11 @@ def _add_oracle(parser: argparse.ArgumentParser, anywhere: bool = True, **oracle
     )
     add("--timeout", type=float, metavar="SECONDS", help="the time limit for one run")
     add("--memory-limit", type=_size, metavar="SIZE", help="the memory limit for one run, such as 512M")
-    add("--sandbox", choices=("auto", "strict", "off"), help="how far to isolate runs (default auto)")
+    add(
+        "--sandbox",
+        choices=("auto", "strict", "network", "off"),
+        help="how far to isolate runs (default auto). network leaves the network open, as for a licence server",
+    )
     add("--repeat", type=int, metavar="N", help="the runs that a model must pass, where the failure comes and goes")
     if anywhere:
         add("--oracle-python", type=Path, metavar="PATH", help="the interpreter that has the converter")

@@ -103,15 +103,14 @@ def set_up(
 
 
 def _runner(request: OracleRequest, settings: Settings, folder: Path, say: Callable[[str], None]) -> Runner:
-    confine = settings.sandbox != "off"
     if settings.remote:
         from ..runners.device.runner import DeviceRunner
 
-        return DeviceRunner(settings.remote, folder, confine, say)
+        return DeviceRunner(settings.remote, folder, settings.sandbox, say)
     if settings.cluster:
         from ..runners.cluster.runner import ClusterRunner
 
-        return ClusterRunner(settings.cluster, confine, settings.sandbox == "strict", say)
+        return ClusterRunner(settings.cluster, settings.sandbox, say)
     if callable(request.spec):
         return FunctionRunner(folder, request.spec)
-    return LocalRunner(folder, isolation.available() if confine else isolation.available().unconfined())
+    return LocalRunner(folder, isolation.available().under(settings.sandbox))

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import BadInput
 from ..failures.signature import MATCHES, Match
 
-SANDBOXES = ("auto", "strict", "off")
+SANDBOXES = ("auto", "strict", "network", "off")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ START = (
 )
 SUPERVISOR = (sys.executable, "-I", "-S", "-c", START, str(SOURCES))  # without `site`, it starts in milliseconds
 PROBE_SECONDS = 60
+NO_NETWORK = frozenset({"net-namespace", "net-filter"})
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,18 @@ class Isolation:
         return self._has("ptrace")
 
     @property
+    def blocks_network(self) -> bool:
+        return self._has(*NO_NETWORK)
+
+    @property
+    def covers_folders(self) -> bool:
+        """Whether writes anywhere can be made to succeed, and then be thrown away."""
+        return self._has("mount-namespace")
+
+    @property
     def protections(self) -> dict[str, bool]:
         return {
-            "no network": self._has("net-namespace", "net-filter"),
+            "no network": self.blocks_network,
             "no writes elsewhere": self._has("mount-namespace", "landlock"),
             "no surviving process": self._has("pid-namespace", "ptrace", "subreaper", "sweep"),
         }
@@ -42,16 +52,18 @@ class Isolation:
 
     @property
     def confines(self) -> bool:
-        return self._has("net-namespace", "net-filter", "mount-namespace", "landlock")
+        return self.blocks_network or self.separates_runs
 
     @property
     def separates_runs(self) -> bool:
         """Whether runs at the same time cannot write to each other's files."""
         return self._has("mount-namespace", "landlock")
 
-    def unconfined(self) -> "Isolation":
-        """What `--sandbox off` keeps: the clean-up, and the means to observe."""
-        return Isolation(self.features & {"ptrace", "audit", "subreaper", "sweep"})
+    def under(self, sandbox: str) -> "Isolation":
+        """What is left with that value of `--sandbox`. `off` keeps the clean-up, and the means to observe."""
+        if sandbox == "off":
+            return Isolation(self.features & {"ptrace", "audit", "subreaper", "sweep"})
+        return Isolation(self.features - NO_NETWORK) if sandbox == "network" else self
 
     def describe(self) -> str:
         on = ", ".join([*(name for name, on in self.protections.items() if on), "time and memory limits"])

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 # The last three say nothing about the converter: the disk filled up, the sandbox could not start, or the machine went.
 Ending = Literal["exit", "signal", "timeout", "memory", "disk", "broken", "lost"]
 
-MODEL_FILE = "model.onnx"  # the one among a job's files that takes the place of `in_place_of`
+MODEL_FILE = "model.onnx"
 FILES_VARIABLE = "ONNX_BISECT_FILES"
 VIEW_VARIABLE = "ONNX_BISECT_VIEW"  # with `in_place_of`: the root of the view, below which each path is as it really is
 FILES_TOKEN = "\0files"  # stands for the folder of the job's files, where no shell is there to expand a variable
@@ -34,6 +34,11 @@ class Part:
 class File:
     content: bytes | Path  # a path is too large to copy for each run: it is moved in, and back if it is unchanged
     parts: tuple[Part, ...] = ()
+    borrowed: bool = False  # the path is the user's, and must neither move nor change: each run gets a copy
+
+    @property
+    def is_moved(self) -> bool:
+        return isinstance(self.content, Path) and not self.borrowed
 
     @property
     def size(self) -> int:
@@ -62,14 +67,20 @@ class Job:
     """A command and its files. The variable `FILES_VARIABLE` names the folder in which the command finds them."""
 
     argv: tuple[str, ...]
-    files: Mapping[str, File] = field(default_factory=dict)
+    files: Mapping[str, File] = field(default_factory=dict)  # by their paths in that folder
     limits: Limits = Limits(0, 0)
     env: Mapping[str, str] = field(default_factory=dict)
     mirror: Path | None = None  # the working folder shows this folder's entries; without it, the job's files
     results: Path | None = None  # receives the job's `outputs` folder
-    audit: bool = False  # also record the files that were read and the accesses that were refused, which is slower
+    audit: bool = False  # also record the files that were read, which is slower
     warm: Warm | None = None
     in_place_of: Path | None = None  # the user's model. A command that opens it gets the job's
+    model: str = MODEL_FILE  # which of the files is the model
+
+    def __post_init__(self) -> None:
+        for name in (self.model, *self.files):
+            if name.startswith("/") or ".." in PurePosixPath(name).parts:
+                raise ValueError(f"{name!r} leads out of a job's folder")
 
 
 @dataclass(frozen=True)

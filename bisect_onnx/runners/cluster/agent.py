@@ -29,12 +29,12 @@ class Introduction:
 
 
 class _Guest:
-    def __init__(self, name: str, confine: bool) -> None:
+    def __init__(self, name: str, sandbox: str) -> None:
         self.stack, self.heard, self.left = ExitStack(), time.monotonic(), threading.Event()
         self.folder = self.stack.enter_context(scratch.scratch_folder())
         for inner in ("parts", "own"):
             (self.folder / inner).mkdir()
-        chosen = isolation.available() if confine else isolation.available().unconfined()
+        chosen = isolation.available().under(sandbox)
         self.runner = self.stack.enter_context(closing(LocalRunner(self.folder, chosen)))
         self.paths: Mapping[str, str] = {}
         self.cancels: dict[int, Cancel] = {}
@@ -56,9 +56,9 @@ class _Guest:
 _guests: dict[str, _Guest] = {}
 
 
-def introduce(name: str, confine: bool, locate: Callable[[], Located], own: Mapping[str, bytes]) -> Introduction:
+def introduce(name: str, sandbox: str, locate: Callable[[], Located], own: Mapping[str, bytes]) -> Introduction:
     located = locate()
-    guest = _guests[name] = _guests.get(name) or _Guest(name, confine)
+    guest = _guests[name] = _guests.get(name) or _Guest(name, sandbox)
     guest.paths = located.paths
     for path, data in own.items():
         (target := guest.folder / "own" / path).parent.mkdir(parents=True, exist_ok=True)

@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from ..isolation import Isolation
-from ..job import Cancel, Cancelled, File, Job, Observation, Unreachable
+from ..job import Cancel, Cancelled, File, Job, Observation, Part, Unreachable
 from ..local.keeper import POLL_SECONDS
 from ..runner import Demand, Runner
 from . import agent
@@ -48,7 +48,7 @@ class Worker:
 class ClusterRunner(Runner):
     shares_memory, wants_parts = False, True
 
-    def __init__(self, address: str, confine: bool, strict: bool, say: Callable[[str], None]) -> None:
+    def __init__(self, address: str, sandbox: str, say: Callable[[str], None]) -> None:
         try:
             import distributed
         except ImportError:
@@ -57,7 +57,7 @@ class ClusterRunner(Runner):
             ) from None
         for name in ("distributed", "tornado", "asyncio"):  # we say what matters of lost workers ourselves
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-        self._address, self._confine, self._strict, self._say = address, confine, strict, say
+        self._address, self._sandbox, self._say = address, sandbox, say
         try:
             self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except Exception as error:
@@ -124,7 +124,7 @@ class ClusterRunner(Runner):
             self._workers = {address: worker for address, worker in self._workers.items() if address in present}
         self._meeting = {address: pending for address, pending in self._meeting.items() if address in present}
         for address in present.keys() - {*self._workers, *self._refused, *self._meeting}:
-            arguments = self._name, self._confine, self._demand.locate, self._demand.own_files
+            arguments = self._name, self._sandbox, self._demand.locate, self._demand.own_files
             self._meeting[address] = self._submit(address, agent.introduce, *arguments), present[address]
         return bool(present)
 
@@ -141,7 +141,7 @@ class ClusterRunner(Runner):
                 self._refuse(address, "it has another build of the converter" if build else "it lacks the converter")
             elif "ptrace" not in about.features and (usual.reads_crash_sites if usual else self._any_traces()):
                 self._refuse(address, "it cannot read crash sites, as the others do")
-            elif self._strict and Isolation(about.features).missing:
+            elif self._sandbox == "strict" and Isolation(about.features).missing:
                 self._refuse(address, "it cannot enforce --sandbox strict")
             else:
                 with self._changed:
@@ -168,6 +168,7 @@ class ClusterRunner(Runner):
         return self._client.submit(partial(function, *arguments), key=uuid.uuid4().hex, workers=[address], pure=False)
 
     def run(self, job: Job, cancel: Cancel) -> Observation:
+        job = replace(job, files={name: _in_parts(file) for name, file in job.files.items()})
         digests = {part.digest for file in job.files.values() for part in file.parts}
         for _ in range(TRIES):
             worker = self._take(digests, cancel)
@@ -258,6 +259,15 @@ class ClusterRunner(Runner):
             if batch:
                 self._call(worker, agent.receive, batch)
             worker.parts = set(places)
+
+
+def _in_parts(file: File) -> File:
+    """A file of the user's may be too large for one message, and is the same in every job that has it."""
+    if file.parts or not (file.borrowed and isinstance(file.content, Path)):
+        return file
+    status = file.content.stat()
+    digest = f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+    return replace(file, parts=(Part(0, status.st_size, digest),))
 
 
 def _pieces(file: File) -> Iterator[Piece]:

@@ -43,7 +43,7 @@ hold() {
         remove "${TMPDIR:-/tmp}/onnx-bisect-$earlier"
     done
     mkdir -m 700 "$folder" || exit 1
-    tell home "$HOME"
+    tell home "$(cd "$HOME" 2>/dev/null && pwd -P || printf %s "$HOME")"
     tell system "$(field PRETTY_NAME /etc/os-release), $(uname -sr)"
     tell architecture "$(uname -m)"
     tell processor "$(field 'model name' /proc/cpuinfo)"

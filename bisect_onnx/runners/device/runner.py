@@ -23,7 +23,7 @@ from .. import resources
 from ..isolation import SOURCES, START, Isolation
 from ..job import Cancel, Cancelled, Ending, File, Job, Observation, Unreachable
 from ..local.keeper import GRACE_SECONDS, POLL_SECONDS
-from ..local.runner import RUN_FOLDER, environment, observed
+from ..local.runner import environment, observed, without_run_folder
 from ..log import BoundedLog
 from ..runner import Runner
 from .ssh import SCRIPT, TOLD, Connection, Lost, end_session
@@ -34,7 +34,7 @@ PAUSE_SECONDS = 1.0  # doubled after each loss in a row
 
 
 class DeviceRunner(Runner):
-    def __init__(self, host: str, folder: Path, confine: bool, say: Callable[[str], None]) -> None:
+    def __init__(self, host: str, folder: Path, sandbox: str, say: Callable[[str], None]) -> None:
         self._host, self._folder, self._say = host, folder, say
         self._lock, self._sessions = threading.Lock(), threading.Semaphore(MOST_SESSIONS)
         self._broken: list[str] = []
@@ -52,8 +52,8 @@ class DeviceRunner(Runner):
             raise
         found = re.findall(rb"^\[.*\]$", probe.stdout, re.MULTILINE)
         self._supervised, self._facts = bool(found), connection.facts
-        isolation = Isolation(frozenset(json.loads(found[-1]) if found else ["sweep"]) - {"audit"})
-        self.isolation = isolation if confine else isolation.unconfined()
+        isolation = Isolation(frozenset(json.loads(found[-1]) if found else ["sweep"]))
+        self.isolation = isolation.under(sandbox)
         free = re.search(r"\d+", self._facts["free"])
         if not free:
             self.close()
@@ -142,15 +142,16 @@ class DeviceRunner(Runner):
         report: dict[str, Any] = {"ending": "exit", "code": int(told["code"])}
         if self._supervised:
             report = json.loads(told["report"] or "{}")
-            ending = "disk" if report.get("full") else ending
+            report["read"] = ()
         peak = int(told["peak"] or 0) << 10
-        return observed(report, ending, log.replace(folder, RUN_FOLDER), seconds, peak, limits, warm=False)
+        log = without_run_folder(log, folder, self._facts["home"])
+        return observed(report, ending, log, seconds, peak, limits, warm=False)
 
     def _starters(self, connection: Connection, job: Job, folder: str) -> dict[str, str]:
         """A command starts among links to what the home folder has, as it does after logging in."""
         # Into a pipe, C buffers whole blocks, and a crash loses the last lines.
         argv = [*([self._facts["stdbuf"], "-oL"] if self._facts["stdbuf"] else []), *job.argv]
-        env, lines = environment(job, folder, {}), ["mkdir -p files/inputs files/outputs work tmp"]
+        env, lines = environment(job, folder, {}), ["mkdir -p files/inputs files/outputs work tmp 2>/dev/null"]
         if self._supervised:
             mirror = self._facts["home"] if job.mirror else None
             request = {"argv": argv, "env": env, "inherit": True, "scratch": folder, "mirror": mirror}

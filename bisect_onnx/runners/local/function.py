@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..isolation import Isolation
-from ..job import MODEL_FILE, Cancel, Job, Observation
-from .runner import LocalRunner, furnished
+from ..job import Cancel, Job, Observation
+from .files import furnished
+from .runner import LocalRunner
 
 
 class FunctionRunner(LocalRunner):
@@ -20,5 +21,5 @@ class FunctionRunner(LocalRunner):
     def run(self, job: Job, cancel: Cancel) -> Observation:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder, furnished(Path(folder), job):
             start = time.monotonic()
-            fails = self._function(Path(folder, "files", MODEL_FILE))
+            fails = self._function(Path(folder, "files", job.model))
             return Observation("exit", int(bool(fails)), seconds=time.monotonic() - start)

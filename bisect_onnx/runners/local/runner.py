@@ -7,9 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from .. import resources, scratch
@@ -29,10 +29,14 @@ from ..job import (
 )
 from ..log import BoundedLog, open_channel
 from ..runner import Runner
+from ..supervisor.view import TEMPORARY
+from .files import can_run_again, furnished
 from .forkserver import ForkServer
 from .keeper import POLL_SECONDS, Keeper
+from .refusals import Refusals
 
 RUN_FOLDER = "<scratch>"  # stands for the run's folder in logs, which would otherwise differ from run to run
+MOST_TRIES, WIDEN_AFTER = 8, 3  # a converter that stops at the first refusal shows only one place in each try
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "NO_COLOR": "1"}
 
 
@@ -41,6 +45,7 @@ class LocalRunner(Runner):
         self.isolation, self.memory_limit = isolation, resources.default_limit()
         self._folder = folder
         self._servers: dict[object, ForkServer] = {}
+        self._writable: frozenset[str] = frozenset()
         self._lock = threading.Lock()
 
     def slots(self) -> int:
@@ -66,24 +71,32 @@ class LocalRunner(Runner):
             return self._servers[key]
 
     def run(self, job: Job, cancel: Cancel) -> Observation:
+        """A run that was refused a write says nothing, so it is made again with a throwaway copy of that place."""
         server = self._server(job)
-        warm = self._run(job, cancel, server) if server and server.is_ready(cancel) else None
-        observation = warm or self._run(job, cancel, None)
-        assert observation
+        for tries in range(1, MOST_TRIES + 1):
+            writable = self._writable
+            warm = self._run(job, cancel, server) if server and server.is_ready(cancel) else None
+            ran = warm or self._run(job, cancel, None)
+            assert ran
+            observation, refusals = ran
+            if refusals.wanted(self.isolation) <= writable or not can_run_again(job):
+                break
+            with self._lock:
+                self._writable |= refusals.wanted(self.isolation, widely=tries >= WIDEN_AFTER)
         return observation
 
-    def _run(self, job: Job, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+    def _run(self, job: Job, cancel: Cancel, server: ForkServer | None) -> tuple[Observation, Refusals] | None:
         """None if the warm process has died."""
         with ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
             stack.callback(scratch.remove, folder)
             stack.enter_context(furnished(folder, job))
-            observation = self._supervise(job, folder, cancel, server)
+            ran = self._supervise(job, folder, cancel, server)
             outputs = folder / "files" / "outputs"
             if job.results and outputs.is_dir() and not outputs.is_symlink():
                 scratch.remove(job.results)
                 outputs.rename(job.results)
-            return observation
+            return ran
 
     def _request(self, job: Job, folder: Path) -> dict[str, Any]:
         return {
@@ -92,11 +105,16 @@ class LocalRunner(Runner):
             "scratch": str(folder),
             "mirror": job.mirror and str(job.mirror),
             "in_place_of": job.in_place_of and str(job.in_place_of),
-            "features": sorted(self.isolation.features - (set() if job.audit else {"audit"})),
+            "model": job.model,
+            "writable": sorted(self._writable),
+            "audit": job.audit,
+            "features": sorted(self.isolation.features),
             "parent": os.getpid(),
         }
 
-    def _supervise(self, job: Job, folder: Path, cancel: Cancel, server: ForkServer | None) -> Observation | None:
+    def _supervise(
+        self, job: Job, folder: Path, cancel: Cancel, server: ForkServer | None
+    ) -> tuple[Observation, Refusals] | None:
         request = self._request(job, folder)
         if server and job.warm:
             request["argv"] = [word.replace(FILES_TOKEN, str(folder / "files")) for word in job.warm.arguments]
@@ -127,13 +145,14 @@ class LocalRunner(Runner):
         if server and not (report or ending):
             server.usable = False
             return None
-        if report.get("full") or not scratch.has_room(folder):
+        if not scratch.has_room(folder):
             ending = "disk"
         read = [*report.get("read", ()), *(server.imported() if server and job.audit else ())]
-        report["read"] = [path for path in read if not path.startswith(str(self._folder))]
-        report["refused"] = report.get("refused", ()) if self.isolation.confines else ()
-        text = log.text().replace(f"{folder}/work" if job.in_place_of else "\0\0", "").replace(str(folder), RUN_FOLDER)
-        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, warm=bool(server))
+        report["read"] = [path for path in read if not path.startswith(str(self._folder)) and os.path.isfile(path)]
+        refusals = Refusals.of(report, self.isolation, str(folder))
+        report["refused"] = refusals.describe()
+        text = without_run_folder(log.text(), str(folder), request["mirror"], shows_root=bool(job.in_place_of))
+        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, bool(server)), refusals
 
 
 def observed(
@@ -161,32 +180,10 @@ def observed(
     )
 
 
-@contextmanager
-def furnished(folder: Path, job: Job) -> Iterator[None]:
-    """Lay out the run's folder, and take back what was lent."""
-    for name in ("files/outputs", "files/inputs", "work", "tmp"):
-        (folder / name).mkdir(parents=True)
-    scratch.need_room(folder, sum(file.size for file in job.files.values() if isinstance(file.content, bytes)))
-    lent = []
-    try:
-        for name, file in job.files.items():
-            target = folder / "files" / name
-            if isinstance(file.content, Path):
-                file.content.rename(target)
-                lent.append((target, file.content, _stamp(target)))
-            else:
-                target.write_bytes(file.content)
-        yield
-    finally:
-        for target, home, stamp in lent:
-            with suppress(OSError):
-                if _stamp(target) == stamp:
-                    target.rename(home)
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.lstat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def without_run_folder(log: str, folder: str, mirror: str | None, shows_root: bool = False) -> str:
+    for above in PurePosixPath(mirror or "/").parents[:-1]:
+        log = log.replace(f"{above}/{TEMPORARY}", f"{folder}/tmp")
+    return (log.replace(f"{folder}/work", "") if shows_root else log).replace(folder, RUN_FOLDER)
 
 
 def environment(job: Job, folder: str, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -23,6 +23,10 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
+def mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
+    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+
+
 def prctl(option: int, first: int, second: object = 0) -> None:
     call("prctl", option, first, second, 0, 0)
 

@@ -13,13 +13,17 @@ import resource
 import signal
 import sys
 
-from . import TYPE_CHECKING, landlock, namespaces, seccomp, tracer, view
+from . import TYPE_CHECKING, landlock, namespaces, seccomp, tracer
+from .audit import Audit
 from .libc import LINUX, PR_SET_CHILD_SUBREAPER, die_with_parent, prctl
+from .throwaway import SHARED_MEMORY, Throwaway
+from .view import View, stand_ins
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-CANNOT_START, NEARLY_FULL = 127, 1 << 20
+CANNOT_START = 127
 
 
 class Request:
@@ -30,6 +34,9 @@ class Request:
         self.scratch: str = data.get("scratch", "")
         self.mirror: str | None = data.get("mirror")
         self.in_place_of: str | None = data.get("in_place_of")
+        self.model: str = data.get("model", "")  # the name of the job's file that takes that place
+        self.writable: list[str] = data.get("writable", [])  # what earlier runs were refused
+        self.audit: bool = data.get("audit", False)  # also record what is read
         self.features: set[str] = set(data.get("features", ()))
         self.parent: int | None = data.get("parent")
         self.preload: list[str] = data.get("preload", [])
@@ -105,11 +112,17 @@ def _children() -> list[int]:
 
 
 def _watch(request: Request, start: Callable[[], object]) -> None:
-    throwaway = ["/tmp", "/var/tmp", "/dev/shm", request.env.get("HOME", "/"), request.mirror or "/"]
-    layers, covered = namespaces.arrange_files(request.features, request.scratch, throwaway)
-    cwd = f"{request.scratch}/files"
-    if request.mirror:
-        cwd = view.build(request.scratch, request.mirror, request.in_place_of, covered, request.features)
+    cwd, mirror = f"{request.scratch}/files", request.mirror
+    files = stand_ins(cwd, request.model, request.in_place_of) if request.in_place_of else {}
+    # Converters write to /tmp and to caches without asking.
+    usual = ["/tmp", "/var/tmp", SHARED_MEMORY, request.env.get("HOME", "/")]
+    wanted = [*([os.path.join(mirror, "")] if mirror else []), *request.writable]
+    throwaway = Throwaway(request.scratch, usual, wanted, list(files))
+    namespaces.arrange_files(request.features, request.scratch, throwaway)
+    if view := View(request.scratch, mirror, request.in_place_of) if mirror else None:
+        view.build(files, request.writable, throwaway, request.features)
+        cwd, Audit.view = view.cwd, view if view.has_links else None
+        request.env.update({"TMPDIR": view.temporary} if view.temporary else {})
     request.env["PWD"] = cwd
     gate, opener = os.pipe()
     if (converter := os.fork()) == 0:
@@ -118,10 +131,14 @@ def _watch(request: Request, start: Callable[[], object]) -> None:
     if "ptrace" in request.features:
         tracer.seize(converter)
     os.write(opener, b"!")
-    report = tracer.follow(converter)
-    if layers is not None:
-        disk = os.statvfs(layers)
-        report["full"] = disk.f_bavail * disk.f_frsize < NEARLY_FULL
+    report: dict[str, Any] = tracer.follow(converter)
+    if view:  # the copies are gone when the report is read
+        report["read"] = [path for path in map(view.real_path, report["read"]) if path not in files]
+        report["frames"] = [[view.real_path(frame[0]), *frame[1:]] for frame in report.get("frames", ())]
+    reached = [f"the command was stopped before it changed your folder {path}" for path in report["reached"]]
+    if complaint := next(iter(reached), None) or throwaway.complaint():
+        print(f"\n{complaint}", file=sys.stderr, flush=True)
+        report = {"ending": "broken", "reached": report["reached"]}
     os.write(1, json.dumps(report).encode() + b"\n")
 
 
@@ -147,7 +164,7 @@ def _become_converter(request: Request, cwd: str, gate: int, start: Callable[[],
             namespaces.drop_capabilities()
         confine(request.features, request.scratch)
         if "audit" in request.features:
-            seccomp.show_to_tracer()
+            seccomp.show_to_tracer(reads=request.audit)
         start()
     except Exception as error:
         print(f"{request.argv[0]}: cannot start: {error}", file=sys.stderr, flush=True)

@@ -6,9 +6,11 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import stat
 import struct
 
-from .libc import PR_CAPBSET_DROP, call, prctl
+from .libc import PR_CAPBSET_DROP, call, mount, prctl
+from .throwaway import SHARED_MEMORY, Throwaway, is_within
 
 CLONE_NEWUSER, CLONE_NEWIPC = 0x10000000, 0x08000000
 FLAGS = {"mount-namespace": 0x00020000, "pid-namespace": 0x20000000 | CLONE_NEWIPC, "net-namespace": 0x40000000}
@@ -17,7 +19,6 @@ SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 FILE_CAPABILITIES = range(4)  # CAP_CHOWN to CAP_FOWNER: root still reads what it could read before
 CAPABILITY_VERSION = 0x20080522
-THROWAWAY_BYTES = 1 << 30
 
 
 def enter(features: set[str]) -> None:
@@ -39,55 +40,43 @@ def enter(features: set[str]) -> None:
         os.close(probe)
 
 
-def arrange_files(features: set[str], scratch: str, throwaway: list[str]) -> tuple[int | None, list[str]]:
-    """Make everything read-only but `scratch`. Returns the disk that takes throwaway writes, and the folders it serves.
-
-    Converters write to /tmp and to caches without asking. Where the kernel allows it, such writes under the
-    `throwaway` folders succeed and vanish with the run, so that the sandbox does not become the failure.
-    """
+def arrange_files(features: set[str], scratch: str, throwaway: Throwaway | None = None) -> None:
+    """Make everything read-only but `scratch`, and what `throwaway` covers."""
     if "mount-namespace" not in features:
-        return None, []
-    _mount("none", "/", "", MS_REC | MS_PRIVATE)
+        return
+    mount("none", "/", "", MS_REC | MS_PRIVATE)
     if "pid-namespace" in features:
-        _mount("proc", "/proc", "proc", MS_NOSUID_NODEV_NOEXEC)
-    real_scratch = os.open(scratch, os.O_PATH)
-    os.mkdir(f"{scratch}/layers")
-    _mount("tmpfs", f"{scratch}/layers", "tmpfs", 0, f"size={THROWAWAY_BYTES}")
-    layers = os.open(f"{scratch}/layers", os.O_PATH)
-    writable = _cover(throwaway, layers, os.path.dirname(scratch))
-    if "/dev/shm" not in writable and os.path.isdir("/dev/shm") and not scratch.startswith("/dev/shm/"):
-        _mount("tmpfs", "/dev/shm", "tmpfs", 0, f"size={THROWAWAY_BYTES}")
-        writable.append("/dev/shm")
-    _mount(f"/proc/self/fd/{real_scratch}", scratch, "", MS_BIND)
+        mount("proc", "/proc", "proc", MS_NOSUID_NODEV_NOEXEC)
+    real_scratch, writable = os.open(scratch, os.O_PATH), [scratch, "/proc"]
+    if throwaway:
+        sockets = {} if "net-namespace" in features else _sockets()
+        throwaway.cover()
+        writable += throwaway.covered
+        for path in filter(throwaway.top_of, sockets):  # an overlay shows a socket, but leads nowhere
+            with contextlib.suppress(OSError):
+                bind_file(f"/proc/self/fd/{sockets[path]}", path)
+    if SHARED_MEMORY not in writable and os.path.isdir(SHARED_MEMORY) and not is_within(scratch, SHARED_MEMORY):
+        mount("tmpfs", SHARED_MEMORY, "tmpfs", 0)
+        writable.append(SHARED_MEMORY)
+    mount(f"/proc/self/fd/{real_scratch}", scratch, "", MS_BIND)
     _set_attributes("/", AT_RECURSIVE, on=MOUNT_ATTR_RDONLY)
-    for folder in [scratch, "/proc", *writable]:
+    for folder in writable:
         _set_attributes(folder, 0, off=MOUNT_ATTR_RDONLY)
-    return layers, writable
 
 
 def bind_file(source: str, target: str) -> None:
-    if not os.path.exists(target):
-        os.close(os.open(target, os.O_CREAT | os.O_WRONLY))
-    _mount(source, target, "", MS_BIND)
+    mount(source, target, "", MS_BIND)
 
 
-def _cover(folders: list[str], layers: int, ours: str) -> list[str]:
-    with open("/proc/self/mountinfo", "rb") as file:
-        fields = (line.split()[4].decode("unicode_escape").encode("latin-1") for line in file)
-        mounts = [path for path in map(os.fsdecode, fields) if not (path + "/").startswith(ours + "/")]
-    covered: list[str] = []
-    for index, folder in enumerate(sorted({os.path.realpath(folder) for folder in folders} - {"/"})):
-        # An overlay would hide what is mounted below it.
-        if any(mount.startswith(folder + "/") for mount in mounts) or any(folder.startswith(c + "/") for c in covered):
-            continue
-        with contextlib.suppress(OSError):
-            lower, layer = os.open(folder, os.O_PATH), f"/proc/self/fd/{layers}/{index}"
-            os.makedirs(f"{layer}/upper")
-            os.makedirs(f"{layer}/work")
-            options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work"
-            _mount("overlay", folder, "overlay", 0, options)
-            covered.append(folder)
-    return covered
+def _sockets() -> dict[str, int]:
+    """A descriptor for the file of each Unix socket that a server has."""
+    found = {}
+    with contextlib.suppress(OSError), open("/proc/net/unix", "rb") as file:
+        for path in {os.fsdecode(line.rstrip(b"\n").split(maxsplit=7)[-1]) for line in file}:
+            with contextlib.suppress(OSError):
+                if path.startswith("/") and stat.S_ISSOCK(os.stat(path).st_mode):
+                    found[os.path.realpath(path)] = os.open(path, os.O_PATH)
+    return found
 
 
 def drop_capabilities() -> None:
@@ -101,10 +90,6 @@ def drop_capabilities() -> None:
     call("capget", header, held)
     kept = held[1] & ((1 << len(FILE_CAPABILITIES)) - 1) if os.getuid() == 0 else 0
     call("capset", header, (ctypes.c_uint32 * 6)(kept, kept))
-
-
-def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
 
 
 def _set_attributes(path: str, flags: int, on: int = 0, off: int = 0) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 
 from . import audit, landlock, namespaces, seccomp, tracer
 from .libc import PR_SET_CHILD_SUBREAPER, prctl
+from .throwaway import Throwaway
 
 
 def features() -> list[str]:
@@ -46,7 +47,7 @@ def _works(attempt: Callable[[], object]) -> bool:
 
 def _try_namespaces(choice: set[str], scratch: str) -> None:
     namespaces.enter(choice)
-    if not _works(lambda: namespaces.arrange_files(choice, scratch, [])):
+    if not _works(lambda: namespaces.arrange_files(choice, scratch, Throwaway(scratch, [], [], []))):
         raise OSError
 
 
@@ -59,6 +60,6 @@ def _try_tracing(with_audit: bool) -> None:
             os.kill(child, signal.SIGUSR1)
             os.waitpid(child, 0)
             audit.call_info(child)
-            seccomp.show_to_tracer()
+            seccomp.show_to_tracer(reads=True)
     finally:
         os.kill(child, signal.SIGKILL)

@@ -10,13 +10,25 @@ import struct
 from . import TYPE_CHECKING
 from .libc import PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP, prctl
 
-LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
+LOAD, JUMP_IF_EQUAL, JUMP_IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 NUMBER, ARCHITECTURE, FIRST_ARGUMENT = 0, 4, 16  # offsets in `struct seccomp_data`
 ALLOW, TRACE, FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
 AF_UNIX, AF_NETLINK, IO_URING_SETUP, MODE_FILTER = 1, 16, 425, 2
 
-_X86_64 = {"socket": 41, "connect": 42, "open": 2, "openat": 257, "creat": 85, "mkdir": 83, "mkdirat": 258}
-_AARCH64 = {"socket": 198, "connect": 203, "openat": 56, "mkdirat": 34}
+OPEN_FLAGS = {"open": 1, "openat": 2}  # which argument has them
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+# fmt: off
+_X86_64 = {
+    "socket": 41, "connect": 42, "chdir": 80, "open": 2, "openat": 257, "creat": 85, "truncate": 76, "mkdir": 83,
+    "mkdirat": 258, "rmdir": 84, "unlink": 87, "unlinkat": 263, "rename": 82, "renameat": 264, "renameat2": 316,
+    "link": 86, "linkat": 265, "symlink": 88, "symlinkat": 266, "chmod": 90, "fchmodat": 268, "utimensat": 280,
+}
+_AARCH64 = {
+    "socket": 198, "connect": 203, "chdir": 49, "openat": 56, "truncate": 45, "mkdirat": 34, "unlinkat": 35,
+    "renameat": 38, "renameat2": 276, "linkat": 37, "symlinkat": 36, "fchmodat": 53, "utimensat": 88,
+}
+# fmt: on
 AUDIT_ARCH, CALLS = {"x86_64": (0xC000003E, _X86_64), "aarch64": (0xC00000B7, _AARCH64)}.get(
     os.uname().machine, (0, {})
 )
@@ -40,9 +52,16 @@ def forbid_network() -> None:
     )
 
 
-def show_to_tracer() -> None:
-    numbers = [number for name, number in CALLS.items() if name != "socket"]
-    install([step for number in numbers for step in ((JUMP_IF_EQUAL, 0, 1, number), (RETURN, 0, 0, TRACE))])
+def show_to_tracer(reads: bool) -> None:
+    """Calls that change files or connect are few. With `reads`, every file that is opened stops the run too."""
+    trace, rules = (RETURN, 0, 0, TRACE), []
+    for name, number in CALLS.items():
+        if name in OPEN_FLAGS and not reads:
+            rules += [(JUMP_IF_EQUAL, 0, 4, number), (LOAD, 0, 0, FIRST_ARGUMENT + 8 * OPEN_FLAGS[name])]
+            rules += [(JUMP_IF_ANY_BIT, 0, 1, WRITING), trace, (RETURN, 0, 0, ALLOW)]
+        elif name != "socket":
+            rules += [(JUMP_IF_EQUAL, 0, 1, number), trace]
+    install(rules)
 
 
 def install(rules: list[Instruction]) -> None:

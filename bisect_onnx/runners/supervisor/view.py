@@ -1,104 +1,118 @@
-"""A throwaway, writable view of the user's folder, in which a command starts.
+"""The folder in which a command starts: it shows the user's, and what is written to it is thrown away.
 
-The view is one link for each entry. An unchanged script also writes over what it wrote when the user ran it. Where no
-overlay takes those writes, its view has real folders and copied files, as far as is affordable.
+Under an overlay it is the user's folder itself. Otherwise it is a view in the scratch folder, with copies of small
+files and links to the rest. Where the tracer sees writes, a link becomes a copy before anything is written through it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import stat
 
-from . import namespaces
+from . import copies, namespaces
+from .throwaway import Throwaway, is_within, ways_to
 
-MOST_ENTRIES = 50_000
-MOST_COPIED_BYTES = 256 << 20
-MODEL_FILE = "model.onnx"
-NOT_WRITTEN_TO = ("pyvenv.cfg", "conda-meta", ".state/run.json")  # they mark environments, and our own output
+TEMPORARY = ".onnx-bisect-tmp"
+SAMPLES = ("inputs/input_", "inputs/sample_")  # a job's files that are no part of its model
 
 
 class Unprotected(Exception):
     pass
 
 
-def build(scratch: str, folder: str, model: str | None, covered: list[str], features: set[str]) -> str:
-    """Returns the view of `folder`. With `model`, the job's files take the place of that file and stand beside it."""
-    root = f"{scratch}/work"
-    cwd = root + folder if model else root
-    # A script may reach the model by way of `..`, so the folders on both ways are real.
-    real = {above for path in (folder, os.path.dirname(model)) for above in _ways_to(path)} if model else set()
-    for path in real:
-        os.makedirs(root + path, exist_ok=True)
-    if model:
-        _stand_in(f"{scratch}/files", root, model, "mount-namespace" in features)
-    if model and not any((folder + "/").startswith(top + "/") for top in covered):
-        is_guarded = not features.isdisjoint({"mount-namespace", "landlock"})
-        if not _copy_tree(folder, cwd, os.path.dirname(scratch)) and not is_guarded:
-            raise Unprotected(
-                f"this folder is too large to copy for each run, and nothing here keeps a script from writing to it. "
-                f"Use a smaller folder, or write {{model}} where the command takes {os.path.basename(model)}"
-            )
-    for source, target in [(folder, cwd), *((path, root + path) for path in real)]:
-        for entry in _entries(source)[:MOST_ENTRIES]:
-            with contextlib.suppress(FileExistsError):
-                os.symlink(entry.path, f"{target}/{entry.name}")
-    return cwd
+def stand_ins(files: str, name: str, model: str) -> dict[str, str]:
+    """The job's file for each of the user's paths, so that the one called `name` takes the place of `model`."""
+    own, beside = f"{files}/{name}", os.path.dirname(model)
+    paths = [f"{parent}/{file}" for parent, _, found in os.walk(files) for file in found]
+    others = [path for path in paths if path != os.path.normpath(own) and not path.startswith(SAMPLES, len(files) + 1)]
+    places = {os.path.normpath(f"{beside}/{os.path.relpath(path, os.path.dirname(own))}"): path for path in others}
+    if os.path.isfile(f"{own}.data"):  # some converters look there, whatever the model says
+        places[f"{model}.data"] = f"{own}.data"
+    return {**places, model: own}
 
 
-def _ways_to(path: str) -> list[str]:
-    return [path] if path == "/" else [path, *_ways_to(os.path.dirname(path))]
+class View:
+    def __init__(self, scratch: str, folder: str, model: str | None) -> None:
+        """With `model`, the command opens that file by itself, so the folders above `folder` are shown too."""
+        self._scratch, self._folder, self._model = scratch, folder, model
+        self._root, self._shown = f"{scratch}/work", "" if model else folder.rstrip("/")
+        self.cwd = self._root + folder if model else self._root
+        self.temporary: str | None = None  # a better $TMPDIR than the scratch folder's
+        self.has_links = False
 
+    def build(self, files: dict[str, str], writable: list[str], throwaway: Throwaway, features: set[str]) -> None:
+        """`files` is the result of `stand_ins`. The `writable` folders get no links to folders below them."""
+        top = throwaway.top_of(self._folder)
+        if top and all(map(throwaway.top_of, files)):
+            self._enter_overlay(top)
+        else:
+            self._copy(files, features)
+            self._detach_folders([self._in_view(path) for path in writable if is_within(path, self._folder)])
+        for place, source in files.items():
+            if throwaway.top_of(place):
+                copies.copy_file(source, place)
+            elif "mount-namespace" in features:
+                with contextlib.suppress(OSError):  # for a script that names the model by its full path
+                    namespaces.bind_file(source, place)
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        return list(entries)
-    return []
+    def real_path(self, path: str) -> str:
+        return self._shown + path[len(self._root) :] if is_within(path, self._root) else path
 
+    def linked_folder(self, path: str) -> str | None:
+        """The folder of the user's by which the view leads to this real path, if it is only linked to."""
+        below = [way for way in ways_to(path)[:0:-1] if way != self._folder and is_within(way, self._folder)]
+        return next((way for way in below if os.path.islink(self._in_view(way))), None)
 
-def _stand_in(files: str, root: str, model: str, can_mount: bool) -> None:
-    for entry in _entries(files):
-        if entry.is_file():
-            place = model if entry.name == MODEL_FILE else f"{os.path.dirname(model)}/{entry.name}"
-            if not can_mount:
-                _copy(entry.path, root + place)
+    def _in_view(self, path: str) -> str:
+        return self._root + path[len(self._shown) :]
+
+    def _detach_folders(self, pending: list[str]) -> None:
+        room = copies.GENEROUS.entries
+        for folder in pending:
+            if room > 0 and os.path.isdir(folder):
+                self.detach(folder, follows=True, truncates=False)
+                room -= len(found := copies.entries(self.real_path(folder)))
+                pending += [f"{folder}/{entry.name}" for entry in found if entry.is_dir(follow_symlinks=False)]
+
+    def detach(self, path: str, follows: bool, truncates: bool) -> None:
+        """Turn the links on the way to `path` into copies. Unless the call `follows` the last, it may stay a link."""
+        ways = [way for way in ways_to(os.path.normpath(path))[::-1] if is_within(way, self._root)]
+        for way in ways if follows else ways[:-1]:
+            if not os.path.islink(way) or is_within(source := os.path.realpath(way), self._scratch):
                 continue
-            namespaces.bind_file(entry.path, root + place)
-            with contextlib.suppress(OSError):  # for a script that names the model by its full path
-                namespaces.bind_file(entry.path, place)
+            if os.path.isdir(source):
+                os.unlink(way)
+                os.mkdir(way)
+                copies.link_entries(source, way)
+            elif os.path.isfile(source) or not os.path.exists(source):
+                os.unlink(way)
+                if os.path.isfile(source):
+                    open(way, "xb").close() if truncates else copies.copy_file(source, way)
+                    os.chmod(way, os.stat(source).st_mode & 0o777)
 
+    def _enter_overlay(self, top: str) -> None:
+        self.cwd = self._folder
+        if self._model:  # the command may name the model by way of the view's root
+            os.symlink(first := ways_to(self._model)[-2], self._root + first)
+        if top != self._folder:  # a finished file is often renamed out of $TMPDIR, which works only within one mount
+            self.temporary = f"{top}/{TEMPORARY}"
+            os.makedirs(self.temporary, 0o700, exist_ok=True)
 
-def _copy_tree(folder: str, view: str, ours: str) -> bool:
-    """Copy the smallest files, and link to the rest. Returns whether all were copied."""
-    files, pending, room = [], [(folder, view)], MOST_ENTRIES
-    for source, target in pending:
-        for entry in _entries(source):
-            place = f"{target}/{entry.name}"
-            room -= 1
-            with contextlib.suppress(OSError):
-                if entry.is_dir(follow_symlinks=False) and room > 0 and entry.path != ours and _is_own(entry):
-                    os.makedirs(place, exist_ok=True)
-                    pending.append((entry.path, place))
-                elif entry.is_file() and not os.path.lexists(place):
-                    files.append((entry.stat().st_size, entry.path, place))
-                else:
-                    os.symlink(entry.path, place)
-    total = 0
-    for size, source, place in sorted(files):
-        total += size
-        with contextlib.suppress(OSError):
-            (_copy if total <= MOST_COPIED_BYTES else os.symlink)(source, place)
-    return room > 0 and total <= MOST_COPIED_BYTES
-
-
-def _is_own(folder: os.DirEntry[str]) -> bool:
-    return not folder.name.startswith(".") and not any(os.path.exists(f"{folder.path}/{n}") for n in NOT_WRITTEN_TO)
-
-
-def _copy(source: str, target: str) -> None:
-    status = os.stat(source)
-    with open(source, "rb") as reader, open(target, "xb") as writer:
-        while chunk := reader.read(1 << 20):
-            writer.write(chunk)
-    os.chmod(target, stat.S_IMODE(status.st_mode))
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    def _copy(self, files: dict[str, str], features: set[str]) -> None:
+        self.has_links = True
+        # A script may reach the model by way of `..`, so the folders on both ways are real.
+        folders = [self._folder, *map(os.path.dirname, files)] if self._model else []
+        real = {above for folder in folders for above in ways_to(folder)}
+        for path in real:
+            os.makedirs(self._root + path, exist_ok=True)
+        for place, source in files.items():
+            copies.copy_file(source, self._root + place)
+        budget = copies.GENEROUS if self._model else copies.QUICK
+        is_whole = copies.copy_or_link(self._folder, self.cwd, budget, os.path.dirname(self._scratch))
+        if self._model and not is_whole and features.isdisjoint({"mount-namespace", "landlock"}):
+            raise Unprotected(
+                "this folder is too large to copy for each run, and nothing here keeps a script from writing to it. "
+                f"Use a smaller folder, or write {{model}} where the command takes {os.path.basename(self._model)}"
+            )
+        for path in real:
+            copies.link_entries(path, self._root + path)

@@ -30,7 +30,7 @@ def serve(request: Request) -> None:
     """Standard output is a socket that brings the runs. `request.argv` is that of any run, after the interpreter."""
     channel = socket.socket(fileno=os.dup(1))
     os.dup2(2, 1)
-    namespaces.arrange_files(request.features - {"pid-namespace"}, request.scratch, [])
+    namespaces.arrange_files(request.features - {"pid-namespace"}, request.scratch)
     confine(request.features, request.scratch)
     os.chdir(request.mirror or request.scratch)
     sys.argv[:], sys.path[0] = request.argv, _first_path(request.argv)

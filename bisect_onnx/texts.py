@@ -7,6 +7,13 @@ from pathlib import Path
 from .errors import BadInput
 
 UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+LONE_INPUT = ""  # the name under which a shape is kept that was given without one
+SIZES = r"\d+(?:(?:\s*[xX,*\u00d7]\s*|\s+)\d+)*"
+BRACKETED = rf"\[\s*(?:{SIZES}\s*,?\s*)?\]|\(\s*(?:{SIZES}\s*,?\s*)?\)"
+# A name can hold any of the separators, as `input:0` does, so it is the shortest that lets the rest be a shape.
+NAMED_SHAPE = re.compile(
+    rf"(?P<name>.+?)(?:\s*[:=]\s*(?P<sizes>{BRACKETED}|{SIZES}|$)|(?<![,\s])\s*(?P<close>{BRACKETED}))(?:\s*[,;]\s*|\s+|$)"
+)
 
 
 def decoded(data: bytes) -> str:
@@ -25,9 +32,25 @@ def read_text(path: Path, what: str, advice: str) -> str:
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"\[?\s*(\d+(\s*[xX,]\s*\d+)*)?\s*\]?", text):
-        raise ValueError(f"{text!r} is not a shape, as in 1x3x48x320")
+    if not re.fullmatch(rf"\s*({BRACKETED}|{SIZES})?\s*", text):
+        raise ValueError(f"{text!r} is not a shape with a number for each size, as in 1x3x48x320")
     return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
+    """A lone input's shape, or names with shapes as converters take them: `x:1x3,y:1`, `x=1,3` or `x[1,3]`."""
+    shapes, rest = {}, text.strip()
+    if re.fullmatch(f"{BRACKETED}|{SIZES}", rest):
+        return {LONE_INPUT: parse_shape(rest)}
+    while found := NAMED_SHAPE.match(rest):
+        name = re.sub(r"""^(['"])(.+)\1$""", r"\2", found["name"])
+        shapes[name], rest = parse_shape(found["sizes"] or found["close"] or ""), rest[found.end() :]
+    if rest or not shapes:
+        raise ValueError(
+            f"{text!r} is not an input's name with a number for each size, as in x:1x3x48x320. "
+            "The name can be left out if the model has one input"
+        )
+    return shapes
 
 
 def parse_size(text: str) -> int:

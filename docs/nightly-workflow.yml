@@ -14,6 +14,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          lfs: true
           submodules: true
       - uses: actions/setup-python@v5
         with:
@@ -30,11 +31,16 @@ jobs:
         with:
           path: night
           key: night-${{ github.run_id }}-${{ github.run_attempt }}
-      - if: always()
-        run: cat night/summary.md >> "$GITHUB_STEP_SUMMARY"
       # The folder holds names and parts of your models. Whoever can read this repository can read it.
       - if: always()
+        id: upload
         uses: actions/upload-artifact@v4
         with:
           name: night
           path: night
+      - if: always()
+        env:
+          URL: ${{ steps.upload.outputs.artifact-url }}
+        run: |
+          cat night/summary.md >> "$GITHUB_STEP_SUMMARY"
+          printf '\n[Download the repros](%s), and open index.html.\n' "$URL" >> "$GITHUB_STEP_SUMMARY"

@@ -2,12 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..texts import parse_shape, parse_size
+from ..texts import parse_shapes, parse_size
 
 if TYPE_CHECKING:
     from ..presets.resolve import OracleRequest
@@ -126,11 +125,11 @@ def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
     if one_model:
         add(
             "--input-shape",
-            action="append",
+            action="extend",
             default=[],
-            type=_shape,
-            metavar="NAME:1x3x48x320",
-            help="a sample's shape",
+            type=_shapes,
+            metavar="[NAME:]1x3x48x320",
+            help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
         )
         add("--inputs", type=Path, metavar="PATH", help="real sample inputs: .npz, .npy, .pb, or a folder of them")
         add("--expect", metavar="REGEX", help="what the output must hold, in place of the telling line")
@@ -159,12 +158,11 @@ def _option(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, dims = text.rpartition(":")
-    with suppress(ValueError):
-        if name:
-            return name, parse_shape(dims)
-    raise argparse.ArgumentTypeError(f"{text!r} is not an input's name and sizes, as in x:1x3x48x320")
+def _shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:
+    try:
+        return list(parse_shapes(text).items())
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _size(text: str) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from ..errors import CANNOT_TELL, BadInput, Error, UnusableOracle
+from ..errors import CANNOT_TELL, BadInput, Error, UnusableOracle, out_of_memory
 from .arguments import parse, request_of, settings_of
 
 INTERRUPTED, INTERNAL_ERROR = 130, 255
@@ -42,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
     except Exception as error:
+        if stopped := out_of_memory(error):
+            complain(str(stopped))
+            return stopped.exit_code
         complain(f"internal error: {type(error).__name__}: {error}\n{_save_traceback()}")
         return INTERNAL_ERROR
 

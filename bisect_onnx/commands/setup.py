@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from ..engine.settings import Settings
 from ..engine.store import Store
-from ..errors import BadInput, Stopped, UnusableOracle
+from ..errors import BadInput, Stopped, UnusableOracle, out_of_memory
+from ..model.files.sniff import text_form
 from ..oracles.protocol import USE_PLACEHOLDER, Oracle
 from ..presets.resolve import Circumstances, OracleRequest, resolve
 from ..runners import isolation
@@ -54,13 +55,15 @@ class Setup:
 
 @contextmanager
 def outside_errors() -> Iterator[None]:
-    """Put a full disk and a machine that is out of reach into the user's terms."""
+    """Put a full disk, a lack of memory and a machine that is out of reach into the user's terms."""
     try:
         yield
     except Unreachable as error:
         raise UnusableOracle(*error.args) from None
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    except Exception as error:
+        if stopped := out_of_memory(error):
+            raise stopped from None
+        if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise Stopped(
             f"The disk is full, or nearly{f', at {error.filename}' if error.filename else ''}.",
@@ -86,6 +89,11 @@ def set_up(
         ask = partial(asked.ask, "sh", "-c")
         elsewhere = settings.remote, bool(settings.cluster)
         oracle = resolve(request, Circumstances(say, ask, settings.compare, *elsewhere, model, settings.input_shapes))
+        if (opened := oracle.template.in_place_of) and opened.is_file() and (form := text_form(opened)):
+            raise BadInput(
+                f"The command lacks {{model}}, and candidates are binary while {opened.name} is in {form}.",
+                USE_PLACEHOLDER,
+            )
         if settings.compare and not oracle.traits.writes_outputs:
             raise BadInput(
                 "--compare needs an oracle that gives outputs.",

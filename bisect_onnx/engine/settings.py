@@ -53,7 +53,8 @@ class Settings:
         for name, shape in self.input_shapes.items():
             if any(size < 0 for size in shape):
                 raise BadInput(
-                    f"--input-shape gives {name!r} a negative size.", "Give concrete sizes, as in x:1x3x48x320."
+                    f"--input-shape gives {name or 'the input'} a negative size.",
+                    "Give concrete sizes, as in x:1x3x48x320.",
                 )
         try:
             re.compile(self.expect or "")

@@ -56,6 +56,7 @@ def unjudged_rows(summary: Summary) -> list[tuple[str, ...]]:
 
 
 def _markdown(summary: Summary) -> Iterator[str]:
+    """It is pasted into job summaries and chats, where a link into the folder would lead nowhere."""
     yield f"# Night of {summary['date']}"
     yield headline(summary)
     for oracle in summary["oracles"]:
@@ -69,7 +70,7 @@ def _markdown(summary: Summary) -> Iterator[str]:
             code(f["oracle"]),
             ", ".join(map(code, first_few(f["models"]))),
             f["first_seen"],
-            code(repro_text(f)) + (f" in [{f['repro']}]({f['repro']}/report.md)" if f["repro"] else ""),
+            code(repro_text(f)) + (f" in {code(f['repro'])}" if f["repro"] else ""),
         )
         for f in summary["failures"]
     ]
@@ -87,7 +88,7 @@ def _junit(summary: Summary) -> bytes:
 
     def add(suite: ElementTree.Element, name: str, seconds: float, kind: str | None, message: str) -> None:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=suite.attrib["name"], name=_xml(name), time=str(seconds)
+            suite, "testcase", classname=suite.attrib["name"], name=_xml(name), time=f"{seconds:.3f}"
         )
         if kind:
             ElementTree.SubElement(case, kind, message=_xml(shortened(message, 1000)))
@@ -114,6 +115,7 @@ def _junit(summary: Summary) -> bytes:
     for element in (root, *root):
         for name, kind in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             element.set(name, str(len(element.findall(f".//{kind}"))))
+    del root.attrib["skipped"]  # the schema of Jenkins' xUnit plugin allows it only on a suite
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
 

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +11,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from ...errors import BadInput
+from ...model.files.sniff import TEXT_SUFFIXES
 from ...output.folder import STATE
 from ...schemas import Table, Text, describe
-from ...texts import parse_shape, parse_size, read_text
+from ...texts import LONE_INPUT, parse_shape, parse_shapes, parse_size, read_text
 
 FORMAT = 1
+SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")  # those that no other kind of file has
 SEE_DOCS = "docs/nightly.md has the format."
 
 
@@ -52,15 +53,45 @@ def _expand(folder: str, pattern: str, output: Path) -> list[str]:
     else:
         found = glob.glob(os.path.join(glob.escape(folder), os.path.expanduser(pattern)), recursive=True)
         matches = [os.path.normpath(p) for p in sorted(found) if not _is_ours(Path(p), output)]
-        matches = [p for p in matches if os.path.isdir(p) or p.lower().endswith(".onnx")]
+        suffixes = (*SUFFIXES, *(s for forms in TEXT_SUFFIXES.values() for s in forms if pattern.lower().endswith(s)))
+        matches = _without_aliases([p for p in matches if os.path.isdir(p) or p.lower().endswith(suffixes)])
     return [name for match in matches for name in (_walk(match, output) if os.path.isdir(match) else [match])] or [path]
 
 
+def _without_aliases(paths: Sequence[str]) -> list[str]:
+    """Links to folders give a file several paths. The one without a link is kept, or else the shortest."""
+    kept: dict[Path, str] = {}
+    for path in sorted(paths, key=lambda path: (_place(path) != Path(path).absolute(), path.count("/"))):
+        kept.setdefault(_place(path), path)
+    return sorted(kept.values())
+
+
+def _place(path: str) -> Path:
+    return (
+        Path(os.path.realpath(path))
+        if os.path.isdir(path)
+        else Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    )
+
+
 def _walk(folder: str, output: Path) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(n for n in folders if not n.startswith(".") and not _is_ours(Path(parent, n), output))
-        yield from (os.path.normpath(f"{parent}/{n}") for n in folders if not os.access(f"{parent}/{n}", os.R_OK))
-        yield from (os.path.normpath(f"{parent}/{n}") for n in sorted(files) if re.fullmatch(r"(?is)[^.].*\.onnx", n))
+    """Linked folders come last, so that a model with two paths is listed once, under its own."""
+    pending, above = [folder], set(_place(folder).parents)
+    seen: set[Path] = set()
+    for start in pending:
+        for parent, folders, files in os.walk(start):
+            if (place := _place(parent)) in seen or place in above:
+                folders.clear()
+                continue
+            seen.add(place)
+            folders[:] = sorted(n for n in folders if not n.startswith(".") and not _is_ours(Path(parent, n), output))
+            inner = [os.path.normpath(f"{parent}/{name}") for name in folders]
+            pending += filter(os.path.islink, inner)
+            yield from (path for path in inner if not os.access(path, os.R_OK))
+            for path in (os.path.normpath(f"{parent}/{name}") for name in sorted(files) if not name.startswith(".")):
+                # A link that leads nowhere may be a folder of models on a disk that is not mounted.
+                if path.lower().endswith(SUFFIXES) or not os.path.exists(path):
+                    yield path
 
 
 def _is_ours(path: Path, output: Path) -> bool:
@@ -74,10 +105,19 @@ def _sizes(value: object) -> object:
     return list(parse_shape(value)) if isinstance(value, str) else value
 
 
+def _shapes(value: object) -> object:
+    if isinstance(value, str):
+        return {name: list(shape) for name, shape in parse_shapes(value).items()}
+    return {LONE_INPUT: value} if isinstance(value, list) else value
+
+
+_Shapes = Annotated[dict[str, Annotated[list[NonNegativeInt], BeforeValidator(_sizes)]], BeforeValidator(_shapes)]
+
+
 class _Model(Table):
     path: Text = Field(min_length=1)
     inputs: Text | None = Field(None, min_length=1)
-    input_shapes: dict[str, Annotated[list[NonNegativeInt], BeforeValidator(_sizes)]] | None = None
+    input_shapes: _Shapes | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     compare: bool | None = None
     memory_limit: Annotated[int, BeforeValidator(lambda value: parse_size(str(value)))] | None = None

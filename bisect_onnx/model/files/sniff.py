@@ -1,9 +1,10 @@
-"""Say what a file is, when it is not the ONNX model that the user takes it for."""
+"""Say what a file is, when it is not a binary ONNX model."""
 
 import re
 from pathlib import Path
 
 from ...errors import BadInput
+from ...texts import decoded
 
 EXPORT = "Export it to ONNX first, and pass the .onnx file."
 OTHER_FORMATS = (
@@ -30,6 +31,40 @@ OTHER_FORMATS = (
     ),
     (rb"\s*<\?xml", "an XML file, such as an OpenVINO model", "Pass an .onnx file."),
 )
+JSON, PROTOBUF_TEXT, SYNTAX = "JSON", "protobuf's text format", "ONNX's own syntax"
+# The suffixes by which `onnx.save` chooses a form. It writes any form under any name, if told to.
+TEXT_SUFFIXES = {
+    JSON: (".json", ".onnxjson"),
+    PROTOBUF_TEXT: (".txtpb", ".textproto", ".prototxt", ".pbtxt"),
+    SYNTAX: (".onnxtxt", ".onnxtext"),
+}
+TEXT_STARTS = {
+    JSON: r'\{\s*"(ir_?[vV]ersion|graph|opset_?[iI]mport|producer_?[nN]ame)"',
+    PROTOBUF_TEXT: r"(ir_version|producer_name)\s*:|(graph|opset_import)\s*:?\s*\{",
+    SYNTAX: r"<\s*(ir_version|opset_import|producer_name)\s*:",
+}
+BINARY_START = b"\x08"  # the field of the IR version
+LFS_START = b"version https://git-lfs"
+
+
+def text_form(path: Path) -> str | None:
+    """The text form that the file's start shows, or else its suffix. None for a binary model, and for other things."""
+    with path.open("rb") as file:
+        start = file.read(1 << 14)
+    if not start or start.startswith((BINARY_START, LFS_START)) or _other_format(start):
+        return None
+    text = re.sub(r"(?m)^\s*#.*", "", decoded(start)).lstrip()
+    if re.search(r"[\0-\x08]", text):
+        return None
+    shown = (form for form, pattern in TEXT_STARTS.items() if re.match(pattern, text))
+    named = (form for form, suffixes in TEXT_SUFFIXES.items() if path.suffix.lower() in suffixes)
+    return next(shown, None) or next(named, None)
+
+
+def _other_format(start: bytes) -> tuple[str, str] | None:
+    return next(
+        ((kind, advice) for pattern, kind, advice in OTHER_FORMATS if re.match(pattern, start, re.DOTALL)), None
+    )
 
 
 def not_a_model(path: Path) -> BadInput:
@@ -39,13 +74,12 @@ def not_a_model(path: Path) -> BadInput:
         start = file.read(1024)
     if not size:
         return BadInput(f"{path} is empty (0 bytes).", "Export or download the model again.")
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_START):
         return BadInput(
             f"{path} is a Git LFS pointer ({size} bytes), not the model itself.", "Fetch it with: git lfs pull"
         )
-    for pattern, kind, advice in OTHER_FORMATS:
-        if re.match(pattern, start, re.DOTALL):
-            return BadInput(f"{path} is {kind}, not an ONNX model.", advice)
+    if other := _other_format(start):
+        return BadInput(f"{path} is {other[0]}, not an ONNX model.", other[1])
     if re.match(rb"\x08[\x01-\x1f]([\x12\x1a\x22\x28\x32\x3a]|$)", start):
         return BadInput(
             f"{path} starts like an ONNX model, but is truncated or damaged ({size:,} bytes).",

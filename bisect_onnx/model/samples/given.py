@@ -13,10 +13,10 @@ from ...errors import BadInput
 from ..files.render import more_sample_name
 from .fills import is_float
 from .made_up import check_shapes
-from .values import Value, dtype_of, from_file, is_tensor
+from .values import Value, as_value_error, dtype_of, from_file, is_tensor
 
 FORMS = "Pass an .npz, .npy or .pb file, or a folder with input_0.pb, input_1.pb and so on."
-UNREADABLE = (OSError, ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile)
+UNREADABLE = (OSError, ValueError)
 
 
 def read_inputs(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value]:
@@ -30,6 +30,9 @@ def read_inputs(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value
     if inputs and not found:
         raise BadInput(f"--inputs: {path} holds no sample inputs.", FORMS)
     types = {value.name: value.type for value in inputs}
+    for name in (name for name, value in found.items() if isinstance(value, np.ndarray)):
+        if types[name].WhichOneof("value") in ("sequence_type", "map_type"):
+            raise BadInput(f"--inputs gives {name!r} one array, but it is no tensor.", "Save it as a .pb file.")
     tensors = {name: array for name, array in found.items() if is_tensor(types[name])}
     check_shapes(inputs, {name: array.shape for name, array in tensors.items()}, "--inputs")
     return found | {name: _converted(name, array, dtype_of(types[name])) for name, array in tensors.items()}
@@ -48,13 +51,23 @@ def read_more_samples(folder: Path, inputs: Sequence[ValueInfoProto]) -> tuple[d
 
 
 def _read_file(path: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value]:
-    if path.suffix == ".npz":
-        with np.load(path, allow_pickle=False) as archive:
-            return {_input_for([key], inputs).name: archive[key] for key in archive.files}
-    if path.suffix not in (".npy", ".pb"):
+    if path.suffix.lower() == ".npz":
+        return {_input_for([key], inputs).name: array for key, array in _read_archive(path).items()}
+    if path.suffix.lower() not in (".npy", ".pb"):
         raise BadInput(f"--inputs: {path} is not a kind of file that onnx-bisect reads.", FORMS)
     target = inputs[0] if len(inputs) == 1 else _input_for(_labels(path), inputs)
     return {target.name: from_file(path, target.type)}
+
+
+def _read_archive(path: Path) -> dict[str, Value]:
+    with as_value_error(), path.open("rb") as file:
+        if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+            raise ValueError("it is one array, as numpy.save writes it. Let its name end in .npy")
+        with zipfile.ZipFile(file) as archive:
+            return {
+                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name), allow_pickle=False)
+                for name in archive.namelist()
+            }
 
 
 def _read_folder(folder: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Value]:
@@ -69,7 +82,7 @@ def _read_folder(folder: Path, inputs: Sequence[ValueInfoProto]) -> dict[str, Va
 
 def _labels(path: Path) -> list[str]:
     """What may tell which input a file is for: the name stored in it, then its own."""
-    if path.suffix == ".pb":
+    if path.suffix.lower() == ".pb":
         try:
             return [TensorProto.FromString(path.read_bytes()).name, path.stem]
         except DecodeError:
@@ -93,7 +106,8 @@ def _input_for(labels: list[str], inputs: Sequence[ValueInfoProto]) -> ValueInfo
 
 def _converted(name: str, array: Value, dtype: np.dtype[np.generic]) -> Value:
     """NumPy's defaults are float64 and int64, so other widths are taken if nothing but precision is lost."""
-    if ((array.dtype.kind in "OU") == (dtype.kind == "O") and array.dtype.kind not in "SV") or array.dtype == dtype:
+    is_alike = (array.dtype.kind in "OU") == (dtype.kind == "O") and (array.dtype.kind != "c" or dtype.kind == "c")
+    if (is_alike and array.dtype.kind not in "SVMm") or array.dtype == dtype:
         result = np.array(array, dtype, order="C")
         if dtype.kind == "O" or is_float(dtype) or np.array_equal(result, array):
             return result

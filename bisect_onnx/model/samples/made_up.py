@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from ...errors import BadInput
+from ...texts import LONE_INPUT
 from ..model import Model
 from .fills import ONES, STREAMS, Fill, Shape, is_float
 from .values import Value, dtype_of, is_dynamic, is_tensor, shape_of, symbol
@@ -22,6 +23,7 @@ def guesses(
     model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Value], style: str
 ) -> Iterator[dict[str, Value]]:
     """Sets of samples, the likeliest first. The last is the one to use if the model runs on none."""
+    shapes = named_shapes(model.inputs, shapes)
     check_shapes(model.inputs, shapes)
     # A comparison needs room to show a difference, which dimensions of 1 do not give.
     ladder = SIZES if style == "bland" else (*SIZES[1:], SIZES[0])
@@ -65,6 +67,17 @@ def made_up(
     elif fill.style == "bland" and math.prod(shape) <= SMALL_FLOATS:
         fill = ONES
     return fill.make(shape, dtype, seed)
+
+
+def named_shapes(inputs: Sequence[ValueInfoProto], shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """A shape that was given without a name gets that of the model's one input."""
+    if LONE_INPUT in shapes and len(inputs) != 1:
+        example = f"{inputs[0].name if inputs else 'x'}:{'x'.join(map(str, shapes[LONE_INPUT]))}"
+        raise BadInput(
+            f"--input-shape names no input, and the model has {', '.join(value.name for value in inputs) or 'none'}.",
+            f"Give each shape with its input's name, as in: --input-shape {example}",
+        )
+    return {inputs[0].name if name == LONE_INPUT else name: shape for name, shape in shapes.items()}
 
 
 def check_shapes(inputs: Sequence[ValueInfoProto], shapes: Mapping[str, Shape], source: str = "--input-shape") -> None:

@@ -1,6 +1,7 @@
 """Runtime values (tensors, sequences, maps, optionals), their ONNX types, and their files."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorShapeProto, TypeProto, helper, numpy_helper
 
+from ...errors import Error
 from .fills import Array, Shape
 
 Value: TypeAlias = Any  # an array, a list of values, a dict, or None for an empty optional
@@ -88,33 +90,78 @@ def redeclare(kind: TypeProto, actual: TypeProto, keep_dynamic: bool) -> None:
 
 def to_bytes(value: Value, kind: TypeProto, name: str) -> bytes:
     """The value as a `.pb` file of ONNX's own test data."""
+    return bytes(_to_proto(value, kind, name).SerializeToString())
+
+
+def _to_proto(value: Value, kind: TypeProto, name: str | None = None) -> Any:
+    """onnx 1.20's own functions fail on a map with string keys, wherever it is."""
     field = kind.WhichOneof("value")
-    if field == "optional_type":
-        return numpy_helper.from_optional(value, name).SerializeToString()
-    if field == "sequence_type":
-        return numpy_helper.from_list(value, name).SerializeToString()
     if field == "map_type":
-        plain = {key: np.asarray(item, dtype_of(kind.map_type.value_type)) for key, item in value.items()}
-        return numpy_helper.from_dict(plain, name).SerializeToString()
-    return numpy_helper.from_array(value, name).SerializeToString()
+        items = numpy_helper.from_list(
+            [np.asarray(item, dtype_of(kind.map_type.value_type)) for item in value.values()]
+        )
+        proto = onnx.MapProto(name=name or None, key_type=kind.map_type.key_type, values=items)
+        proto.string_keys.extend(key.encode() for key in value if isinstance(key, str))
+        proto.keys.extend(key for key in value if not isinstance(key, str))
+        return proto
+    if field not in ("optional_type", "sequence_type"):
+        return numpy_helper.from_array(np.asarray(value), name)
+    inner = getattr(kind, field).elem_type
+    content = (inner.WhichOneof("value") or "tensor_type").removesuffix("_type")
+    if field == "sequence_type":
+        held: dict[str, Any] = {f"{content}_values": [_to_proto(item, inner) for item in value]}
+        return onnx.SequenceProto(name=name or None, elem_type=getattr(onnx.SequenceProto, content.upper()), **held)
+    if value is None:
+        return numpy_helper.from_optional(None, name)
+    held = {f"{content}_value": _to_proto(value, inner)}
+    return onnx.OptionalProto(name=name or None, elem_type=getattr(onnx.OptionalProto, content.upper()), **held)
+
+
+@contextmanager
+def as_value_error() -> Iterator[None]:
+    """For reading a user's file. Damage comes as any error of zipfile, zlib, Python's tokenizer, NumPy or protobuf."""
+    try:
+        yield
+    except (Error, OSError, ValueError):
+        raise
+    except Exception as error:
+        raise ValueError(f"it is damaged, or of another kind ({str(error) or type(error).__name__})") from None
 
 
 def from_file(path: Path, kind: TypeProto) -> Value:
-    if path.suffix != ".pb":
-        array = np.load(path, allow_pickle=False)
-        return array.astype(object) if array.dtype.kind == "U" else array
-    data, field = path.read_bytes(), kind.WhichOneof("value")
+    """Raises OSError or ValueError."""
+    with as_value_error():
+        return _from_proto(path.read_bytes(), kind) if path.suffix.lower() == ".pb" else _from_npy(path)
+
+
+def _from_npy(path: Path) -> Array:
+    with path.open("rb") as file:
+        if file.read(2) == b"PK":
+            raise ValueError("it is a zip archive. If numpy.savez wrote it, let its name end in .npz")
+        file.seek(0)
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def _from_proto(data: bytes, kind: TypeProto) -> Value:
+    field = kind.WhichOneof("value")
     if field == "optional_type":
-        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+        return _plain(numpy_helper.to_optional(onnx.OptionalProto.FromString(data)))
     if field == "sequence_type":
-        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+        return _plain(numpy_helper.to_list(onnx.SequenceProto.FromString(data)))
     if field == "map_type":
-        items = numpy_helper.to_dict(onnx.MapProto.FromString(data)).items()
-        return {key.decode() if isinstance(key, bytes) else int(key): item.item() for key, item in items}
+        return _plain(numpy_helper.to_dict(onnx.MapProto.FromString(data)))
     tensor = onnx.TensorProto.FromString(data)
     if tensor.external_data:
         raise ValueError("it points to another file")
     return numpy_helper.to_array(tensor)
+
+
+def _plain(value: Value) -> Value:
+    """With maps as onnxruntime takes them."""
+    if isinstance(value, dict):
+        return {key.decode() if isinstance(key, bytes) else int(key): item.item() for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value
 
 
 def as_npy(value: Value) -> Array | None:

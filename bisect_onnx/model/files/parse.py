@@ -1,0 +1,85 @@
+"""Turn a model's file into a proto: the binary form, or one of the text forms that `onnx.save` writes."""
+
+from pathlib import Path
+
+import onnx.parser
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from ...errors import BadInput
+from ...runners import worker
+from ...texts import decoded
+from .sniff import JSON, SYNTAX, not_a_model, text_form
+
+MOST_BYTES = 2**31 - 1  # protobuf's own limit. External data does not count
+MOST_NESTING = 24
+PARSE_SECONDS, MOST_QUOTED = 600.0, 300
+
+
+def parse(path: Path) -> ModelProto:
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder.", "Pass the .onnx file in it.")
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise BadInput(f"{path} {problem}.", "Check the path to the model.")
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise BadInput(
+                f"{path} is over 2 GB, the limit for an ONNX file.",
+                "Export it again with its weights as external data (save_as_external_data=True).",
+            )
+        form = text_form(path)
+        proto = ModelProto.FromString(_from_text(path, form) if form else path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.", "Check its permissions.") from None
+    except DecodeError as error:
+        if "alloc" in str(error).lower():
+            raise MemoryError from None
+        raise too_deep(path) if "depth" in str(error).lower() else not_a_model(path) from None
+    if not proto.HasField("graph") or not 0 < proto.ir_version < 100:
+        raise _bad_text(path, form, "it lacks a graph or an ir_version") if form else not_a_model(path)
+    if proto.ir_version >= 3 and not proto.opset_import:  # the opsets come last in the file
+        raise BadInput(f"{path} names no opset, so it is probably truncated.", "Copy or export it again.")
+    return proto
+
+
+def too_deep(path: Path) -> BadInput:
+    return BadInput(
+        f"{path} nests subgraphs over the limit of {MOST_NESTING} levels.", "Export the part that fails on its own."
+    )
+
+
+def _from_text(path: Path, form: str) -> bytes:
+    text = decoded(path.read_bytes())
+    try:
+        if form == SYNTAX:  # its parser is native code, which deep nesting crashes
+            return worker.call(worker.Bound(PARSE_SECONDS), _from_syntax, text)
+        proto = json_format.Parse(text, ModelProto()) if form == JSON else text_format.Parse(text, ModelProto())
+        return proto.SerializeToString()
+    except RecursionError:
+        raise too_deep(path) from None
+    except worker.Died as death:
+        raise _bad_text(path, form, f"onnx's parser did not get through it: {death}") from None
+    except (json_format.ParseError, text_format.ParseError, ValueError) as error:
+        raise _bad_text(path, form, str(error).partition("Available Fields")[0]) from None
+
+
+def _from_syntax(text: str) -> bytes:
+    try:
+        return onnx.parser.parse_model(text).SerializeToString()
+    except MemoryError:
+        raise
+    except Exception as error:  # a number that is out of range comes as whatever C++ threw
+        said = error.args[0] if error.args else ""
+        raise ValueError(said.decode(errors="replace") if isinstance(said, bytes) else str(error)) from None
+
+
+def _bad_text(path: Path, form: str, problem: str) -> BadInput:
+    problem = " ".join(problem.split())
+    if len(problem) > MOST_QUOTED:  # parsers quote the line, which may hold a whole tensor
+        problem = f"{problem[: MOST_QUOTED // 2]} ... {problem[-MOST_QUOTED // 2 :]}"
+    return BadInput(
+        f"{path} is not an ONNX model in {form}: {problem}",
+        "Correct it, or pass the .onnx file. If it is from another framework, export it to ONNX first.",
+    )

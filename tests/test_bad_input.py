@@ -155,6 +155,11 @@ def test_bad_arguments(refusal, arguments, cause):
     assert cause in refusal(save(), *arguments)
 
 
+def test_a_script_cannot_open_a_text_model_by_itself(refusal):
+    onnx.save(chain(), "model.txtpb")
+    assert "candidates are binary" in refusal("check", "model.txtpb", "--oracle", "cat model.txtpb")
+
+
 def test_a_model_that_does_not_fail_names_the_assumptions(refusal):
     message = refusal(save(), "--oracle", "onnxruntime", "-O", "optimization=basic", exits=3)
     assert all(part in message for part in ("optimization=basic", "value_0:2x3", "--compare"))

@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,10 @@ import pytest
 from models import FIXTURES, chain, parse, save
 from running import cli, cli_json, on_path, operators, program, stand_in, start, wait_until
 from servers import dask_cluster, free_port, kill_family
+
+from bisect_onnx.runners.cluster.runner import ClusterRunner
+from bisect_onnx.runners.job import Cancel, File, Job, Limits
+from bisect_onnx.runners.runner import Demand, Located
 
 QUICK = ("--strategy", "quick")
 CONVERTER = "if has('Sigmoid'): segfault()\nif has('Tanh', 'Abs'): sys.exit('error: no Tanh')"
@@ -42,6 +48,16 @@ def test_a_night_gives_the_same_groups_although_a_worker_is_killed(folder):
     there = json.loads(Path("there/summary.json").read_text())
     assert "was lost" in said
     assert (groups(there), there["judged"], len(groups(here))) == (groups(here), 16, 2)
+
+
+def test_a_jobs_files_keep_their_names(folder):
+    Path("mine").write_text("weights")
+    files = {'it\'s "a"/m.onnx': File(b"model "), "data/a b": File(Path("mine").absolute(), borrowed=True)}
+    with dask_cluster(folder, [{}]) as (address, _), closing(ClusterRunner(address, "network", print)) as runner:
+        runner.admit(Demand(partial(Located, "", {}), {}))
+        assert runner.run(Job(("cat", *files), files, Limits(60, 1 << 30)), Cancel()).log == "model weights"
+        assert runner.isolation.missing == ["no network"]
+    assert Path("mine").read_text() == "weights"
 
 
 def test_a_reduction_is_warm_and_confined_and_sends_each_weight_once(folder, tmp_path):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import uuid
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,8 @@ from servers import ssh_server
 
 from bisect_onnx.oracles import environments
 from bisect_onnx.presets import PRESETS
+from bisect_onnx.runners.device.runner import DeviceRunner
+from bisect_onnx.runners.job import Cancel, File, Job, Limits
 
 REMOTE = ("--remote", "board")
 QUICK = (*REMOTE, "--strategy", "quick")
@@ -95,6 +98,16 @@ def test_outputs_come_back(device):
     oracle = "cp {inputs}/input_0.npy {outputs}/output_0.npy # {model}"
     cli("check", save(chain("Identity")), "--oracle", oracle, "--compare", *REMOTE)
     cli("check", save(chain("Neg")), "--oracle", oracle, "--compare", *REMOTE, exits=1)
+
+
+def test_a_jobs_files_keep_their_names(device, tmp_path):
+    Path("mine").write_text("weights")
+    files = {f"{ODD}/{'é' * 90}.onnx": File(b"model "), "data/a b": File(Path("mine").absolute(), borrowed=True)}
+    job = Job(("cat", *files), files, Limits(60, 1 << 30))
+    with closing(DeviceRunner("board", tmp_path, "network", print)) as runner:
+        assert runner.run(job, Cancel()).log == "model weights"
+        assert not runner.isolation.blocks_network
+    assert Path("mine").read_text() == "weights"
 
 
 def test_a_device_that_stays_away_stops_the_run_with_the_best_result(device):

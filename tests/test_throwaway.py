@@ -98,11 +98,40 @@ def test_a_host_that_allows_nothing_still_keeps_small_outputs():
     assert_passes(on_host(BARE, HABITS["overwrite"]))
 
 
+def after_mounting(commands, afterwards="true"):
+    """A launcher that has mounts of its own."""
+    unshare = ["unshare", "--mount", *([] if os.getuid() == 0 else ["--map-root-user"])]
+    return *unshare, "sh", "-ec", f'{commands}; "$@"; {afterwards}', "sh"
+
+
 @pytest.mark.parametrize("denied", ["nothing", "root"])
-def test_a_write_outside_the_usual_folders(denied):
-    cache = Path(__file__).with_name("written-by-a-test")
-    assert_passes(on_host(denied, f"echo new > {shlex.quote(str(cache))}"))
-    assert not cache.exists()
+def test_a_write_on_another_disk(denied):
+    launcher = after_mounting("mkdir ../disk; mount -t tmpfs none ../disk", "test ! -e ../disk/cache")
+    assert_passes(on_host(denied, "mkdir ../disk/cache; echo new > $(mktemp -p ../disk/cache)", launcher))
+
+
+def test_a_folder_with_a_mount_in_it():
+    launcher = after_mounting("mount -t tmpfs none .cache; echo mine > .cache/x", "grep -q mine .cache/x")
+    script = f"grep new net.onnx; grep new {Path.cwd()}/net.onnx; grep mine .cache/x; echo new > .cache/x; mv out.bin net.onnx"
+    assert_passes(on_host("nothing", script, launcher, in_place_of="net.onnx"))
+
+
+def test_a_scratch_disk_that_cannot_hold_an_overlay():
+    layers = (
+        'mkdir ../a ../b; mount -t overlay -o lowerdir=../a:../b,upperdir=../up/per,workdir=../up/work none "$TMPDIR"'
+    )
+    launcher = after_mounting(f"mkdir ../up; mount -t tmpfs none ../up; mkdir ../up/per ../up/work; {layers}")
+    assert_passes(on_host("nothing", f"test $PWD = {Path.cwd()}; {HABITS['overwrite']}", launcher))
+
+
+@pytest.mark.parametrize("denied", ["nothing", "root,namespaces"])
+def test_a_script_finds_what_is_beside_it_and_above_it(denied):
+    Path("../tools").mkdir()
+    Path("../tools/beside").touch()
+    Path("../tools/linked.sh").write_text('test -e "$(dirname "$(readlink -f "$0")")/beside"')
+    Path("linked.sh").symlink_to("../tools/linked.sh")
+    Path("own.sh").write_text('test -e "$(dirname "$(readlink -f "$0")")/../tools/beside"')
+    assert_passes(on_host(denied, "sh linked.sh; sh own.sh"))
 
 
 def test_a_refusal_is_named_only_if_the_user_would_not_meet_it(tmp_path):

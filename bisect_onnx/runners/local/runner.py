@@ -151,7 +151,7 @@ class LocalRunner(Runner):
         report["read"] = [path for path in read if not path.startswith(str(self._folder)) and os.path.isfile(path)]
         refusals = Refusals.of(report, self.isolation, str(folder))
         report["refused"] = refusals.describe()
-        text = without_run_folder(log.text(), str(folder), request["mirror"], shows_root=bool(job.in_place_of))
+        text = without_run_folder(log.text(), str(folder), request["mirror"])
         return observed(report, ending, text, time.monotonic() - start, peak, job.limits, bool(server)), refusals
 
 
@@ -180,10 +180,11 @@ def observed(
     )
 
 
-def without_run_folder(log: str, folder: str, mirror: str | None, shows_root: bool = False) -> str:
+def without_run_folder(log: str, folder: str, mirror: str | None) -> str:
+    """Paths in the view become the real ones."""
     for above in PurePosixPath(mirror or "/").parents[:-1]:
         log = log.replace(f"{above}/{TEMPORARY}", f"{folder}/tmp")
-    return (log.replace(f"{folder}/work", "") if shows_root else log).replace(folder, RUN_FOLDER)
+    return log.replace(f"{folder}/work/", "/").replace(folder, RUN_FOLDER)
 
 
 def environment(job: Job, folder: str, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import stat
 from .libc import LINUX
 
 FICLONE = 0x40049409
+SYSTEM = ("/proc", "/sys", "/dev", "/run")  # a container starts in the root folder
 NOT_WRITTEN_TO = ("pyvenv.cfg", "conda-meta", ".state/run.json")  # they mark environments, and our own output
 
 
@@ -50,22 +51,25 @@ def link_entries(folder: str, target: str) -> None:
             os.symlink(entry.path, f"{target}/{entry.name}")
 
 
-def copy_or_link(folder: str, view: str, budget: Budget, ours: str) -> bool:
-    """Copy the smallest of the nearest files, and link to the rest. Returns whether the budget was enough."""
+def copy_or_link(folder: str, view: str, budget: Budget, ours: str, follows: bool) -> bool:
+    """Copy the smallest of the nearest files, and link to the rest. Returns whether the budget was enough.
+
+    Only if it `follows` links does it copy the files that they lead to.
+    """
     pending = [(entries(folder)[: GENEROUS.entries], view)]
     files, room, is_whole = [], budget.entries - len(pending[0][0]), True
     for found, target in pending:
         for entry in found:
             place = f"{target}/{entry.name}"
             with contextlib.suppress(OSError):
-                if entry.is_dir(follow_symlinks=False) and entry.path != ours and _is_own(entry):
+                if entry.is_dir(follow_symlinks=False) and entry.path not in (ours, *SYSTEM) and _is_own(entry):
                     if room > 0 and len(inner := entries(entry.path)) <= room:
                         room -= len(inner)
                         os.makedirs(place, exist_ok=True)
                         pending.append((inner, place))
                         continue
                     is_whole = False
-                if entry.is_file() and not os.path.lexists(place):
+                if entry.is_file(follow_symlinks=follows) and not os.path.lexists(place):
                     files.append((entry.stat().st_size, entry.path, place))
                 else:
                     os.symlink(entry.path, place)

@@ -33,10 +33,10 @@ def stand_ins(files: str, name: str, model: str) -> dict[str, str]:
 
 class View:
     def __init__(self, scratch: str, folder: str, model: str | None) -> None:
-        """With `model`, the command opens that file by itself, so the folders above `folder` are shown too."""
+        """With `model`, the command opens that file by itself."""
         self._scratch, self._folder, self._model = scratch, folder, model
-        self._root, self._shown = f"{scratch}/work", "" if model else folder.rstrip("/")
-        self.cwd = self._root + folder if model else self._root
+        self._root = f"{scratch}/work"  # below it, each path is as it really is
+        self.cwd = self._root + folder
         self.temporary: str | None = None  # a better $TMPDIR than the scratch folder's
         self.has_links = False
 
@@ -47,7 +47,7 @@ class View:
             self._enter_overlay(top)
         else:
             self._copy(files, features)
-            self._detach_folders([self._in_view(path) for path in writable if is_within(path, self._folder)])
+            self._detach_folders([self._root + path for path in writable if is_within(path, self._folder)])
         for place, source in files.items():
             if throwaway.top_of(place):
                 copies.copy_file(source, place)
@@ -56,15 +56,12 @@ class View:
                     namespaces.bind_file(source, place)
 
     def real_path(self, path: str) -> str:
-        return self._shown + path[len(self._root) :] if is_within(path, self._root) else path
+        return path[len(self._root) :] if is_within(path, self._root) else path
 
     def linked_folder(self, path: str) -> str | None:
         """The folder of the user's by which the view leads to this real path, if it is only linked to."""
         below = [way for way in ways_to(path)[:0:-1] if way != self._folder and is_within(way, self._folder)]
-        return next((way for way in below if os.path.islink(self._in_view(way))), None)
-
-    def _in_view(self, path: str) -> str:
-        return self._root + path[len(self._shown) :]
+        return next((way for way in below if os.path.islink(self._root + way)), None)
 
     def _detach_folders(self, pending: list[str]) -> None:
         room = copies.GENEROUS.entries
@@ -100,16 +97,21 @@ class View:
 
     def _copy(self, files: dict[str, str], features: set[str]) -> None:
         self.has_links = True
-        # A script may reach the model by way of `..`, so the folders on both ways are real.
-        folders = [self._folder, *map(os.path.dirname, files)] if self._model else []
-        real = {above for folder in folders for above in ways_to(folder)}
+        # Scripts and programs find their model and their libraries by way of `..`, so the folders above are shown too.
+        real = {above for folder in (self._folder, *map(os.path.dirname, files)) for above in ways_to(folder)}
         for path in real:
             os.makedirs(self._root + path, exist_ok=True)
         for place, source in files.items():
             copies.copy_file(source, self._root + place)
         budget = copies.GENEROUS if self._model else copies.QUICK
-        is_whole = copies.copy_or_link(self._folder, self.cwd, budget, os.path.dirname(self._scratch))
-        if self._model and not is_whole and features.isdisjoint({"mount-namespace", "landlock"}):
+        is_exposed = bool(self._model) and features.isdisjoint({"mount-namespace", "landlock"})
+        # A program that is linked to finds its own files beside the link's target, so links stay where they safely can.
+        follows = is_exposed and "audit" not in features
+        if (
+            not copies.copy_or_link(self._folder, self.cwd, budget, os.path.dirname(self._scratch), follows)
+            and is_exposed
+        ):
+            assert self._model
             raise Unprotected(
                 "this folder is too large to copy for each run, and nothing here keeps a script from writing to it. "
                 f"Use a smaller folder, or write {{model}} where the command takes {os.path.basename(self._model)}"

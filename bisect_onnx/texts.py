@@ -20,7 +20,7 @@ def decoded(data: bytes) -> str:
     """With plain line ends. A byte order mark decides, and what is not UTF-8 is taken for Windows' usual code page."""
     from bs4 import UnicodeDammit  # most runs read no text file
 
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
     return io.StringIO(text, newline=None).read()
 
 

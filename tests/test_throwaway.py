@@ -112,7 +112,8 @@ def test_a_write_on_another_disk(denied):
 
 def test_a_folder_with_a_mount_in_it():
     launcher = after_mounting("mount -t tmpfs none .cache; echo mine > .cache/x", "grep -q mine .cache/x")
-    script = f"grep new net.onnx; grep new {Path.cwd()}/net.onnx; grep mine .cache/x; echo new > .cache/x; mv out.bin net.onnx"
+    script = f"grep new net.onnx; grep new {Path.cwd()}/net.onnx; mv out.bin net.onnx"
+    script += "; grep mine .cache/x; echo new > .cache/x"
     assert_passes(on_host("nothing", script, launcher, in_place_of="net.onnx"))
 
 

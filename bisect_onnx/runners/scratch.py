@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 
 PREFIX = "onnx-bisect-scratch-"
 RESERVE = 64 << 20  # bytes that we leave free on every disk
+PLENTY, MOST_REMOVALS = 16 << 30, 4  # with less room, the next run may need what the last one took
 YOUNG = 5.0  # seconds in which the owner of a new, empty folder takes its lock
 
 
@@ -68,6 +70,28 @@ def remove(folder: Path) -> None:
                     if not child.is_symlink():
                         child.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+class Remover:
+    """Removes folders while the next run goes on. A disk can take longer over that than a small model takes to run."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def remove(self, folder: Path) -> None:
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            if len(self._threads) < MOST_REMOVALS and folder.exists() and has_room(folder, PLENTY):
+                self._threads.append(threading.Thread(target=remove, args=(folder,), daemon=True))
+                self._threads[-1].start()
+                return
+        remove(folder)
+
+    def wait(self) -> None:
+        with self._lock:
+            for thread in self._threads:
+                thread.join()
 
 
 def has_room(folder: Path, size: int = 0) -> bool:

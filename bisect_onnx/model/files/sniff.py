@@ -43,7 +43,7 @@ TEXT_STARTS = {
     PROTOBUF_TEXT: r"(ir_version|producer_name)\s*:|(graph|opset_import)\s*:?\s*\{",
     SYNTAX: r"<\s*(ir_version|opset_import|producer_name)\s*:",
 }
-BINARY_START = b"\x08"  # the field of the IR version
+BINARY = rb"[\x01-\x08]"  # a binary model starts with one of these, and no text has any
 LFS_START = b"version https://git-lfs"
 
 
@@ -51,11 +51,9 @@ def text_form(path: Path) -> str | None:
     """The text form that the file's start shows, or else its suffix. None for a binary model, and for other things."""
     with path.open("rb") as file:
         start = file.read(1 << 14)
-    if not start or start.startswith((BINARY_START, LFS_START)) or _other_format(start):
+    if not start or start.startswith(LFS_START) or re.search(BINARY, start) or _other_format(start):
         return None
     text = re.sub(r"(?m)^\s*#.*", "", decoded(start)).lstrip()
-    if re.search(r"[\0-\x08]", text):
-        return None
     shown = (form for form, pattern in TEXT_STARTS.items() if re.match(pattern, text))
     named = (form for form, suffixes in TEXT_SUFFIXES.items() if path.suffix.lower() in suffixes)
     return next(shown, None) or next(named, None)

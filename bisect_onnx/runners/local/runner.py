@@ -46,7 +46,7 @@ class LocalRunner(Runner):
         self._folder = folder
         self._servers: dict[object, ForkServer] = {}
         self._writable: frozenset[str] = frozenset()
-        self._lock = threading.Lock()
+        self._lock, self._remover = threading.Lock(), scratch.Remover()
 
     def slots(self) -> int:
         return resources.usable_cores()
@@ -54,6 +54,7 @@ class LocalRunner(Runner):
     def close(self) -> None:
         for server in self._servers.values():
             server.close()
+        self._remover.wait()
 
     def prepare(self, job: Job) -> None:
         self._server(job)
@@ -89,7 +90,7 @@ class LocalRunner(Runner):
         """None if the warm process has died."""
         with ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
-            stack.callback(scratch.remove, folder)
+            stack.callback(self._remover.remove, folder)
             stack.enter_context(furnished(folder, job))
             ran = self._supervise(job, folder, cancel, server)
             outputs = folder / "files" / "outputs"

@@ -68,7 +68,7 @@ def test_a_refused_connection_is_not_taken_for_the_bug(denied):
     with socket.create_server(("127.0.0.1", 0)) as server:
         oracle = stand_in(f"import socket\nif has('Sigmoid'): socket.create_connection({server.getsockname()})")
         assert "--sandbox off" in cli(save(), "--oracle", oracle, launcher=without(denied), exits=4).stderr
-        cli(save(), "--oracle", oracle, "--sandbox", "off", launcher=without(denied), exits=3)
+        cli(save(), "--oracle", oracle, "--sandbox", "network", launcher=without(denied), exits=3)
 
 
 @pytest.mark.parametrize("condition", ["True", "has('Sigmoid')"])

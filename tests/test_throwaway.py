@@ -13,7 +13,8 @@ from hosts import BARE, without
 from job_runner import observe
 from running import contents, need
 
-from bisect_onnx.runners.job import File, Job
+from bisect_onnx.runners.job import Cancel, File, Job
+from bisect_onnx.runners.local.function import FunctionRunner
 
 PYTHON = f"{shlex.quote(sys.executable)} -S -c"
 RENAME = f"{PYTHON} 'import os, sys; os.rename(*sys.argv[1:])'"  # unlike mv, it does not copy where it cannot rename
@@ -169,6 +170,12 @@ def test_a_borrowed_file_is_neither_moved_nor_changed():
     script = 'test -e net.onnx; cd "$ONNX_BISECT_FILES"/in\\ *; stat -c %h%F *; cat *; echo new > net.onnx'
     assert observe(script, "off", files=files).log == "1regular file\nmine"
     assert contents() == before
+
+
+def test_a_function_is_called_on_the_jobs_model(tmp_path):
+    job, seen = Job((), {"in/a b.onnx": File(b"model")}, model="in/a b.onnx"), []
+    FunctionRunner(tmp_path, lambda path: seen.append((path.name, path.read_text()))).run(job, Cancel())
+    assert seen == [("a b.onnx", "model")]
 
 
 @pytest.mark.parametrize("name", ["../x", "/x", "a/../../x"])

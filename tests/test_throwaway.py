@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -163,6 +164,12 @@ def test_only_the_users_own_files_count_as_read(denied):
     script = "cat net.onnx build/log.txt; echo new > part; mv part made; cat made"
     read = on_host(denied, script, in_place_of="net.onnx", audit=True)["read"]
     assert [path for path in read if path.startswith(str(Path.cwd().parent))] == [os.path.abspath("build/log.txt")]
+
+
+def test_a_crash_in_a_copied_program_names_the_real_one():
+    shutil.copy(shutil.which("bash"), "converter")
+    seen = on_host("root,namespaces", "./converter -c 'kill -SEGV $$' || true")
+    assert os.path.abspath("converter") in {frame["path"] for frame in seen["crashes"][0]["frames"]}
 
 
 def test_a_borrowed_file_is_neither_moved_nor_changed():

@@ -134,7 +134,8 @@ def _watch(request: Request, start: Callable[[], object]) -> None:
     report: dict[str, Any] = tracer.follow(converter)
     if view:  # the copies are gone when the report is read
         report["read"] = [path for path in map(view.real_path, report["read"]) if path not in files]
-        report["frames"] = [[view.real_path(frame[0]), *frame[1:]] for frame in report.get("frames", ())]
+        for crash in (report, *report["crashes"]):
+            crash["frames"] = [[view.real_path(frame[0]), *frame[1:]] for frame in crash.get("frames", ())]
     reached = [f"the command was stopped before it changed your folder {path}" for path in report["reached"]]
     if complaint := next(iter(reached), None) or throwaway.complaint():
         print(f"\n{complaint}", file=sys.stderr, flush=True)

@@ -43,7 +43,8 @@ def statuses(summary):
 
 
 def junit():
-    return {name: int(number) for name, number in ElementTree.parse("out/junit.xml").getroot().attrib.items()}
+    suites = ElementTree.parse("out/junit.xml").getroot()
+    return {name: sum(int(s.get(name)) for s in suites) for name in ("tests", "failures", "errors", "skipped")}
 
 
 def test_a_failure_is_new_then_known_then_fixed_then_back():

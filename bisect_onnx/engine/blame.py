@@ -13,11 +13,12 @@ from .first_run import FirstRun
 from .policy import FIRST, Policy
 from .testbed import Testbed
 
-REFUSALS = re.compile(
-    r"Read-only file system|Network is unreachable|failure in name resolution|Could not resolve host"
-    r"|Connection refused|Permission denied"
+FILE_REFUSALS = (
+    "Read-only file system|Permission denied|No space left on device|Invalid cross-device link"
+    "|Value too large for defined data type"
 )
-SANDBOX_OFF = "If you trust the converter, pass --sandbox off."
+NETWORK_REFUSALS = "Network is unreachable|failure in name resolution|Could not resolve host|Connection refused"
+SANDBOX_OFF = "For a licence server, pass --sandbox network. If you trust the converter, pass --sandbox off."
 
 
 def check_blame(testbed: Testbed, first: FirstRun, policy: Policy) -> Candidate:
@@ -60,7 +61,8 @@ def check_sandbox(testbed: Testbed, failing: Observation, control: Observation |
     """Raise if the sandbox refused the failing run something that a healthy run never asked for, or did without."""
     if not testbed.runner.isolation.confines or failing.difference:
         return
-    complaints = [line.strip() for line in log_end(failing.log, width=None) if REFUSALS.search(line)]
+    refusals = FILE_REFUSALS + (f"|{NETWORK_REFUSALS}" if testbed.runner.isolation.blocks_network else "")
+    complaints = [line.strip() for line in log_end(failing.log, width=None) if re.search(refusals, line)]
     new_complaints = [line for line in complaints if control is None or line not in control.log]
     new_refusals = sorted(set(failing.refused) - set(control.refused)) if control else []
     if new_refusals or new_complaints:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from ...errors import BadInput
@@ -27,13 +27,11 @@ from ..graph.scopes import (
 from ..model import Model
 from . import weights
 from .pack import PAIRED_SUFFIX
+from .parse import MOST_NESTING, parse, too_deep
 from .render import external_data
-from .sniff import not_a_model
 
-MOST_BYTES = 2**31 - 1  # protobuf's own limit. External data does not count
 MOST_NODES = 500_000
 MOST_EXPANDED_NODES = 5_000_000  # with every function call inlined, as onnxruntime does
-MOST_NESTING = 24
 MOST_CALL_DEPTH = 100
 
 
@@ -44,7 +42,7 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
     rest is copied. It also gets that model's layout.
     """
     shared = {held.digest: held for held in external_data(related)} if related else {}
-    proto = _parse(path)
+    proto = parse(path)
     _check_extent(proto, path)
     _respell(proto)
     for index, node in enumerate(all_nodes(proto)):
@@ -87,38 +85,6 @@ def _paired_copy(path: Path, data_files: dict[str, Path]) -> dict[str, Path]:
     return {}
 
 
-def _parse(path: Path) -> ModelProto:
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder.", "Pass the .onnx file in it.")
-    if not path.is_file():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise BadInput(f"{path} {problem}.", "Check the path to the model.")
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise BadInput(
-                f"{path} is over 2 GB, the limit for an ONNX file.",
-                "Export it again with its weights as external data (save_as_external_data=True).",
-            )
-        proto = ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.", "Check its permissions.") from None
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise _too_deep(path) from None
-        raise not_a_model(path) from None
-    if not proto.HasField("graph") or not 0 < proto.ir_version < 100:
-        raise not_a_model(path)
-    if proto.ir_version >= 3 and not proto.opset_import:  # the opsets come last in the file
-        raise BadInput(f"{path} names no opset, so it is probably truncated.", "Copy or export it again.")
-    return proto
-
-
-def _too_deep(path: Path) -> BadInput:
-    return BadInput(
-        f"{path} nests subgraphs over the limit of {MOST_NESTING} levels.", "Export the part that fails on its own."
-    )
-
-
 def _check_extent(proto: ModelProto, path: Path) -> None:
     def depth(graph: GraphProto) -> int:
         return max((1 + depth(inner) for node in graph.node for _, inner in subgraphs(node)), default=0)
@@ -127,7 +93,7 @@ def _check_extent(proto: ModelProto, path: Path) -> None:
     if len(proto.graph.node) > MOST_NODES or sum(1 for _ in all_nodes(proto)) > MOST_NODES:
         raise BadInput(f"{path} has over {MOST_NODES:,} nodes, which is the limit.", advice)
     if depth(proto.graph) > MOST_NESTING:
-        raise _too_deep(path)
+        raise too_deep(path)
     callees = {function_key(f): [call_key(node) for node in nodes_within(f.node)] for f in proto.functions}
     calls = nx.DiGraph((caller, key) for caller, keys in callees.items() for key in keys if key in callees)
     calls.add_nodes_from(callees)

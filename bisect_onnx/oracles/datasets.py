@@ -17,9 +17,14 @@ FORM = "Each line names one sample: an image or a .npy file for each input, with
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def read_list(path: Path, inputs: int) -> tuple[str, ...]:
+def read_list(path: Path, model: Model, how: Preprocessing) -> tuple[str, ...]:
     """The samples, each as the full paths of its files with tabs between them."""
-    samples = []
+    if inner := set(how.inputs) - {value.name for value in model.inputs}:
+        raise BadInput(
+            f"The dataset is for {min(inner)!r}, which is inside the model, so cuts cannot be given its values.",
+            "Cut the model there first (onnx.utils.extract_model), or leave the dataset out and pass -O quantize=true.",
+        )
+    samples, inputs = [], len(how.inputs or model.inputs)
     for number, line in enumerate(read_text(path, "The dataset", FORM).splitlines(), 1):
         names = line.split() if inputs > 1 else [line.strip()]
         if not line.strip():
@@ -45,13 +50,13 @@ def _is_file(path: Path) -> bool:
 
 def load_sample(line: str, model: Model, how: Preprocessing) -> dict[str, Value]:
     """Images take the size of the model's own samples. Raises ValueError for a file that gives no input."""
-    sample = {}
-    for index, (declared, path) in enumerate(zip(model.inputs, line.split("\t"), strict=True)):
-        like, is_array = model.samples[declared.name], path.lower().endswith(".npy")
+    sample, inputs = dict(model.samples), {value.name: value for value in model.inputs}
+    for index, (name, path) in enumerate(zip(how.inputs or inputs, line.split("\t"), strict=True)):
+        declared, like, is_array = inputs[name], model.samples[name], path.lower().endswith(".npy")
         try:
             data = np.load(path, allow_pickle=False) if is_array else _image(path, like.shape, how.blue_first)
             data = data[None] if data.ndim == like.ndim - 1 else data
-            if (how.arrays_too or not is_array) and data.ndim > 1:
+            if (data.ndim == 4 and like.dtype.kind == "f") if how.arrays_too else not is_array:
                 data = (data - _by_channel(how.means, index, 0, data)) * _by_channel(how.scales, index, 1, data)
             if data.ndim == 4 and data.shape[1:] != like.shape[1:] == (*data.shape[2:], data.shape[1]):
                 data = data.transpose(0, 2, 3, 1)

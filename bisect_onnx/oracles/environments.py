@@ -1,4 +1,7 @@
-"""Managed environments: one release of one converter each, installed with pip from the user's own index."""
+"""Managed environments: one release of one converter each, installed with pip from the user's own index.
+
+Only wheels are installed: a source build takes long, needs tools, and is not the build that others have.
+"""
 
 import fcntl
 import hashlib
@@ -15,16 +18,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ..errors import BadInput, UnusableOracle
 from ..runners import scratch
+from . import pythons
 from .installed import probe
 from .preset import Converter, Preset
 
 MARKER = "onnx-bisect.json"  # written last, so an environment that has it is whole
 LINES_OF_PIP = 6
+WHEELS_ONLY = "--only-binary=:all:"
+NO_WHEEL = re.compile(r"No matching distribution|ResolutionImpossible|requires a different Python")
+OURS = sys.version_info[1]
+# Old releases are the usual reason to need another Python.
+OTHER_MINORS = (*range(OURS - 1, pythons.OLDEST_MINOR - 1, -1), OURS + 1, OURS + 2)
 
 
 def root() -> Path:
@@ -63,7 +73,7 @@ def obtain(preset: Preset, version: str, extras: Sequence[str], say: Callable[[s
         folder = root() / f"{preset.name}-{_version(version)}-{suffix}"
         say(f"Installing {preset.package} {version} into {folder}. {'' if extras else preset.advice}".strip())
         try:
-            converter = _install(preset, version, overrides, folder)
+            converter = _install_somehow(preset, version, overrides, folder, say)
             (folder / MARKER).write_text(json.dumps({"format": 1, "with": list(extras)}))
         except BaseException:
             scratch.remove(folder)
@@ -81,16 +91,57 @@ def remove_all() -> list[Path]:
     return folders
 
 
-def _install(preset: Preset, version: str, overrides: list[Requirement], folder: Path) -> Converter:
+def _install_somehow(
+    preset: Preset, version: str, overrides: list[Requirement], folder: Path, say: Callable[[str], None]
+) -> Converter:
+    """With our Python if there are wheels for it, and else with the nearest one for which there are."""
+    try:
+        return _install(preset, version, overrides, folder, Path(sys.executable), OURS)
+    except UnusableOracle as error:
+        if not NO_WHEEL.search(str(error)):
+            raise
+        first = error
+    missing = []
+    for minor in (minor for minor in OTHER_MINORS if _has_wheel(preset, version, minor)):
+        if not (python := pythons.find(minor, root() / f"python-3.{minor}")):
+            missing.append(minor)
+            continue
+        say(f"Not all that it needs has a wheel for Python 3.{OURS}. Trying Python 3.{minor}.")
+        with suppress(UnusableOracle):
+            return _install(preset, version, overrides, folder, python, minor)
+    if not missing or _has_wheel(preset, version, OURS):
+        raise first
+    minor, place = missing[0], root() / f"python-3.{missing[0]}"
+    if command := pythons.fetch_command(minor, place):
+        say(f"It has no wheel for Python 3.{OURS}. Getting Python 3.{minor} with {Path(command[0]).name}.")
+        scratch.remove(place)
+        _run(command, f"Getting Python 3.{minor}")
+    if not (python := pythons.find(minor, place)):
+        raise UnusableOracle(
+            f"{preset.package} {version} has no wheel for Python 3.{OURS}, but for 3.{', 3.'.join(map(str, missing))}.",
+            f"Put python3.{minor} on PATH, or one of these, which can get it: {', '.join(pythons.FETCHERS)}.",
+        )
+    return _install(preset, version, overrides, folder, python, minor)
+
+
+def _install(
+    preset: Preset, version: str, overrides: list[Requirement], folder: Path, base: Path, minor: int
+) -> Converter:
     """Install the package alone, then its requirements: pip itself has no way to override one."""
     scratch.remove(folder)
-    _run([sys.executable, "-m", "venv", "--without-pip", str(folder)], "Making an environment")
     python, task = folder / "bin" / "python", f"Installing {preset.package} {version}"
-    install = [*_pip(), "--python", str(python), "install", "--no-warn-conflicts"]
+    if _pip_runs_on(minor):
+        _run([str(base), "-m", "venv", "--without-pip", str(folder)], "Making an environment")
+        pip = [*_pip(), "--python", str(python)]
+    else:
+        _run([str(base), "-m", "venv", str(folder)], "Making an environment")
+        pip = [str(python), *_pip()[1:]]
+    install = [*pip, "install", "--no-warn-conflicts", WHEELS_ONLY]
     _run([*install, "--no-deps", f"{preset.package}=={version}"], task)
     if (probed := probe(python, preset.package)) is None:
         raise UnusableOracle(f"{task} gave no usable package.", "Install it yourself, and pass --oracle-python.")
-    declared = [r for r in map(Requirement, probed[1]) if not r.marker or r.marker.evaluate({"extra": ""})]
+    there = {"extra": "", "python_version": f"3.{minor}", "python_full_version": probed[0].python_version}
+    declared = [r for r in map(Requirement, probed[1]) if not r.marker or r.marker.evaluate(there)]
     wanted = {canonicalize_name(r.name): r for r in declared if canonicalize_name(r.name) not in preset.dropped}
     wanted |= {canonicalize_name(r.name): r for r in (*map(Requirement, preset.requirements(version)), *overrides)}
     bare = [wanted.pop(name) for name in map(canonicalize_name, preset.bare) if name in wanted]
@@ -100,11 +151,11 @@ def _install(preset: Preset, version: str, overrides: list[Requirement], folder:
     return probed[0]
 
 
-def install_command(preset: Preset, converter: Converter) -> str:
-    """What somebody else types to get this converter."""
+def install_command(preset: Preset, converter: Converter, pins: Sequence[str] = ()) -> str:
+    """What somebody else types to get this converter. `pins` are the releases of its companions."""
     release = converter.version.partition("+")[0]
     wanted = [f"{preset.package}=={release}", *preset.requirements(release)] if release else [preset.package]
-    pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare))}
+    pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare), *pins)}
     bare = [pinned.pop(name) for name in preset.bare if name in pinned]
     lines = [["--no-deps", *bare]] * bool(bare) + [list(pinned.values())] * bool(pinned)
     return " && ".join(shlex.join(["pip", "install", *line]) for line in lines)
@@ -124,12 +175,40 @@ def _pip() -> list[str]:
     return [str(python), "-m", "pip", "--disable-pip-version-check", "--no-input"]
 
 
+def _pip_runs_on(minor: int) -> bool:
+    """To install into an environment, pip runs in that environment's interpreter."""
+    if minor == OURS:
+        return True
+    ask = "import importlib.metadata as m; print(m.metadata('pip')['Requires-Python'])"
+    return f"3.{minor}" in SpecifierSet(_run([_pip()[0], "-c", ask], "Asking for pip's requirements").strip())
+
+
 def releases(preset: Preset) -> list[str]:
-    """Those that pip could install for this Python, oldest first."""
-    listing = _run([*_pip(), "index", "versions", preset.package], f"Asking for the releases of {preset.package}")
-    if not (found := re.search(r"Available versions: (.+)", listing)):
-        raise UnusableOracle(f"pip lists no release of {preset.package}.", f"Name one: {preset.name}@VERSION")
-    return found[1].replace(",", " ").split()[::-1]
+    """Those that have a wheel for our Python, oldest first. If there are none, those for the nearest that has some."""
+    for minor in (OURS, *OTHER_MINORS):
+        if found := _wheels(preset, minor):
+            return found
+    raise UnusableOracle(
+        f"pip lists no wheel of {preset.package}.",
+        f"Check that this works: pip index versions {preset.package}. Or install it yourself, and pass --oracle-python.",
+    )
+
+
+def _has_wheel(preset: Preset, version: str, minor: int) -> bool:
+    return any(SpecifierSet(f"=={version}").filter(_wheels(preset, minor)))
+
+
+def _wheels(preset: Preset, minor: int) -> list[str]:
+    """The releases that have one for this Python."""
+    argv = [*_pip(), "index", "versions", WHEELS_ONLY, f"--python-version=3.{minor}", preset.package]
+    try:
+        listing = _run(argv, f"Asking for the releases of {preset.package}")
+    except UnusableOracle as error:
+        if NO_WHEEL.search(str(error)):
+            return []
+        raise
+    found = re.search(r"Available versions: (.+)", listing)
+    return found[1].replace(",", " ").split()[::-1] if found else []
 
 
 def _run(argv: list[str], task: str) -> str:

@@ -12,6 +12,7 @@ from .protocol import Traits
 if TYPE_CHECKING:
     from ..model.model import Model
     from ..model.samples.fills import Shape
+    from .fitting import Fit
 
 Values: TypeAlias = Mapping[str, Any]  # a preset's settings
 # Given the files of a user's script and the logs of candidates, the arguments for a preset that would do better.
@@ -25,7 +26,8 @@ class Preprocessing:
     means: Sequence[Sequence[float]] = ()
     scales: Sequence[Sequence[float]] = ()
     blue_first: bool = False
-    arrays_too: bool = False  # `.npy` files hold raw values as well
+    arrays_too: bool = False  # `.npy` files hold raw values as well. Then only 4-D floats are ever preprocessed
+    inputs: Sequence[str] = ()  # those that a line has files for, if not the model's own in their order
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Preset:
     harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
     advice: str = ""  # on getting the converter
     script_advice: ScriptAdvice | None = None
+    remarks: Callable[[str], list[str]] = lambda log: []  # on a run that passed
 
     package: str = ""  # the converter's distribution, whose version `preset@version` names
     driver: Path | None = None
@@ -52,15 +55,23 @@ class Preset:
     requirements: Callable[[str], list[str]] = lambda version: []
     dropped: tuple[str, ...] = ()  # declared requirements that the driver does without
     bare: tuple[str, ...] = ()  # packages that serve without their own requirements
+    companions: tuple[str, ...] = ()  # further packages that are part of the converter, so their releases matter too
 
     program: str = ""  # a standalone binary
     arguments: Callable[[Values, Model, str], list[str]] | None = None  # the last argument is the program's help
     release: str = ""  # a pattern for the version in its `--help`. Without one, the program is not asked
+    file_flags: tuple[str, ...] = ()  # those of its `FLAG=PATH` arguments that name a file for it to read
 
+    # The options that a user would have written for a candidate. Whatever names a tensor, or has an entry for each
+    # input or output, needs this, and must be among `fitted`.
+    fit: Callable[[Mapping[str, str], Fit], Mapping[str, str]] = lambda options, fit: options
+    fitted: tuple[str, ...] = ()  # the settings that speak of one model
+    compared: Callable[[Values], Sequence[str]] = lambda settings: ()  # see `Oracle.compared`
     input_shapes: Callable[[Values, Model], Mapping[str, Shape]] = lambda settings, model: {}
     preprocessing: Callable[[Values], Preprocessing] | None = None  # of the files in the option `dataset`
     for_dataset: Callable[[Values], Mapping[str, str]] = lambda settings: {}  # the options that `dataset` implies
     for_compare: Mapping[str, str] = field(default_factory=dict)  # the options that `--compare` implies
+    for_input_shape: Mapping[str, str] = field(default_factory=dict)  # and those that `--input-shape` implies
 
 
 @dataclass(frozen=True)

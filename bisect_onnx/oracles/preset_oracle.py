@@ -5,45 +5,77 @@ from __future__ import annotations
 import json
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from ..runners.job import FILES_VARIABLE, MODEL_FILE, Job, Warm
 from ..runners.runner import Demand
-from . import builds, environments
-from .preset import Converter, Preset
-from .protocol import PYTHON, Oracle, Recipe, Spec
+from . import builds, environments, installed
+from .preset import Converter, Preset, Values
+from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec
 
 if TYPE_CHECKING:
     from ..model.model import Model
     from ..model.samples.fills import Shape
     from ..model.samples.values import Value
     from ..scrub import Scrubber
+    from .fitting import Original
 
 
 class PresetOracle(Oracle):
-    def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str], tool: str) -> None:
+    """It may serve several models at once, as in `nightly`. A model and its candidates are known by their `store`."""
+
+    def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str], release: str) -> None:
         self._preset, self._converter, self._settings = preset, converter, preset.settings(options)
-        self.traits, release = preset.traits(self._settings), f"{tool} {converter.version}".strip()
+        self.traits = preset.traits(self._settings)
         self.name = self.label = f"{preset.name} ({release})" if self.traits.by_architecture else release
         # What is left of a dataset goes with the repro's inputs, so the repro needs only what the dataset implied.
         self._dataset = options.get("dataset")
         implied = preset.for_dataset(self._settings) if self._dataset is not None else {}
         kept = {key: value for key, value in options.items() if key != "dataset"}
         self.spec = Spec(preset.name, converter.version, converter.extras, {**kept, **implied})
+        self._originals: dict[Path, Original] = {}
+        self._specs: WeakKeyDictionary[Model, Spec] = WeakKeyDictionary()
+
+    def prepare(self, model: Model, shaped: Collection[str] = ()) -> tuple[Model, Mapping[str, Shape]]:
+        from .datasets import read_list  # these import onnx
+        from .fitting import Original
+
+        for store in [store for store in list(self._originals) if not store.exists()]:
+            self._originals.pop(store, None)
+        self._originals[model.store] = Original(model, tuple(shaped))
+        if self._preset.preprocessing and self._dataset is not None:
+            how = self._preset.preprocessing(self._settings)
+            model = replace(model, listed=read_list(Path(self._dataset).expanduser(), model, how))
+        return model, self._preset.input_shapes(self._settings, model)
+
+    def spec_for(self, model: Model) -> Spec:
+        from .fitting import Fit, Original
+
+        if model not in self._specs:
+            fit = Fit(self._originals.get(model.store) or Original(model), model)
+            if fit.is_original:
+                fit.original.model = model
+            self._specs[model] = replace(self.spec, options=self._preset.fit(self._options(model), fit))
+        return self._specs[model]
+
+    def _options(self, model: Model) -> Mapping[str, str]:
+        """As they are for its original."""
+        original = self._originals.get(model.store)
+        return {**(self._preset.for_input_shape if original and original.shaped else {}), **self.spec.options}
+
+    def _settings_for(self, model: Model) -> Values:
+        return self._preset.settings(self.spec_for(model).options)
 
     def needs_inputs(self, model: Model) -> bool:
-        return self._preset.needs_inputs(self._settings, model)
+        return self._preset.needs_inputs(self._preset.settings(self._options(model)), model)
 
-    def prepare(self, model: Model) -> tuple[Model, Mapping[str, Shape]]:
-        from .datasets import read_list  # it imports onnx
-
-        if self._preset.preprocessing and self._dataset is not None:
-            model = replace(model, listed=read_list(Path(self._dataset).expanduser(), len(model.inputs)))
-        return model, self._preset.input_shapes(self._settings, model)
+    def compared(self, model: Model) -> Sequence[str]:
+        return self._preset.compared(self._settings_for(model))
 
     def calibration_sample(self, line: str, model: Model) -> dict[str, Value]:
         from .datasets import load_sample
@@ -52,37 +84,55 @@ class PresetOracle(Oracle):
         return load_sample(line, model, self._preset.preprocessing(self._settings))
 
     def describe(self) -> dict[str, str]:
-        settings = [f"{k}={value}" for k, value in self._settings.items() if k != "dataset" and value not in ([], {})]
-        rows = {"Converter": self.label, "Settings": ", ".join(settings), "Installed with": ", ".join(self.spec.extras)}
+        general = {key: value for key, value in self._settings.items() if key not in self._preset.fitted}
+        rows = {"Converter": self.label, "Settings": _listed(general), "Installed with": ", ".join(self.spec.extras)}
         return {key: value for key, value in (rows | {"Python": self._converter.python_version}).items() if value}
 
     def assumptions(self, log_end: Sequence[str]) -> list[str]:
         settings = ", ".join(f"{key}={value}" for key, value in self._settings.items())
         return [f"Assumed settings: {settings or 'the defaults'}. Change them with -O (see: onnx-bisect oracles)."]
 
-    def _shared_spec(self, scrub: Scrubber) -> Spec:
-        options = {key: scrub(value) for key, value in self.spec.options.items()}
-        return replace(self.spec, extras=list(map(scrub, self.spec.extras)), options=options)
+    def remarks(self, log: str) -> list[str]:
+        return self._preset.remarks(log)
+
+    def _recipe(self, model: Model, scrub: Scrubber) -> Recipe:
+        """The part that drivers and programs have in common."""
+        options = {key: scrub(value) for key, value in self.spec_for(model).options.items()}
+        spec = replace(self.spec, extras=list(map(scrub, self.spec.extras)), options=options)
+        return Recipe(spec, settings=scrub(_listed(self._settings_for(model))))
 
 
 class DriverOracle(PresetOracle):
     def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str]) -> None:
-        super().__init__(preset, converter, options, preset.package)
-        assert preset.driver
-        # A dataset reaches the driver among the job's inputs.
-        self._json = json.dumps({k: v for k, v in self._settings.items() if k != "dataset"}, sort_keys=True)
-        python, arguments = (str(converter.python),), (str(preset.driver), MODEL_FILE, self._json)
-        self.template = Job(
-            python + arguments, warm=Warm(python, arguments, preset.preload) if preset.preload else None
+        probed = {name: installed.probe(converter.python, name) for name in preset.companions}
+        self._companions = {name: found[0] for name, found in probed.items() if found}
+        releases = (
+            f"{name} {c.version}".strip() for name, c in {preset.package: converter, **self._companions}.items()
         )
-        self._driver, self.files = preset.driver, (preset.driver, converter.location)
+        super().__init__(preset, converter, options, " with ".join(releases))
+        assert preset.driver
+        self._driver = preset.driver
+        self.template = self._job(MODEL_FILE, self._settings)
+        self.files = (preset.driver, *(found.location for found in (converter, *self._companions.values())))
+
+    def job(self, model: Model, name: str = MODEL_FILE) -> Job:
+        return self._job(name, self._settings_for(model))
+
+    def _job(self, name: str, settings: Values) -> Job:
+        # A dataset reaches the driver among the job's inputs.
+        text = json.dumps({key: value for key, value in settings.items() if key != "dataset"}, sort_keys=True)
+        python, arguments = (str(self._converter.python),), (str(self._driver), _as_argument(name), text)
+        preload = self._preset.preload
+        return Job(python + arguments, warm=Warm(python, arguments, preload) if preload else None)
 
     def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
-        return Recipe(
-            self._shared_spec(scrub),
-            run=f'cd "${FILES_VARIABLE}" && {PYTHON} {self._driver.name} model.onnx {shlex.quote(scrub(self._json))}',
+        settings = shlex.quote(scrub(self.job(model).argv[-1]))
+        pins = [f"{name}=={found.version}" for name, found in self._companions.items()]
+        return replace(
+            self._recipe(model, scrub),
+            run=f'cd "${FILES_VARIABLE}" && {PYTHON} {self._driver.name} {MODEL_FILE} {settings}',
             needs=f"{self.label} in python3, or in the interpreter that $PYTHON names",
-            install=scrub(environments.install_command(self._preset, self._converter)),
+            install=scrub(environments.install_command(self._preset, self._converter, pins)),
             files={self._driver.name: self._driver.read_bytes()},
             own_files=[scrub(path) for path in self.spec.options.values() if "/" in path and os.path.exists(path)],
         )
@@ -98,16 +148,53 @@ class DriverOracle(PresetOracle):
 
 class ProgramOracle(PresetOracle):
     def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str], is_here: bool) -> None:
-        super().__init__(preset, converter, options, preset.program)
+        super().__init__(preset, converter, options, f"{preset.program} {converter.version}".strip())
         self.template, self.files = Job((str(converter.location),)), (converter.location,) * is_here
+        self._folder = Path.cwd() if is_here else None
 
-    def job(self, model: Model) -> Job:
+    def job(self, model: Model, name: str = MODEL_FILE) -> Job:
+        words = []
+        for word in self._arguments(model, name):
+            file = self._own_file(word)
+            words.append(f"{word.partition('=')[0]}={file}" if file else word)
+        return Job((*self.template.argv, *words))
+
+    def _arguments(self, model: Model, name: str) -> list[str]:
         assert self._preset.arguments
-        return Job((*self.template.argv, *self._preset.arguments(self._settings, model, self._converter.help)))
+        first, *rest = self._preset.arguments(self._settings_for(model), model, self._converter.help)
+        return [first.replace(MODEL_FILE, _as_argument(name)), *rest]
+
+    def _own_file(self, word: str) -> Path | None:
+        """The user's file that an argument names. A run starts in another folder than the one that they meant."""
+        flag, _, value = word.partition("=")
+        path = self._folder and self._folder / os.path.expanduser(value)
+        return path if path and flag in self._preset.file_flags and os.path.isfile(path) else None
 
     def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
-        line = shlex.join([self._preset.program, *map(scrub, self.job(model).argv[1:])])
-        return Recipe(self._shared_spec(scrub), f'cd "${FILES_VARIABLE}" && {line}', f"{self.label} on PATH")
+        words, own_files = [self._preset.program], []
+        for word in self._arguments(model, MODEL_FILE):
+            if not (file := self._own_file(word)):
+                words.append(shlex.quote(scrub(word)))
+                continue
+            assert self._folder
+            if file.is_relative_to(self._folder):
+                start, rest = f'"${FOLDER_VARIABLE}"/', str(file.relative_to(self._folder))
+            elif file.is_relative_to(Path.home()):
+                start, rest = '"$HOME"/', str(file.relative_to(Path.home()))
+            else:
+                start, rest = "", str(file)
+            words.append(f"{word.partition('=')[0]}={start}{shlex.quote(rest)}")
+            own_files.append(scrub(str(file)))
+        run = f'cd "${FILES_VARIABLE}" && {" ".join(words)}'
+        return replace(self._recipe(model, scrub), run=run, needs=f"{self.label} on PATH", own_files=own_files)
 
     def demand(self) -> Demand:
         return Demand(partial(builds.locate_program, self._preset.program, self.template.argv), {})
+
+
+def _as_argument(name: str) -> str:
+    return f"./{name}" if name.startswith("-") else name
+
+
+def _listed(settings: Values) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items() if key != "dataset" and value not in ([], {}))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -55,6 +55,7 @@ class Recipe:
     install: str | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)  # that go into the bundle
     own_files: Sequence[str] = ()  # of the user's, which it reads and which do not go into the bundle
+    settings: str = ""  # a preset's, as they are for this model
 
 
 class Oracle(Protocol):
@@ -82,9 +83,21 @@ class Oracle(Protocol):
     def needs_inputs(self, model: Model) -> bool:
         return False
 
-    def prepare(self, model: Model) -> tuple[Model, Mapping[str, Shape]]:
-        """The model with the calibration list that the oracle's options name, and the input shapes that they give."""
+    def prepare(self, model: Model, shaped: Collection[str] = ()) -> tuple[Model, Mapping[str, Shape]]:
+        """The model with the calibration list that the oracle's options name, and the input shapes that they give.
+
+        The options are taken to speak of this model, and are fitted to every other one that has its `store`.
+        `shaped` are the inputs whose shapes the user gave.
+        """
         return model, {}
+
+    def spec_for(self, model: Model) -> Spec:
+        """With the options that do for this candidate what the user's do for the original."""
+        return self.spec
+
+    def compared(self, model: Model) -> Sequence[str]:
+        """The tensors that it gives as outputs, where those are not the model's own."""
+        return ()
 
     def calibration_sample(self, line: str, model: Model) -> dict[str, Value]:
         """The inputs that a line of that list stands for. Raises ValueError if there are none."""

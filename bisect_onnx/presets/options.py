@@ -19,6 +19,13 @@ def literal(text: str) -> Any:
         return text
 
 
+def names(text: str) -> list[str]:
+    """A list of names, with or without brackets and quotes."""
+    if isinstance(value := literal(text), list):
+        return list(map(str, value))
+    return [name.strip(" '\"") for name in text.strip("[]").split(",")]
+
+
 def switch(options: Mapping[str, str], key: str) -> bool:
     if (value := literal(options.get(key, "false"))) not in (True, False):
         raise BadInput(f"{key}={options[key]} is neither true nor false.", f"Use -O {key}=true.")

@@ -63,7 +63,8 @@ def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
             f"Did you mean {close[0]}?" if close else "Give your converter's command, such as 'python convert.py'.",
             f"The presets are: {', '.join(PRESETS)}",
         )
-    options = {**(preset.for_compare if at.compare else {}), **request.options}
+    implied = {**(preset.for_compare if at.compare else {}), **(preset.for_input_shape if at.input_shapes else {})}
+    options = {**implied, **request.options}
     check_options(preset, options)
     if request.preload:
         raise BadInput("--preload is for your own Python command.", "Leave it out: presets import once by themselves.")

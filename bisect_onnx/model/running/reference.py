@@ -1,17 +1,18 @@
 """What a model should give: its outputs from unoptimized onnxruntime, and how far rounding can move each."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto
 
 from ...runners import worker
 from ..analysis import constants
 from ..files import weights
 from ..files.render import npy_bytes
-from ..graph.scopes import all_tensors, attribute
+from ..graph.scopes import all_tensors, attribute, reads
 from ..model import Model
 from ..samples.fills import Array, Fill, is_float
 from ..samples.values import Value, as_npy
@@ -38,17 +39,37 @@ class NoReference(Exception):
     """onnxruntime cannot run the model."""
 
 
-def reference_files(model: Model, path: Path, tolerance: Tolerance, bound: worker.Bound) -> dict[str, bytes]:
-    """The `expected` folder that `compare_outputs` reads."""
+def reference_files(
+    model: Model, path: Path, tolerance: Tolerance, bound: worker.Bound, ends: Sequence[str] = ()
+) -> dict[str, bytes]:
+    """The `expected` folder that `compare_outputs` reads. `ends` are tensors to take in place of the outputs."""
+    names = list(ends) or [value.name for value in model.proto.graph.output]
     try:
-        return worker.call(bound, _reference_files, model, str(path), tolerance)
+        return worker.call(
+            bound, _reference_files, model, str(_ending_at(ends, path) if ends else path), tolerance, names
+        )
     except worker.Exhausted:
         raise
     except worker.Died as death:
         raise NoReference(str(death)) from None
 
 
-def _reference_files(model: Model, path: str, tolerance: Tolerance) -> dict[str, bytes]:
+def _ending_at(ends: Sequence[str], path: Path) -> Path:
+    """The part of the model that computes them, beside it and its external data."""
+    proto, needed = ModelProto.FromString(path.read_bytes()), set(ends)
+    for index in reversed(range(len(proto.graph.node))):
+        if needed.isdisjoint(proto.graph.node[index].output):
+            del proto.graph.node[index]
+        else:
+            needed.update(reads(proto.graph.node[index]))
+    proto.graph.ClearField("output")
+    for name in ends:
+        proto.graph.output.add(name=name)
+    (part := path.with_name(f"{path.name}.part")).write_bytes(proto.SerializeToString())
+    return part
+
+
+def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Sequence[str]) -> dict[str, bytes]:
     try:
         session = open_session(path)
         outputs = run_session(session, model.samples)
@@ -66,15 +87,15 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance) -> dict[str,
         (atol if tolerance.atol is None else tolerance.atol),
     )
     files, entries = {}, []
-    for position, (declared, value, other) in enumerate(zip(model.proto.graph.output, outputs, shaken, strict=True)):
+    for position, (name, value, other) in enumerate(zip(names, outputs, shaken, strict=True)):
         if isinstance(value, np.ndarray):
             stored = as_npy(value)
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
-            noise = _noise(value, other) + _quantization_step(model, declared.name)
+            noise = _noise(value, other) + _quantization_step(model, name)
             exact = not is_float(value.dtype)
             bounds = {"rtol": 0.0 if exact else rtol, "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol)}
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
-            entries.append({"position": position, "name": declared.name, **bounds, **shapes})
+            entries.append({"position": position, "name": name, **bounds, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
 
 

@@ -1,21 +1,32 @@
 """The `ncnn` preset."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...errors import BadInput
-from ...oracles.preset import Preprocessing, Preset
+from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
 from .. import pnnx
 from ..options import check_choices, literal, rows
 
+if TYPE_CHECKING:
+    from ...oracles.fitting import Fit
+
 STAGES = ("pnnx", "onnx2ncnn", "ncnnoptimize", "ncnn2table", "inference")
-CHOICES = {**pnnx.VALUES, "method": ("kl", "aciq", "eq"), "pixel": ("BGR", "RGB", "GRAY", "BGRA", "RGBA")}
+CHOICES = {
+    **pnnx.VALUES,
+    "optimize_flag": ("0", "1", "65536"),
+    "method": ("kl", "aciq", "eq"),
+    "pixel": ("BGR", "RGB", "GRAY", "BGRA", "RGBA"),
+}
 OPTIONS = {
     "stages": "some of pnnx (or onnx2ncnn), ncnnoptimize, ncnn2table and inference, with commas between them "
     "(default pnnx,inference; all four with dataset or method)",
     **pnnx.OPTIONS,
+    "optimize_flag": "ncnnoptimize's last argument: 0 for float32, 65536 or 1 for half (default 0; 65536 with fp16=1)",
     "method": "kl, aciq or eq: how ncnn2table calibrates (default kl)",
     "threads": "the threads of ncnn2table and of inference (default 1)",
     "dataset": "a list of calibration images or .npy files (default: each candidate's sample inputs)",
@@ -28,13 +39,28 @@ OPTIONS = {
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     check_choices(options, CHOICES)
     usual = "pnnx,ncnnoptimize,ncnn2table,inference" if {"dataset", "method"} & set(options) else "pnnx,inference"
+    usual += ",ncnnoptimize" * ("optimize_flag" in options)
     stages = {stage.strip() for stage in options.get("stages", usual).split(",")}
     if not stages <= set(STAGES) or len(stages & set(STAGES[:2])) != 1:
         raise BadInput(f"stages={options['stages']} is no pipeline.", f"Use {OPTIONS['stages']}.")
     if not (threads := options.get("threads", "1")).isdecimal() or not int(threads):
         raise BadInput(f"threads={threads} is not a number above 0.", "Use -O threads=4.")
     tables = {key: rows(key, literal(options[key])) for key in ("mean", "norm") if key in options}
-    return {**options, **tables, "stages": [stage for stage in STAGES if stage in stages]}
+    flag = {"optimize_flag": "65536"} if options.get("fp16") == "1" and "ncnnoptimize" in stages else {}
+    return {**flag, **pnnx.settings(options), **tables, "stages": [stage for stage in STAGES if stage in stages]}
+
+
+def _fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+    """Left to itself, pnnx takes a dynamic first dimension for 1, and what it writes may hold for no other size."""
+    dynamic = [name for name, dims in fit.model.declared_shapes.items() if dims[:1] == [None]]
+    if any(fit.shape(name)[0] != 1 for name in dynamic) and _settings(options)["stages"][-1] in STAGES[-2:]:
+        options = {"inputshape": pnnx.SAMPLES, **options}
+    return pnnx.fit(options, fit)
+
+
+def _traits(settings: Values) -> Traits:
+    is_half = settings.get("fp16") != "0" or settings.get("optimize_flag", "0") != "0"
+    return Traits(writes_outputs=True, loose_shapes=True, half_precision=is_half)
 
 
 PRESET = Preset(
@@ -50,11 +76,16 @@ PRESET = Preset(
     requirements=lambda version: ["numpy", "pnnx"],
     dropped=("opencv-python", "portalocker", "requests", "tqdm"),  # its model zoo needs them
     bare=("pnnx",),
+    companions=("pnnx",),
     program="ncnn2table",
     preprocessing=lambda settings: Preprocessing(
         settings.get("mean", ()), settings.get("norm", ()), settings.get("pixel", "BGR").startswith("BGR")
     ),
     for_dataset=lambda settings: {"stages": ",".join(settings["stages"])},
     for_compare={"fp16": "0"},
-    traits=lambda settings: Traits(writes_outputs=True, loose_shapes=True, half_precision=settings.get("fp16") != "0"),
+    for_input_shape=pnnx.PRESET.for_input_shape,
+    input_shapes=pnnx.PRESET.input_shapes,
+    fit=_fit,
+    fitted=pnnx.PRESET.fitted,
+    traits=_traits,
 )

@@ -21,12 +21,25 @@ from typing import Any
 
 try:
     import numpy as np
-except ImportError:
+except Exception:
     traceback.print_exc()
     sys.exit(127)
 
 FILES = ["model.ncnn.param", "model.ncnn.bin"]
 NO_BATCH = "233"
+PNNX_OPTIONS = ("fp16", "optlevel", "inputshape", "inputshape2")
+
+
+def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
+    try:
+        return call(*arguments, **keywords)
+    except Exception as error:
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
+            raise
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(1)
 
 
 def find(tool: str) -> str:
@@ -47,12 +60,13 @@ def run(*argv: str) -> None:
 
 
 def blobs() -> tuple[list[str], list[str]]:
-    """The names of the inputs, and of the results that nothing reads."""
+    """The names of the inputs, and of the outputs: those that pnnx marks, or else the results that nothing reads."""
     with open(FILES[0], errors="replace") as file:
         layers = [line.split() for line in file.readlines()[2:] if line.strip()]
     read = {name for words in layers for name in words[4 : 4 + int(words[2])]}
     made = [name for words in layers for name in words[4 + int(words[2]) :][: int(words[3])]]
-    return [words[4] for words in layers if words[0] == "Input"], [name for name in made if name not in read]
+    outputs = [name for name in made if re.fullmatch(r"out\d+", name)] or [name for name in made if name not in read]
+    return [words[4] for words in layers if words[0] == "Input"], outputs
 
 
 def pnnx_script() -> str:
@@ -76,10 +90,11 @@ def position(blob: str, index: int) -> int:
     return int(found[1]) if found else index
 
 
-def sample(prefix: str, blob: str, index: int, batched: bool = False) -> Any:
+def samples(prefix: str, blob: str, index: int, batched: bool = False) -> list[Any]:
+    """The input as a whole if it is `batched`, and else each item of its batch."""
     data, axis = np.load(f"inputs/{prefix}input_{position(blob, index)}.npy"), batch_axis(blob)
-    data = data.squeeze(axis) if axis is not None and not batched and data.shape[axis:][:1] == (1,) else data
-    return np.ascontiguousarray(np.atleast_1d(data), np.int32 if data.dtype.kind in "iu" else np.float32)
+    items = [data] if batched or axis is None or data.ndim <= max(axis, 1) else np.moveaxis(data, axis, 0)
+    return [np.ascontiguousarray(item, np.int32 if data.dtype.kind in "iu" else np.float32) for item in items]
 
 
 def calibrate(tool: str, options: dict[str, Any]) -> None:
@@ -88,13 +103,18 @@ def calibrate(tool: str, options: dict[str, Any]) -> None:
         with open("inputs/dataset.txt", errors="surrogateescape") as file:
             listed = [line.split("\t") for line in file.read().split("\n")]
     prefixes = ["", *(f"sample_{n + 1}_" for n in range(len(glob.glob("inputs/sample_*_input_0.npy"))))]
-    shapes = [sample("", blob, index).shape[::-1] for index, blob in enumerate(inputs)]
+    shapes = [samples("", blob, index)[0].shape[::-1] for index, blob in enumerate(inputs)]
     images = bool(listed) and not listed[0][0].lower().endswith(".npy")
     for index, blob in enumerate(inputs):
-        paths = [files[position(blob, index)] for files in listed]
+        paths = []
+        for number, files in enumerate(listed):  # ncnn2table reads a path up to its first space, and 255 bytes at most
+            path = files[position(blob, index)]
+            paths.append(f"calibration_{index}_{number}{os.path.splitext(path)[1]}")
+            os.symlink(path, paths[-1])
         for prefix in () if listed else prefixes:
-            paths.append(f"{prefix}calibration_{index}.npy")
-            np.save(paths[-1], sample(prefix, blob, index).astype(np.float32))
+            for item in samples(prefix, blob, index):
+                paths.append(f"calibration_{index}_{len(paths)}.npy")
+                np.save(paths[-1], item.astype(np.float32))
         with open(f"list_{index}.txt", "w", errors="surrogateescape") as file:
             file.write("".join(path + "\n" for path in paths))
     tables: dict[str, Any] = {"shape": shapes}
@@ -110,33 +130,34 @@ def calibrate(tool: str, options: dict[str, Any]) -> None:
 def infer(options: dict[str, Any]) -> None:
     try:
         import ncnn
-    except ImportError:
+    except Exception:
         traceback.print_exc()
         sys.exit(127)
     net = ncnn.Net()
     net.opt.num_threads = int(options.get("threads", 1))
     if options.get("fp16") == "0":
         net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
-    if net.load_param(FILES[0]) or net.load_model(FILES[1]):
+    if converter(net.load_param, FILES[0]) or converter(net.load_model, FILES[1]):
         sys.exit("error: ncnn cannot load the converted model")
-    extractor, (inputs, outputs) = net.create_extractor(), blobs()
-    batched = "batch_index=" in pnnx_script() and hasattr(ncnn.Mat, "n")  # older releases take one sample at a time
-    for index, blob in enumerate(inputs):
-        data, axis = sample("", blob, index, batched), batch_axis(blob)
-        keywords = {"batch_index": axis} if batched and axis is not None else {}
-        extractor.input(blob, ncnn.Mat(data, **keywords).clone())
+    inputs, outputs = blobs()
+    batched = "batch_index=" in pnnx_script() and hasattr(ncnn.Mat, "n")  # older releases take one item at a time
+    feeds = {blob: samples("", blob, index, batched) for index, blob in enumerate(inputs)}
+    results: dict[str, list[Any]] = {blob: [] for blob in outputs}
+    for number in range(max(map(len, feeds.values()), default=1)):
+        extractor = net.create_extractor()
+        for blob, items in feeds.items():
+            keywords = {"batch_index": batch_axis(blob)} if batched and batch_axis(blob) is not None else {}
+            converter(extractor.input, blob, converter(ncnn.Mat, items[number % len(items)], **keywords).clone())
+        for blob in outputs:
+            status, result = converter(extractor.extract, blob)
+            if status:
+                sys.exit(f"error: extract returned {status}")
+            keywords = {"batch_index": batch_axis(blob)} if batched and batch_axis(blob) is not None else {}
+            results[blob].append(np.array(converter(result.numpy, **keywords)))
     os.makedirs("outputs", exist_ok=True)
-    named = [blob for blob in outputs if re.fullmatch(r"out\d+", blob)]
-    for index, blob in enumerate(named or outputs):
-        status, result = extractor.extract(blob)
-        if status:
-            sys.exit(f"error: extract returned {status}")
-        if (axis := batch_axis(blob)) is None:
-            array = np.array(result)
-        else:
-            array = (
-                result.numpy(batch_index=axis) if batched else np.expand_dims(np.array(result), min(axis, result.dims))
-            )
+    for index, (blob, items) in enumerate(results.items()):
+        axis = None if batched else batch_axis(blob)
+        array = items[0] if axis is None else np.stack(items, min(axis, items[0].ndim))
         np.save(f"outputs/output_{position(blob, index)}.npy", array)
 
 
@@ -147,18 +168,28 @@ def main(model: str, text: str = "{}") -> None:
     for stage in stages:
         print(f"== onnx-bisect stage: {stage}", flush=True)
         if stage == "pnnx":
-            flags = [f"{key}={options[key]}" for key in ("fp16", "optlevel") if key in options]
+            flags = [f"{key}={options[key]}" for key in PNNX_OPTIONS if key in options]
+            if any(flag.startswith("inputshape") and re.search(r"\[\]|\](,|$)", flag) for flag in flags):
+                print("pnnx's inputshape cannot describe a scalar or a bool, so there is no verdict.", file=sys.stderr)
+                sys.exit(126)
             run(tools[stage], model, f"ncnnparam={FILES[0]}", f"ncnnbin={FILES[1]}", "ncnnpy=model_ncnn.py", *flags)
         elif stage == "onnx2ncnn":
             run(tools[stage], model, *FILES)
         elif stage == "ncnnoptimize":
-            run(tools[stage], *FILES, *(f"optimized.{name}" for name in FILES), "0")
+            run(tools[stage], *FILES, *(f"optimized.{name}" for name in FILES), options.get("optimize_flag", "0"))
             FILES[:] = [f"optimized.{name}" for name in FILES]
         elif stage == "ncnn2table":
             calibrate(tools[stage], options)
         else:
             infer(options)
+        if not all(map(os.path.exists, FILES)):
+            sys.exit(f"error: {stage} wrote no model")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
+        sys.exit(126)

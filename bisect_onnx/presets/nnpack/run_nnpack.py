@@ -21,11 +21,23 @@ try:
     import onnx
     import onnxruntime as ort
     import torch
-except ImportError:
+except Exception:
     traceback.print_exc()
     sys.exit(127)
 
 LARGEST_KERNEL = 16
+
+
+def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
+    try:
+        return call(*arguments, **keywords)
+    except Exception as error:
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
+            raise
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(1)
 
 
 def reads(node: Any) -> set[str]:
@@ -72,8 +84,8 @@ def convolve(node: Any, values: dict[str, Any]) -> bool:
     bias = np.zeros(len(kernel), np.float32) if bias is None else bias
     parts = []
     for operands in zip(np.split(data, groups, 1), np.split(kernel, groups), np.split(bias, groups)):
-        tensors = (torch.from_numpy(np.array(operand, order="C")) for operand in operands)
-        parts.append(torch._nnpack_spatial_convolution(*tensors, padding, strides).numpy())
+        tensors = [torch.from_numpy(np.array(operand, order="C")) for operand in operands]
+        parts.append(converter(torch._nnpack_spatial_convolution, *tensors, padding, strides).numpy())
     values[node.output[0]] = np.concatenate(parts, 1)
     return True
 
@@ -96,4 +108,9 @@ def main(path: str, options: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
+        sys.exit(126)

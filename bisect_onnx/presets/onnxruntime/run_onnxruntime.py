@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import sys
 import traceback
@@ -19,7 +20,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 try:
     import numpy as np
     import onnxruntime as ort
-except ImportError:
+except Exception:
     traceback.print_exc()
     sys.exit(127)
 
@@ -29,7 +30,19 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-NOT_IN_NUMPY = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+NOT_IN_NUMPY = {"bfloat16": 16, "float8": 8, "float6": 6, "float4": 4, "int4": 4, "int2": 2}  # with their bits
+
+
+def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
+    try:
+        return call(*arguments, **keywords)
+    except Exception as error:
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
+            raise
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(1)
 
 
 def read_input(stem: str, kind: str) -> Any:
@@ -53,11 +66,13 @@ def read_input(stem: str, kind: str) -> Any:
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, tensor.data_type)
 
 
-def as_floats(value: Any) -> Any:
+def as_floats(value: Any, bits: int) -> Any:
     import onnx
 
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    data = ctypes.string_at(value.data_ptr(), size) if (size := (math.prod(value.shape()) * bits + 7) // 8) else b""
     tensor = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
+    if bits == 16:  # older releases of onnx give the bits of a bfloat16, and not its value
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(value.shape())
     return onnx.numpy_helper.to_array(tensor).astype(np.float32)
 
 
@@ -65,15 +80,15 @@ def main(model: str, options: str = "{}") -> None:
     settings = ort.SessionOptions()
     level = LEVELS[json.loads(options).get("optimization", "all")]
     settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
-    session = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+    session = converter(ort.InferenceSession, model, settings, providers=["CPUExecutionProvider"])
     feeds = {v.name: read_input(f"inputs/input_{i}", v.type) for i, v in enumerate(session.get_inputs())}
-    exotic = [any(name in value.type for name in NOT_IN_NUMPY) for value in session.get_outputs()]
+    exotic = [max(bits * (name in v.type) for name, bits in NOT_IN_NUMPY.items()) for v in session.get_outputs()]
     if any(exotic):
         wrapped = {n: ort.OrtValue.ortvalue_from_numpy(v) if isinstance(v, np.ndarray) else v for n, v in feeds.items()}
-        results = session.run_with_ort_values(None, wrapped)
-        outputs = [as_floats(value) if exotic[i] else value.numpy() for i, value in enumerate(results)]
+        results = converter(session.run_with_ort_values, None, wrapped)
+        outputs = [as_floats(value, exotic[i]) if exotic[i] else value.numpy() for i, value in enumerate(results)]
     else:
-        outputs = session.run(None, feeds)
+        outputs = converter(session.run, None, feeds)
     os.makedirs("outputs", exist_ok=True)
     for index, output in enumerate(outputs):
         if isinstance(output, np.ndarray):
@@ -81,4 +96,9 @@ def main(model: str, options: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
+        sys.exit(126)

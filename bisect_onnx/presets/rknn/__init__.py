@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
-from ..options import literal, rows, switch
+from ..options import literal, names, rows, switch
+from .fitting import fit
 from .user_script import preset_arguments
 
 if TYPE_CHECKING:
@@ -19,11 +20,21 @@ if TYPE_CHECKING:
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     settings = {"target_platform": "rk3588"} | {key: literal(value) for key, value in options.items()}
-    settings |= {key: switch(options, key) for key in ("quantize", "simulate") if key in options}
+    settings |= {key: switch(options, key) for key in ("do_quantization", "quantize", "simulate") if key in options}
+    if "do_quantization" in settings:
+        settings["quantize"] = settings.pop("do_quantization")
     settings |= {"dataset": options["dataset"], "quantize": True} if "dataset" in options else {}
     for key in ("inputs", "outputs"):
-        if key in settings and not isinstance(settings[key], list):
-            settings[key] = [name.strip(" '\"") for name in options[key].strip("[]").split(",")]
+        if key in settings:
+            settings[key] = names(options[key])
+    if not isinstance(settings.get("op_target") or {}, dict):
+        raise BadInput(
+            f"op_target={options['op_target']} is no table.", "Write it as in: -O \"op_target={'326':'cpu'}\""
+        )
+    if not isinstance(settings.get("rknn_batch_size") or 1, int):
+        raise BadInput(f"rknn_batch_size={options['rknn_batch_size']} is not a number.", "Use -O rknn_batch_size=4.")
+    if sets := settings.get("dynamic_input"):
+        settings["dynamic_input"] = [rows("dynamic_input", one) for one in (sets if isinstance(sets, list) else [sets])]
     if "input_size_list" in settings:
         settings["input_size_list"] = rows("input_size_list", settings["input_size_list"])
     _preprocessing_rows(settings, "mean_values")
@@ -39,13 +50,18 @@ def _preprocessing_rows(settings: Values, key: str) -> list[list[float]]:
 def _preprocessing(settings: Values) -> Preprocessing:
     scales = [[1 / number for number in row] for row in _preprocessing_rows(settings, "std_values")]
     blue_first = settings.get("quant_img_RGB2BGR") in (True, [True])
-    return Preprocessing(_preprocessing_rows(settings, "mean_values"), scales, blue_first, arrays_too=True)
+    return Preprocessing(
+        _preprocessing_rows(settings, "mean_values"), scales, blue_first, True, settings.get("inputs", ())
+    )
 
 
 def _input_shapes(settings: Values, model: Model) -> dict[str, Shape]:
-    names = [value.name for value in model.inputs]
-    given = zip(settings.get("inputs", names), settings.get("input_size_list", ()), strict=False)
-    return {name: tuple(map(int, shape)) for name, shape in given if name in names}
+    inputs = model.declared_shapes
+    given = dict(zip(settings.get("inputs", inputs), settings.get("input_size_list", ()), strict=False))
+    # dynamic_input also overrides static shapes, which no sample can follow.
+    first = zip(settings.get("inputs", inputs), (settings.get("dynamic_input") or [()])[0], strict=False)
+    given = {name: shape for name, shape in first if None in inputs.get(name, ())} | given
+    return {name: tuple(map(int, shape)) for name, shape in given.items() if name in inputs}
 
 
 PRESET = Preset(
@@ -59,15 +75,16 @@ PRESET = Preset(
         "input_size_list": "as for load_onnx, such as [[1,3,640,640]]",
         "outputs": "as for load_onnx, such as ['326','378']",
         "simulate": "true also runs the model in the simulator (default false; true with --compare)",
-        "*": "any other argument of RKNN.config, such as optimization_level=2",
+        "*": "any other argument of RKNN.config or RKNN.build, such as optimization_level=2 or rknn_batch_size=4",
     },
     settings=_settings,
     needs_inputs=lambda settings, model: bool(
-        settings.get("quantize") or settings.get("simulate") or model.dynamic_dims
+        settings.get("quantize") or settings.get("simulate") or settings.get("inputs") or model.dynamic_dims
     ),
     harmless=(
         *("target_platform", "quantize", "optimization_level", "quantized_dtype", "mean_values", "std_values"),
-        *("inputs", "input_size_list", "outputs", "simulate"),
+        *("inputs", "input_size_list", "outputs", "simulate", "op_target", "dynamic_input"),
+        *("do_quantization", "rknn_batch_size", "auto_hybrid"),
     ),
     advice="It brings a CUDA build of torch of several GB. --with chooses another, such as a CPU build.",
     script_advice=preset_arguments,
@@ -81,6 +98,9 @@ PRESET = Preset(
         *(["onnx>=1.16.1,<=1.18.0"] if version.startswith("2.3.") else []),
     ],
     dropped=("opencv-python",),
+    fit=fit,
+    fitted=("inputs", "input_size_list", "outputs", "op_target", "dynamic_input"),
+    compared=lambda settings: settings.get("outputs", ()),
     input_shapes=_input_shapes,
     preprocessing=_preprocessing,
     for_dataset=lambda settings: {"quantize": "true"},

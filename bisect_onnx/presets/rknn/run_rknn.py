@@ -9,6 +9,7 @@ ones for calibration from inputs/sample_<number>_input_<position>.npy. They are 
 from __future__ import annotations
 
 import glob
+import inspect
 import json
 import os
 import sys
@@ -19,9 +20,50 @@ try:
     import numpy as np
     import onnx
     from rknn.api import RKNN
-except ImportError:
+except Exception:
     traceback.print_exc()
     sys.exit(127)
+
+
+def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
+    try:
+        return call(*arguments, **keywords)
+    except Exception as error:
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
+            raise
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(1)
+
+
+def part_for(graph: Any, ends: list[str]) -> tuple[list[Any], set[str]]:
+    """The nodes that it takes to compute these tensors, and the tensors that those read."""
+    nodes, needed = [], set(ends)
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            bodies = [attribute.g for attribute in node.attribute]
+            needed.update(node.input, *(part_for(body, [value.name for value in body.output])[1] for body in bodies))
+            nodes.append(node)
+    return nodes[::-1], needed
+
+
+def read_sample(prefix: str, model: str, inputs: list[str], names: list[str]) -> list[Any]:
+    """The values of `names`. Those inside the model are computed from its `inputs`, by onnxruntime."""
+    paths = {name: f"inputs/{prefix}input_{index}.npy" for index, name in enumerate(inputs)}
+    values = {name: np.load(path) for name, path in paths.items() if name in names or os.path.exists(path)}
+    if inner := [name for name in names if name not in values]:
+        import onnxruntime
+
+        whole = onnx.load(model)
+        declared = [onnx.ValueInfoProto(name=name) for name in inner]
+        nodes = part_for(whole.graph, inner)[0]
+        whole.graph.CopyFrom(
+            onnx.helper.make_graph(nodes, "part", whole.graph.input, declared, whole.graph.initializer)
+        )
+        session = onnxruntime.InferenceSession(whole.SerializeToString(), providers=["CPUExecutionProvider"])
+        values.update(zip(inner, session.run(inner, values)))
+    return [values[name] for name in names]
 
 
 def fit_to_inputs(config: dict[str, Any], shapes: list[list[int]]) -> None:
@@ -33,81 +75,82 @@ def fit_to_inputs(config: dict[str, Any], shapes: list[list[int]]) -> None:
             config[key] = [np.resize(given[i % len(given)], count).tolist() for i, count in enumerate(channels)]
 
 
-def fit_outputs(wanted: list[str], graph: Any) -> list[str] | None:
-    """In a part of the model: those that are left, and the outputs that do not follow from them."""
-    left = [name for name in wanted if any(name in node.output for node in graph.node)]
-    after = set(left)
-    for node in graph.node:
-        after.update(node.output if after.intersection(node.input) else ())
-    return left if left == wanted else left + [v.name for v in graph.output if v.name not in after] if left else None
-
-
-def raw(path: str, position: int, config: dict[str, Any]) -> Any:
-    """rknn applies the mean and the deviation itself."""
-    data = np.load(path)
-    if data.ndim > 1 and data.dtype.kind == "f":
-        shape = (-1,) + (1,) * (data.ndim - 2)
-        for key, undo in (("std_values", np.multiply), ("mean_values", np.add)):
-            if isinstance(config.get(key), list) and config[key]:
-                data = undo(data, np.array(config[key][position], data.dtype).reshape(shape))
+def raw(data: Any, position: int, config: dict[str, Any]) -> Any:
+    """rknn applies the mean and the deviation itself, but only to floats with four dimensions."""
+    for key, undo in (("std_values", np.multiply), ("mean_values", np.add)):
+        if data.ndim == 4 and data.dtype.kind == "f" and isinstance(config.get(key), list) and config[key]:
+            data = undo(data, np.array(config[key][position], np.float32).reshape(-1, 1, 1))
     return data
 
 
-def write_dataset(count: int, config: dict[str, Any]) -> None:
-    if os.path.exists("inputs/dataset.txt"):  # the user's own files. A link's name has no space in it
+def write_dataset(model: str, inputs: list[str], columns: list[str], names: list[str], config: dict[str, Any]) -> None:
+    """The user's own list has a file for each of `columns`, and rknn wants one for each of `names`."""
+    lines = []
+    if os.path.exists("inputs/dataset.txt"):  # a link's name has no space in it
         with open("inputs/dataset.txt", errors="surrogateescape") as listed:
-            samples = [line.split("\t") for line in listed.read().split("\n")]
+            rows = [dict(zip(columns, line.split("\t"))) for line in listed.read().split("\n")]
+        for number, row in enumerate(rows):
+            lines.append([f"calibration_{number}_{i}{os.path.splitext(row[name])[1]}" for i, name in enumerate(names)])
+            for name, link in zip(names, lines[-1]):
+                os.symlink(row[name], link)
     else:
-        more = range(1, len(glob.glob("inputs/sample_*_input_0.npy")) + 1)
-        samples = [[f"inputs/{p}input_{i}.npy" for i in range(count)] for p in ["", *(f"sample_{n}_" for n in more)]]
+        for number in range(len(glob.glob("inputs/sample_*_input_0.npy")) + 1):
+            lines.append([f"calibration_{number}_{i}.npy" for i in range(len(names))])
+            for position, data in enumerate(read_sample(f"sample_{number}_" * bool(number), model, inputs, names)):
+                np.save(lines[-1][position], raw(data, position, config))
     with open("dataset.txt", "w") as dataset:
-        for number, sample in enumerate(samples):
-            names = [f"calibration_{number}_{i}{os.path.splitext(path)[1]}" for i, path in enumerate(sample)]
-            for position, path in enumerate(sample):
-                if os.path.isabs(path):
-                    os.symlink(path, names[position])
-                else:
-                    np.save(names[position], raw(path, position, config))
-            dataset.write(" ".join(names) + "\n")
+        dataset.writelines(" ".join(line) + "\n" for line in lines)
 
 
-def succeed(step: str, status: int) -> None:
-    if status != 0:
-        sys.exit(f"error: {step} returned {status}")
+def step(call: Any, *arguments: Any, **keywords: Any) -> None:
+    """Release 1.x logs the cause and returns -1. This line must not read like an error, or it would hide that one."""
+    if status := converter(call, *arguments, **keywords):
+        sys.exit(f"{call.__name__} returned {status}")
 
 
 def main(model: str, options: str = "{}") -> None:
     config = json.loads(options)
     quantize, simulate = config.pop("quantize", False), config.pop("simulate", False)
     starts, sizes, ends = (config.pop(key, []) for key in ("inputs", "input_size_list", "outputs"))
+    for_build = {"rknn_batch_size", "auto_hybrid", *inspect.signature(RKNN.build).parameters}
+    build = {key: config.pop(key) for key in sorted(for_build) if key in config}
     graph = onnx.load(model, load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in constants]
-    samples = [f"inputs/input_{index}.npy" for index in range(len(inputs))]
-    shapes = [[dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in inputs]
-    crop: dict[str, Any] = {}
-    inner = {name for node in graph.node for name in node.output}
-    if inner.intersection(starts) and inner.union(value.name for value in inputs).issuperset(starts):
-        crop, shapes = {"inputs": starts, "input_size_list": sizes}, sizes
-    elif any(size <= 0 for shape in shapes for size in shape):
-        shapes = [list(np.load(path, mmap_mode="r").shape) for path in samples]
-        crop = {"inputs": [value.name for value in inputs], "input_size_list": shapes}
-    fit_to_inputs(config, shapes)
+    declared = {v.name: v.type.tensor_type for v in graph.input if v.name not in constants}
+    inputs, needed = list(declared), part_for(graph, ends or [value.name for value in graph.output])[1]
+    names = starts or [name for name in inputs if name in needed]  # rknn forgets the inputs that nothing needs
+    shapes = {name: [dim.dim_value for dim in kind.shape.dim] for name, kind in declared.items()}
+    shapes.update(zip(starts, sizes))
+    unknown = [name for name in names if min(shapes.get(name, [0]), default=1) <= 0]
+    if unknown:
+        shapes.update(zip(unknown, (list(data.shape) for data in read_sample("", model, inputs, unknown))))
+    crop = {"inputs": names, "input_size_list": [shapes[name] for name in names]} if starts or unknown else {}
+    fit_to_inputs(config, [shapes[name] for name in names])
     if quantize:
-        write_dataset(len(inputs), config)
+        write_dataset(model, inputs, starts or inputs, names, config)
 
-    rknn = RKNN()
-    succeed("config", rknn.config(**config) or 0)
-    succeed("load_onnx", rknn.load_onnx(model=model, outputs=fit_outputs(ends, graph) or None, **crop))
-    succeed("build", rknn.build(do_quantization=quantize, dataset="dataset.txt" if quantize else None))
-    succeed("export_rknn", rknn.export_rknn("model.rknn"))
+    rknn = converter(RKNN)
+    step(rknn.config, **config)
+    step(rknn.load_onnx, model=model, outputs=ends or None, **crop)
+    step(rknn.build, do_quantization=quantize, dataset="dataset.txt" if quantize else None, **build)
+    step(rknn.export_rknn, "model.rknn")
     if simulate:
-        succeed("init_runtime", rknn.init_runtime())
-        feeds = [raw(path, position, config) for position, path in enumerate(samples)]
+        step(rknn.init_runtime)
+        copies = max(1, build.get("rknn_batch_size") or 1)
+        feeds = [raw(data, position, config) for position, data in enumerate(read_sample("", model, inputs, names))]
+        feeds = [np.concatenate([data] * copies) if copies > 1 and data.ndim else data for data in feeds]
+        outputs = converter(rknn.inference, inputs=feeds, data_format=["nchw"] * len(feeds))
+        if outputs is None:
+            sys.exit("inference returned None")
         os.makedirs("outputs", exist_ok=True)
-        for index, output in enumerate(rknn.inference(inputs=feeds, data_format=["nchw"] * len(feeds))):
-            np.save(f"outputs/output_{index}.npy", output)
+        for index, output in enumerate(outputs):
+            np.save(f"outputs/output_{index}.npy", np.split(output, copies)[0] if copies > 1 else output)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
+        sys.exit(126)

@@ -12,13 +12,14 @@ from typing import Any
 REJECTION = re.compile(
     r"The len of (?:mean|std)_values .* is wrong| in (?:in|out)puts=.* is invalid|Error: .*'input_size_list'"
     r"|The channel of r_shape .* must be|The input num: .* not match|The input\(.*\) shape .* is wrong"
+    r"|Invalid key of .* in 'op_target'"
 )
 POSITIONAL = {
     "config": ("mean_values", "std_values"),
     "load_onnx": ("model", "inputs", "input_size_list", "input_initial_val", "outputs"),
-    "build": ("do_quantization", "dataset"),
+    "build": ("do_quantization", "dataset", "rknn_batch_size", "auto_hybrid"),
 }
-NOT_OPTIONS = ("model", "input_initial_val", "rknn_batch_size")
+NOT_OPTIONS = ("model", "input_initial_val")
 
 
 def preset_arguments(files: Sequence[Path], logs: Sequence[str]) -> str | None:

@@ -36,5 +36,4 @@ def oracle_arguments(case, folder, extras):
         return ["--oracle", shlex.join([str(environment / "bin/python"), "-c", CHECK]) + " {model}"]
     arguments = ["--oracle", case["oracle"]]
     arguments += [f"--with={extra}" for extra in extras if tool == "rknn-build"]
-    arguments += ["--compare"] if case["ends"] == "mismatch" else []
-    return arguments + (["--input-shape", case["input_shape"]] if "input_shape" in case else [])
+    return arguments + (["--compare"] if case["ends"] == "mismatch" else [])

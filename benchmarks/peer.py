@@ -58,10 +58,8 @@ def reduce(polygraphy, case, arguments, model, mode, folder, seconds):
     command = converter(case, arguments, "polygraphy_debug.onnx")
     (folder / "check.sh").write_text(CHECK.format(seconds=RUN_SECONDS, command=command, code=code, says=says))
     (folder / "calls").touch()
-    name, _, shape = case.get("input_shape", "").rpartition(":")
-    shapes = ["--model-input-shapes", f"{name}:[{shape.replace('x', ',')}]"] if name and mode == "bisect" else []
     command = ["timeout", str(seconds), polygraphy, "debug", "reduce", model.absolute(), "-o", "reduced.onnx"]
-    command += ["--mode", mode, *shapes, "--check", "bash", "check.sh"]
+    command += ["--mode", mode, "--check", "bash", "check.sh"]
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1"}
     start = time.monotonic()
     with (folder / "output").open("w") as output:

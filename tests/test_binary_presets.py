@@ -1,16 +1,11 @@
 """The presets whose programs are in no registry. Stand-ins check command lines and logs; real ones run if on PATH."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from models import chain, parse, save
 from running import cli, cli_json, on_path, operators, run_repro, unzip
-
-from bisect_onnx.model.files.load import load
-from bisect_onnx.presets import trtexec
 
 TRTEXEC = """
     import re
@@ -59,17 +54,19 @@ def test_shape_flags_follow_each_candidate(monkeypatch, tmp_path):
     flags = "flags=--minShapes=x:1x3 --optShapes=x:4x3 --maxShapes=x:8x3"
     assert operators(cli_json(save(model), "--oracle", "trtexec", "-O", flags, "--sandbox=off")) == ["Sigmoid"]
     first, *_, last = calls.read_text().splitlines()
-    assert first.endswith("--minShapes='x':1x3 --optShapes='x':4x3 --maxShapes='x':8x3")
+    assert first.endswith(flags.removeprefix("flags="))
     assert "Shapes" not in last  # its input is static
 
 
-def test_an_input_that_a_cut_made_gets_its_samples_shape(tmp_path):
-    model = load(save(parse("g (float[n,3] a, float[2] b) => (float[n,3] y) { y = Relu(a) }")), tmp_path)
-    model = replace(model, samples={"a": np.ones((4, 3)), "b": np.ones(2)})
-    settings = trtexec.PRESET.settings({"flags": "--minShapes=x:1x3 --optShapes=x:4x3 --maxShapes=x:8x3"})
-    assert trtexec.PRESET.arguments(settings, model, "")[1:] == [
-        f"--{end}Shapes='a':4x3" for end in ("min", "opt", "max")
-    ]
+def test_the_bundle_has_the_repros_names_in_its_flags_and_replays(monkeypatch):
+    fails = "b'Sigmoid' in open(sys.argv[1][7:], 'rb').read() and ':8x3' in sys.argv[-1]"
+    on_path(monkeypatch, "trtexec", f"if '--help' not in sys.argv and {fails}: sys.exit('[E] Error: too large')")
+    model = parse("g (float[n,3] acmeface) => (float[n,3] y) { a = Relu(acmeface) y = Sigmoid(a) }")
+    flags = "flags=--minShapes=acmeface:1x3 --maxShapes=acmeface:8x3"
+    assert operators(cli_json(save(model), "--oracle", "trtexec", "-O", flags)) == ["Sigmoid"]
+    assert not [path for path in unzip().rglob("*.*") if b"acmeface" in path.read_bytes()]
+    for source in ("model.repro", "model.repro/repro.zip"):
+        assert "fails in the same way" in cli("replay", source, "--yes", exits=1).stdout
 
 
 def test_devices_stay_visible_in_the_sandbox():

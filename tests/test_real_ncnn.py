@@ -9,7 +9,7 @@ import pytest
 from generated import build
 from models import parse, save
 from PIL import Image
-from real import MODELS
+from real import MODELS, checker
 from running import cli, cli_json, on_path, operators, run_repro, unzip
 
 from benchmarks import cases
@@ -18,15 +18,15 @@ from bisect_onnx.presets import PRESETS
 
 pytestmark = pytest.mark.converter
 NCNN = ("--oracle", "ncnn@1.0.20260114", "--with", "pnnx==20260112")
-COPY = "import shutil\nfor n in (1, 2): shutil.copy(sys.argv[n], sys.argv[n + 2])"
-# It crashes where a Sigmoid meets a bright sample, be that an image or an array.
+COPY = "import shutil\nprint('flag', sys.argv[5])\nfor n in (1, 2): shutil.copy(sys.argv[n], sys.argv[n + 2])"
+# It crashes where a Sigmoid meets a bright sample, be that an image or an array. A path ends at its first space.
 TABLE = """
     import array
     print(*sys.argv[5:], flush=True)
     def is_bright(path):
         data = open(path, 'rb').read()
-        return max(array.array('f', data[128:])) > 5 if path.endswith('.npy') else 'bright' in path
-    if 'Sigmoid' in open(sys.argv[1]).read() and any(map(is_bright, open(sys.argv[3]).read().splitlines())):
+        return max(array.array('f', data[128:])) > 5 if path.endswith('.npy') else 'bright' in os.readlink(path)
+    if 'Sigmoid' in open(sys.argv[1]).read() and any(is_bright(line.split()[0]) for line in open(sys.argv[3])):
         print('build histogram', flush=True), ctypes.string_at(0)
 """
 
@@ -55,21 +55,26 @@ def test_wrong_values_end_at_the_uneven_pad_and_its_convolution():
     cli("replay", "model.repro", *NCNN[:3], "pnnx==20260526", exits=0)
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-def test_a_release_with_batches_agrees_with_onnxruntime(batch):
-    weight = "<float[2,3,1,1] w = {1,2,3,4,5,6}>"
-    save(parse(f"g (float[{batch},3,8,8] x) => (float[{batch},2,8,8] y) {weight} {{ y = Conv(x, w) }}"))
-    cli("check", "model.onnx", "--oracle", "ncnn@1.0.20261020", "--with", "pnnx==20261020", "--compare")
+@pytest.mark.parametrize(("ncnn", "pnnx"), [("1.0.20260114", "20260112"), ("1.0.20261020", "20261020")])
+def test_a_batch_agrees_with_onnxruntime_whether_the_release_has_batches_or_not(ncnn, pnnx):
+    body = "<float[2,3,1,1] w = {1,2,3,4,5,6}> { y = Conv(x, w) }"
+    np.save("three.npy", np.random.default_rng(0).uniform(-1, 1, (3, 3, 8, 8)).astype(np.float32))
+    with checker(f"ncnn@{ncnn}", [f"pnnx=={pnnx}"], compare=True) as check:
+        for batch, inputs in ((1, None), (3, None), ("n", Path("three.npy"))):
+            model = save(parse(f"g (float[{batch},3,8,8] x) => (float[{batch},2,8,8] y) {body}"))
+            assert check(model, inputs=inputs)[0] is None
 
 
 def test_the_list_shrinks_first_and_its_samples_go_with_each_cut(monkeypatch):
     on_path(monkeypatch, "ncnnoptimize", COPY)
     on_path(monkeypatch, "ncnn2table", TABLE)
-    done = cli(image_model(), *NCNN, *images(200, bright=137), "-Omethod=aciq", "-Othreads=24")
+    done = cli(image_model(), *NCNN, *images(200, bright=137), "-Omethod=aciq", "-Othreads=24", "-Ofp16=1")
     result = json.loads(Path("model.repro/result.json").read_text())
     assert "needs 1 of the 200 calibration samples" in done.stderr
     assert (operators(result), result["signature"]["stage"]) == (["Sigmoid"], "ncnn2table")
     assert "method=aciq thread=24" in (unzip() / "log.txt").read_text()
+    assert "flag 65536" in Path("unpacked/log.txt").read_text()
+    assert "ncnn 1.0.20260114 with pnnx 20260112" in Path("model.repro/report.md").read_text()
     shutil.rmtree("images")
     cli("replay", "model.repro/repro.zip", exits=1)
 

@@ -28,7 +28,8 @@ def test_pnnx_from_one_release_to_the_next_and_back():
     save(build(["convolution", "residual"]), "zoo/passes-too.onnx")
     for name, copy in [*zip(NAMES, NAMES, strict=True), ("pnnx-magika", "copy-1"), ("pnnx-fp16", "copy-2")]:
         shutil.copy(cases.model_path(cases.CASES[name], MODELS), f"zoo/{copy}.onnx")
-    Path("zoo.toml").write_text('[[models]]\npath = "zoo/pnnx-ocr-dynamic.onnx"\ninput_shapes.x = [1, 3, 48, 320]')
+    shutil.copy("zoo/pnnx-ocr-dynamic.onnx", "passes-with-its-shape.onnx")
+    Path("zoo.toml").write_text('[[models]]\npath = "passes-with-its-shape.onnx"\ninput_shapes.x = [1, 3, 48, 320]')
     fp16, both = "copy-2 pnnx-fp16", ["copy-1 pnnx-magika", "pnnx-squeezenet", "pnnx-minilm", "pnnx-ocr-dynamic"]
     known = dict.fromkeys(both, "known")
     assert night(OLD, exits=1) == (dict.fromkeys([fp16, *both], "new"), 5)

@@ -2,10 +2,12 @@ from pathlib import Path
 
 import pytest
 from generated import build
-from models import FIXTURES, save
-from real import assert_standalone, reduce_case
-from running import cli, cli_json, operators
+from models import FIXTURES, parse, save
+from real import MODELS, assert_standalone, checker, reduce_case
+from running import cli, cli_json, operators, unzip
 
+from benchmarks import cases
+from bisect_onnx.presets import PRESETS
 from fixtures import make
 
 pytestmark = pytest.mark.converter
@@ -14,6 +16,31 @@ pytestmark = pytest.mark.converter
 @pytest.mark.parametrize("name", ["pnnx-magika", "pnnx-squeezenet", "pnnx-ocr-dynamic"])
 def test_published_models(name):
     assert reduce_case(name)["oracle_calls"] <= 50
+
+
+def test_the_ocr_model_passes_with_its_shape():
+    with checker("pnnx@20261020") as check:
+        model = cases.model_path(cases.CASES["pnnx-ocr-dynamic"], MODELS)
+        assert check(model, input_shapes={"x": (1, 3, 48, 320)})[0] is None
+
+
+def test_a_failure_that_needs_the_second_shape_keeps_it_to_the_end():
+    """The Reshape takes the first shape only, and pnnx crashes where onnxruntime refuses one."""
+    model = parse("""g (float[1,h,4] picture) => (float[1,8] y) <int64[2] s = {1,8}> {
+        a = Relu(picture) b = Sigmoid(a) c = Reshape(b, s) y = Tanh(c) }""")
+    oracle = "--oracle", "pnnx@20261020", "-Oinputshape=[1,2,4]"
+    assert operators(cli_json(save(model), *oracle, "-Oinputshape2=[1,6,4]", "--strategy=quick")) == ["Reshape"]
+    assert '"inputshape2": "[1,6,4]f32"' in (unzip() / "repro.sh").read_text()
+    cli("replay", "model.repro", exits=1)
+
+
+def test_unconverted_operators_are_named():
+    body = "g (float[1,3,4] x) => (float[1,3,4] y) {{ a = Relu(x) b = {}(a) y = Tanh(b) }}"
+    with checker("pnnx@20261020") as check:
+        left, whole = (check(save(parse(body.format(name)), "a-b.c.onnx")) for name in ("Softsign", "Sigmoid"))
+    assert (left[0], PRESETS["pnnx"].remarks(whole[1].log)) == (None, [])
+    assert "Left unconverted: Softsign" in left[1].log
+    assert "unconverted: Softsign." in PRESETS["pnnx"].remarks(left[1].log)[0]
 
 
 def test_minilm_keeps_its_crash_site():

@@ -3,11 +3,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import healthy
 import pytest
 from generated import build
 from models import op_types, parse, save
 from PIL import Image
-from real import MODELS, TORCH, assert_standalone, reduce_case
+from real import MODELS, TORCH, assert_standalone, checker, keeping, reduce_case
 from running import cli, cli_json, contents, operators, run_repro, unzip
 
 from benchmarks import cases
@@ -102,3 +103,30 @@ def test_the_simulator_agrees_with_onnxruntime():
     arguments = "check", save(build(["convolution", "residual"])), *RKNN, "--compare"
     cli(*arguments, "-Omean_values=[[1,2,3,4]]", "-Ostd_values=[[0.5,0.5,0.5,0.5]]")
     assert cli_json(*arguments, "-Oquantize=true", "--rtol=0", "--atol=0", exits=1)["signature"]["kind"] == "mismatch"
+
+
+BRANCHES = """g (float[1,2,4,4] w, float[1,3,4,4] x) => (float[1,2,4,4] z, float[1,3,4,4] y) {
+    a = Sigmoid(x) b = Add(a, x) c = Tanh(b) y = Mul(c, c) z = Relu(w) }"""
+HEALTHY = [
+    {"outputs": "c,a"},
+    {"outputs": "c", "std_values": "[[2,3,4]]", "quantize": "true"},
+    {"inputs": "b", "input_size_list": "[[1,3,4,4]]", "outputs": "y", "quantize": "true", "mean_values": "[[1,2,3]]"},
+    {"inputs": "x,w", "input_size_list": "[[1,3,4,4],[1,2,4,4]]", "std_values": "[[2,3,4],[5,6]]"},
+    {"op_target": "{'c': 'cpu', 'Add': 'cpu'}"},
+    {"rknn_batch_size": "2"},
+]
+
+
+def test_no_option_makes_a_healthy_model_or_its_cuts_fail():
+    found, model = {}, parse(BRANCHES)
+    cuts = {kept: keeping(*kept, samples=healthy.made_up(model)) for kept in ((0, 1), (2, 3, 4))}
+    with checker(RKNN[1], [TORCH], compare=True) as check:
+        for options in HEALTHY:
+            for kept, cut in {"all": None, **cuts}.items():
+                found[str(options), kept] = check(save(model), cut, options)[0]
+        preprocessing = {"mean_values": "[[120,110,100]]", "std_values": "[[58,57,56]]"}
+        for name in ("rank 2", "rank 3", "rank 4", "rank 5", "float16", "int32"):
+            found[name] = check(save(healthy.MODELS[name]), None, preprocessing)[0]
+        pool = "g (uint8[1,3,4,4] x) => (uint8[1,3,2,2] y) { y = MaxPool <kernel_shape = [3, 3]> (x) }"
+        found["uint8"] = check(save(parse(pool)), None, preprocessing)[0]
+    assert {key: str(failure) for key, failure in found.items() if failure} == {}

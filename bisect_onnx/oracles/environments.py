@@ -190,7 +190,7 @@ def releases(preset: Preset) -> list[str]:
             return found
     raise UnusableOracle(
         f"pip lists no wheel of {preset.package}.",
-        f"Check that this works: pip index versions {preset.package}. Or install it yourself, and pass --oracle-python.",
+        f"Try: pip index versions {preset.package}. Or install it yourself, and pass --oracle-python.",
     )
 
 

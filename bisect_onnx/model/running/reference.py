@@ -75,13 +75,16 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
         outputs = run_session(session, model.samples)
     except Exception as error:
         raise NoReference(str(error)) from None
+    is_half = tolerance.half or _uses_half_precision(model)
+    # In half precision, a small result carries the rounding of the large terms that it is the sum of.
+    coarsest = EPSILON["float16"] if is_half and tolerance.atol is None else 0.0
     # What a change in the inputs' last bits does to an output, another order of summing may do too.
     # A second run also shows the outputs of random operators for what they are.
     try:
-        shaken = run_session(session, {name: _shake(value, model.seed) for name, value in model.samples.items()})
+        shaken = run_session(session, {name: _shake(v, model.seed, coarsest) for name, v in model.samples.items()})
     except Exception:
         shaken = run_session(session, model.samples)
-    rtol, atol = HALF_DEFAULTS if tolerance.half or _uses_half_precision(model) else DEFAULTS
+    rtol, atol = HALF_DEFAULTS if is_half else DEFAULTS
     rtol, atol = (
         (rtol if tolerance.rtol is None else tolerance.rtol),
         (atol if tolerance.atol is None else tolerance.atol),
@@ -91,7 +94,7 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
         if isinstance(value, np.ndarray):
             stored = as_npy(value)
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
-            noise = _noise(value, other) + _quantization_step(model, name)
+            noise = _noise(value, other, coarsest) + _quantization_step(model, name)
             exact = not is_float(value.dtype)
             bounds = {"rtol": 0.0 if exact else rtol, "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol)}
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
@@ -99,19 +102,23 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
 
 
-def _shake(value: Value, seed: int) -> Value:
+def _epsilon(value: Array, coarsest: float) -> float:
+    return max(EPSILON[value.dtype.name], coarsest) if value.dtype.name in EPSILON else 0.0
+
+
+def _shake(value: Value, seed: int, coarsest: float) -> Value:
     if not isinstance(value, np.ndarray) or value.dtype.name not in EPSILON:
         return value
     signs = np.sign(Fill("varied").make(value.shape, np.dtype("float32"), seed))
-    return np.asarray(value.astype(np.float64) * (1 + EPSILON[value.dtype.name] * signs)).astype(value.dtype)
+    return np.asarray(value.astype(np.float64) * (1 + _epsilon(value, coarsest) * signs)).astype(value.dtype)
 
 
-def _noise(value: Array, other: Array) -> float:
+def _noise(value: Array, other: Array, coarsest: float) -> float:
     if value.dtype.kind == "O":
         return 0.0
     first = value.astype(np.float64)
     moved = np.abs(first - other.astype(np.float64)) if other.shape == value.shape else np.zeros(0)
-    rounding = EPSILON.get(value.dtype.name, 0.0) * np.abs(first[np.isfinite(first)]).max(initial=0)
+    rounding = _epsilon(value, coarsest) * np.abs(first[np.isfinite(first)]).max(initial=0)
     return float(NOISE_FACTOR * (rounding + moved[np.isfinite(moved)].max(initial=0)))
 
 

@@ -25,7 +25,8 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
 
 def _input_shapes(settings: Values, model: Model) -> dict[str, Shape]:
     """Those that the first profile is tuned for."""
-    dynamic, found = [name for name, dims in model.declared_shapes.items() if None in dims], dict[str, Shape]()
+    dynamic = [name for name, dims in model.declared_shapes.items() if None in dims]
+    found: dict[str, Shape] = {}
     for flag in ("--optShapes=", "--shapes=", "--maxShapes=", "--minShapes="):
         word = next((word for word in settings["flags"] if word.startswith(flag)), "")
         found = {name: tuple(row) for name, row in flags.by_input(flags.table_of(word) or {}, dynamic).items()} | found

@@ -128,7 +128,7 @@ def _values(known: Table, fit: Fit) -> Table:
     from ...oracles.fitting import shape_tensors
 
     original, were, are = fit.original.model.declared_shapes, *map(shape_tensors, (fit.original.model, fit.model))
-    found = {}
+    found: Table = {}
     for name, dims in fit.model.declared_shapes.items():
         if (origin := fit.origin(name)) in known and None not in dims and dims == original[origin]:
             is_one = name in are if origin in were else known[origin] != dims

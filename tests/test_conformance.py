@@ -1,0 +1,94 @@
+"""On healthy models and their cuts, every preset gives the verdict that its converter gives by hand."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import healthy
+import numpy as np
+import pytest
+from real import TORCH, checker
+
+from bisect_onnx.errors import UnusableOracle
+from bisect_onnx.oracles import environments
+from bisect_onnx.presets import PRESETS
+
+pytestmark = pytest.mark.converter
+# A converter's output is either good to half precision, or far off.
+RTOL, ATOL = 0.03, 0.02
+
+
+@dataclass(frozen=True)
+class Row:
+    oracle: str
+    by_hand: str  # a function in by_hand.py
+    extras: tuple = ()
+    compares: bool = True
+    no_verdict: tuple = ()  # the models on which it may say that it cannot tell
+
+    @property
+    def preset(self):
+        return PRESETS[self.oracle.partition("@")[0]]
+
+
+ROWS = [
+    Row("pnnx@20261020", "pnnx", compares=False),
+    Row("ncnn@1.0.20261020", "ncnn", ("pnnx==20261020",)),
+    Row("rknn-build@2.5.0", "rknn", (TORCH,)),
+    Row("onnxruntime@1.20.1", "onnxruntime"),
+    # NNPACK reads no ONNX, and is right on all of these.
+    Row(f"nnpack@{TORCH.partition('==')[2]}", "onnxruntime", no_verdict=("bfloat16",)),
+    Row("trtexec", "trtexec", compares=False),
+    Row("connxr", "connxr", compares=False),
+]
+
+
+def test_every_preset_has_a_row():
+    assert {row.preset.name for row in ROWS} == set(PRESETS)
+
+
+def verdict_by_hand(case, compare):
+    folder = case.path.parent
+    if (folder / "status").read_text() != "0":
+        return "passes" if (folder / "converted").exists() and not compare else "fails"
+    results = [np.load(path) for path in sorted(folder.glob("y?.npy"))]
+    agree = len(results) == len(case.expected) and all(
+        result.size == expected.size and np.allclose(result.ravel(), expected.astype(float).ravel(), RTOL, ATOL)
+        for result, expected in zip(results, case.expected, strict=True)
+    )
+    return "passes" if agree or not compare else "wrong output"
+
+
+def our_verdict(check, case):
+    try:
+        failure, run = check(case.source, case.cut, **case.settings)
+    except UnusableOracle as error:
+        return "no verdict", str(error)
+    if (run.ending, run.code) == ("exit", 126):
+        return "no verdict", run.log
+    return {None: "passes", "mismatch": "wrong output"}.get(failure and failure.signature.kind, "fails"), str(failure)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.oracle)
+def test_the_verdicts_are_those_by_hand(row):
+    if not row.preset.package and not shutil.which(row.preset.program):
+        pytest.skip(f"{row.preset.program} is in no registry, nor on PATH")
+    release = row.oracle.partition("@")[2]
+    python = environments.obtain(row.preset, release, row.extras, print).python if release else sys.executable
+    cases = list(healthy.cases(Path.cwd()))
+    if row.preset.traits(row.preset.settings({})).single_input:
+        cases = [case for case in cases if not case.path.with_name("x1.npy").exists()]
+    by_hand = [python, Path(__file__).with_name("by_hand.py"), row.by_hand, *(case.path for case in cases)]
+    subprocess.run(by_hand, check=True)
+    differences, passed = [], 0
+    for compare in (False, True)[: 1 + row.compares]:
+        with checker(row.oracle, row.extras, compare) as check:
+            for case in cases:
+                (ours, why), theirs = our_verdict(check, case), verdict_by_hand(case, compare)
+                passed += theirs == "passes"
+                if ours != theirs and not (ours == "no verdict" and case.name in row.no_verdict):
+                    differences.append(f"{case.name}, compare={compare}: {theirs} by hand, but we say {ours}: {why}")
+    assert not differences, "\n".join(differences)
+    assert passed >= len(cases) * (1 + row.compares) / 2 or row.oracle == "connxr"  # else the call by hand is broken

@@ -29,13 +29,18 @@ PAIR = """g (float[n,3,h,8] left, int64[n,5] ids) => (float[n,3,?,4] y, int64[n,
 RESHAPE = "g (float[n,6] x, int64[2] size) => (float[?,?] y) { a = Relu(x) b = Reshape(a, size) y = Neg(b) }"
 
 
+def oracle_for(name, options):
+    preset, converter = PRESETS[name], Converter(Path(sys.executable), "", "1", Path("/bin/true"))
+    return (
+        DriverOracle(preset, converter, options) if preset.driver else ProgramOracle(preset, converter, options, True)
+    )
+
+
 class Fitted:
     """An oracle that has been shown the original."""
 
     def __init__(self, preset, text=PAIR, shapes=None, **options):
-        converter, preset = Converter(Path(sys.executable), "", "1", Path("/bin/true")), PRESETS[preset]
-        kind = DriverOracle if preset.driver else lambda *given: ProgramOracle(*given, is_here=True)
-        self.oracle = kind(preset, converter, options)
+        self.oracle = oracle_for(preset, options)
         model, implied = self.oracle.prepare(load(save(parse(text)), Path.cwd()), shapes or {})
         samples = next(made_up.guesses(model, {**implied, **(shapes or {})}, {}, "varied"))
         self.original = replace(model, samples=samples)
@@ -188,10 +193,7 @@ def test_a_bundle_has_its_own_names_and_its_options_give_the_same_run(preset, op
     recipe = given.oracle.portable(repro, [], Scrubber())
     shared = repr((recipe.spec, recipe.run, recipe.settings, given.oracle.describe()))
     assert not [name for name in ("left", "pool", "'b'", '"b"') if name in shared]
-    replayed = Fitted(preset, "g (float[1] x) => (float[1] y) { y = Neg(x) }").oracle
-    replayed = type(replayed)(
-        PRESETS[preset], replayed._converter, recipe.spec.options, *[True] * (preset == "trtexec")
-    )
+    replayed = oracle_for(preset, recipe.spec.options)
     loaded = replayed.prepare(replace(repro, origins={}))[0]
     assert replayed.job(loaded).argv == given.oracle.job(repro).argv
 

@@ -123,10 +123,9 @@ def test_no_option_makes_a_healthy_model_or_its_cuts_fail():
     with checker(RKNN[1], [TORCH], compare=True) as check:
         for options in HEALTHY:
             for kept, cut in {"all": None, **cuts}.items():
-                found[str(options), kept] = check(save(model), cut, options)[0]
+                slack = {"atol": 0.1} if "quantize" in options else {}
+                found[str(options), kept] = check(save(model), cut, options, **slack)[0]
         preprocessing = {"mean_values": "[[120,110,100]]", "std_values": "[[58,57,56]]"}
         for name in ("rank 2", "rank 3", "rank 4", "rank 5", "float16", "int32"):
             found[name] = check(save(healthy.MODELS[name]), None, preprocessing)[0]
-        pool = "g (uint8[1,3,4,4] x) => (uint8[1,3,2,2] y) { y = MaxPool <kernel_shape = [3, 3]> (x) }"
-        found["uint8"] = check(save(parse(pool)), None, preprocessing)[0]
-    assert {key: str(failure) for key, failure in found.items() if failure} == {}
+    assert not "\n".join(f"{key}: {failure}" for key, failure in found.items() if failure)

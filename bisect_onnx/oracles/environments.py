@@ -184,31 +184,31 @@ def _pip_runs_on(minor: int) -> bool:
 
 
 def releases(preset: Preset) -> list[str]:
-    """Those that have a wheel for our Python, oldest first. If there are none, those for the nearest that has some."""
+    """Those that pip lists for our Python, oldest first. If there are none, those for the nearest that has some."""
     for minor in (OURS, *OTHER_MINORS):
-        if found := _wheels(preset, minor):
-            return found
+        argv = [*_pip(), "index", "versions", f"--python-version=3.{minor}", preset.package]
+        try:
+            listing = _run(argv, f"Asking for the releases of {preset.package}")
+        except UnusableOracle as error:
+            if NO_WHEEL.search(str(error)):
+                continue
+            raise
+        if found := re.search(r"Available versions: (.+)", listing):
+            return found[1].replace(",", " ").split()[::-1]
     raise UnusableOracle(
-        f"pip lists no wheel of {preset.package}.",
-        f"Try: pip index versions {preset.package}. Or install it yourself, and pass --oracle-python.",
+        f"pip lists no release of {preset.package}.", f"Check your package index, or name one: {preset.name}@VERSION"
     )
 
 
 def _has_wheel(preset: Preset, version: str, minor: int) -> bool:
-    return any(SpecifierSet(f"=={version}").filter(_wheels(preset, minor)))
-
-
-def _wheels(preset: Preset, minor: int) -> list[str]:
-    """The releases that have one for this Python."""
-    argv = [*_pip(), "index", "versions", WHEELS_ONLY, f"--python-version=3.{minor}", preset.package]
+    """`pip index` counts source archives too. Asked for an impossible release, pip lists those that it would take."""
+    argv = [*_pip(), "download", "--no-deps", WHEELS_ONLY, f"--python-version=3.{minor}", f"--dest={root()}"]
     try:
-        listing = _run(argv, f"Asking for the releases of {preset.package}")
+        _run([*argv, f"{preset.package}<0"], "Asking for wheels")
     except UnusableOracle as error:
-        if NO_WHEEL.search(str(error)):
-            return []
-        raise
-    found = re.search(r"Available versions: (.+)", listing)
-    return found[1].replace(",", " ").split()[::-1] if found else []
+        if found := re.search(r"\(from versions: (.*)\)", str(error)):
+            return any(SpecifierSet(f"=={version}").filter(re.findall(r"\d[^, ]*", found[1]), prereleases=True))
+    return True  # a constraint of the user's hides the list, so only an attempt can tell
 
 
 def _run(argv: list[str], task: str) -> str:

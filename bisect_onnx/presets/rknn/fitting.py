@@ -20,8 +20,9 @@ def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
     ends = _ends(names(options.get("outputs", "[]")), fit)
     inputs = {value.name for value in fit.model.inputs}
     # A tensor that rknn is told to start at counts only while it is inside the candidate.
-    inner = {now: name for name in given if (now := fit.tensor(name)) and now not in inputs}
-    starts = fit.needed_inputs(list(inner), ends or [value.name for value in fit.model.proto.graph.output])
+    results = ends or [value.name for value in fit.model.proto.graph.output]
+    inner = {now: name for name in given if (now := fit.tensor(name)) and now not in (*inputs, *results)}
+    starts = fit.needed_inputs(list(inner), results)
     strangers = [name for name in given if name not in fit.original.tensors]
     starts = [*dict.fromkeys([*starts, *strangers])]
     found: dict[str, Any] = {"outputs": ends, "inputs": [], "input_size_list": []}

@@ -44,7 +44,6 @@ class Fitted:
         model, implied = self.oracle.prepare(load(save(parse(text)), Path.cwd()), shapes or {})
         samples = next(made_up.guesses(model, {**implied, **(shapes or {})}, {}, "varied"))
         self.original = replace(model, samples=samples)
-        self.oracle.job(self.original)
 
     def cut(self, *numbers, renamed=False):
         model = keeping(*numbers, samples=self.original.samples)(self.original)

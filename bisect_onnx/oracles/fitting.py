@@ -7,12 +7,14 @@ from functools import cached_property
 
 import onnx
 
+from ..errors import BadInput
 from ..model.graph.names import tensor_names
 from ..model.graph.operators import structural_names
 from ..model.graph.scopes import node_id, reads
 from ..model.model import Model, copy_of
 from ..model.running.evaluate import Evaluator
 from ..model.samples.fills import Shape, resized
+from ..model.samples.made_up import guesses
 from ..model.samples.values import is_dynamic
 from ..runners import worker
 
@@ -20,9 +22,9 @@ BOUND = worker.Bound(60.0)
 INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Original:
-    model: Model  # with its samples, once a job has been made for it
+    model: Model
     shaped: Collection[str] = ()  # the inputs that `--input-shape` names
     _inferred: dict[object, dict[str, Shape]] = field(default_factory=dict)
     _runs: dict[object, bool] = field(default_factory=dict)
@@ -133,7 +135,11 @@ def _runs_with(model: Model, shapes: Mapping[str, Shape]) -> bool:
 
 
 def _run(model: Model, shapes: Mapping[str, Shape]) -> bool:
-    samples = {n: resized(value, shapes[n], model.seed) if n in shapes else value for n, value in model.samples.items()}
+    try:
+        own = {n: resized(value, shapes[n], model.seed) if n in shapes else value for n, value in model.samples.items()}
+        samples = own or next(guesses(model, shapes, {}, "bland"))  # the original has none
+    except (BadInput, MemoryError, ValueError):
+        return False
     state = Evaluator(model, {}, ())
     state.enter(model.proto.graph, samples)
     return state.attempt(model.proto.graph.node)

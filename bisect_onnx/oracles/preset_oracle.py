@@ -58,8 +58,6 @@ class PresetOracle(Oracle):
 
         if model not in self._specs:
             fit = Fit(self._originals.get(model.store) or Original(model), model)
-            if fit.is_original:
-                fit.original.model = model
             self._specs[model] = replace(self.spec, options=self._preset.fit(self._options(model), fit))
         return self._specs[model]
 

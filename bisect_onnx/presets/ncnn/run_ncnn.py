@@ -153,7 +153,7 @@ def infer(options: dict[str, Any]) -> None:
             if status:
                 sys.exit(f"error: extract returned {status}")
             keywords = {"batch_index": batch_axis(blob)} if batched and batch_axis(blob) is not None else {}
-            results[blob].append(np.array(converter(result.numpy, **keywords)))
+            results[blob].append(np.array(converter(result.numpy, **keywords) if keywords else result))
     os.makedirs("outputs", exist_ok=True)
     for index, (blob, items) in enumerate(results.items()):
         axis = None if batched else batch_axis(blob)

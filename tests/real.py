@@ -42,7 +42,7 @@ def checker(spec, extras=(), compare=False):
         with replace(setup, oracle=oracle or setup.oracle).open_testbed(settings, folder) as testbed:
             model, policy = load(Path(path), folder), Policy.of(settings, shortcuts=True)
             if not cut:
-                first = first_run(testbed, model, policy, Listener(), PATIENT)
+                first = first_run(testbed, model, policy, Listener(), PATIENT, with_control=False)
                 return first.failure, first.observation
             model = testbed.oracle.prepare(model, settings.input_shapes)[0]
             run = testbed.run(render(cut(model)), policy, PATIENT)

@@ -90,7 +90,7 @@ def _with_samples(
     settings, oracle = testbed.settings, testbed.oracle
     if oracle.traits.single_input and len(model.inputs) != 1:
         raise BadInput(f"{oracle.label} takes one input, and the model has {len(model.inputs)}.", "Export it with one.")
-    model, shapes = oracle.prepare(model)
+    model, shapes = oracle.prepare(model, settings.input_shapes)
     given = read_inputs(settings.inputs, model.inputs) if settings.inputs else {}
     made_up.check_shapes(model.inputs, shapes, "An option of the oracle")
     shapes = {**shapes, **{name: tuple(shape) for name, shape in settings.input_shapes.items()}}

@@ -157,7 +157,8 @@ class Testbed:
     def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
         traits = self.oracle.traits
         tolerance = Tolerance(self.settings.rtol, self.settings.atol, traits.half_precision, traits.loose_shapes)
-        return reference_files(candidate.model, self._stage.put(candidate), tolerance, policy.bound(mode))
+        path, ends = self._stage.put(candidate), self.oracle.compared(candidate.model)
+        return reference_files(candidate.model, path, tolerance, policy.bound(mode), ends)
 
     def uses_inputs(self, candidate: Candidate) -> bool:
         return self.settings.compare or self.oracle.needs_inputs(candidate.model)

@@ -33,7 +33,7 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     best, report = outcome.best, markdown(facts).encode()
     minimal = best.data_as(MINIMAL)
     settings = replace(outcome.settings, repeat=outcome.repeat if outcome.repeat > 1 else None)
-    private = manifest.Manifest(facts.failure.signature, settings, outcome.oracle.spec)
+    private = manifest.Manifest(facts.failure.signature, settings, outcome.oracle.spec_for(best.model))
     files = {
         MINIMAL: minimal,
         "report.md": report,

@@ -1,6 +1,7 @@
 """`repro.json`: what `replay` needs to know. It may come from a stranger, so reading it checks every field."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -15,6 +16,7 @@ from ..schemas import Text, describe
 
 FORMAT = 2  # format 1 has no evidence in its signature
 NAME = "repro.json"
+DRIVER_FRAME = re.compile(r"run_\w+\.py:\d+")  # format 1 has the lines of a preset's driver in its sites
 
 
 class _Part(BaseModel):
@@ -105,4 +107,5 @@ def read_manifest(data: bytes, source: object) -> Manifest:
     if not 0 < (file.settings.repeat or 1) <= MOST_REPEATS:
         settings["repeat"] = MOST_REPEATS
     spec = replace(Spec(**dict(file.oracle)), extras=tuple(file.oracle.extras))
-    return Manifest(Signature.from_stored(file.signature.model_dump()), Settings(**settings), spec)
+    site = [frame for frame in file.signature.site if not (spec.preset and DRIVER_FRAME.fullmatch(frame))]
+    return Manifest(Signature.from_stored(file.signature.model_dump() | {"site": site}), Settings(**settings), spec)

@@ -37,7 +37,7 @@ class Recorder(Watcher):
         """Unless it `goes_on` from what the folder has, a finished repro there is set aside."""
         testbed, settings, original = self._testbed, self._testbed.settings, baseline.original
         if self.outcome is None:
-            is_same_run = goes_on and self._is_recorded(baseline.goal.failures.failure(start.observation))
+            is_same_run = goes_on and self._is_recorded(baseline.goal.failures.failure(start.observation), start)
             if not is_same_run and (place := self._folder.set_aside()):
                 self._listener.say(f"The earlier repro, of another oracle or failure, is kept in {place}")
             if original.observation.ending == "memory":  # the report must name the limit, also where it was ours
@@ -92,12 +92,12 @@ class Recorder(Watcher):
         self._write_result(self.outcome, whole=True)
         return self.outcome
 
-    def _is_recorded(self, failure: Failure | None) -> bool:
+    def _is_recorded(self, failure: Failure | None, start: Same) -> bool:
         """Whether the folder's finished repro is of this oracle and this failure."""
         with suppress(OSError, BadInput):
             recorded = manifest.read_manifest((self._folder.state / manifest.NAME).read_bytes(), self._folder.path)
-            match = self._testbed.settings.match
-            is_same_oracle = (recorded.oracle, recorded.settings.match) == (self._testbed.oracle.spec, match)
+            spec, match = self._testbed.oracle.spec_for(start.candidate.model), self._testbed.settings.match
+            is_same_oracle = (recorded.oracle, recorded.settings.match) == (spec, match)
             return bool(is_same_oracle and failure and is_same(recorded.signature, failure, Rules(match)))
         return False
 

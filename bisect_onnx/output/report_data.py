@@ -53,6 +53,8 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     place = f" ({outcome.architecture})" if oracle.traits.by_architecture else ""
     title = f"{oracle.name}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}"
     has_cause = failure.line and failure.signature.kind in ("signal", "error")
+    recipe = oracle.portable(model, read, scrub)
+    rows = {key: scrub(value) for key, value in environment(oracle, outcome.machine).items()}
     return ReportData(
         outcome=outcome,
         title=shortened(title, 200) + (f": {shortened(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_cause else ""),
@@ -60,8 +62,8 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
         log=scrub(clean_log(outcome.observation.log)),
         model_text=model_text(model),
         backtrace=list(map(scrub, outcome.backtrace)),
-        environment={key: scrub(value) for key, value in environment(oracle, outcome.machine).items()},
-        recipe=oracle.portable(model, read, scrub),
+        environment=rows | ({"Settings": recipe.settings} if recipe.settings else {}),
+        recipe=recipe,
         left=leftovers(model),
         scrub=scrub,
     )

@@ -45,6 +45,7 @@ class ReduceOptions(CheckOptions, total=False):
     strategy: PathLike
     max_time: float
     keep_names: bool
+    include_script: bool
     jobs: int
     preload: Sequence[str]
     cluster: str

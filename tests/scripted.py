@@ -13,6 +13,7 @@ from bisect_onnx.commands.setup import Setup
 from bisect_onnx.engine.progress import Listener
 from bisect_onnx.engine.settings import Settings
 from bisect_onnx.oracles.function import FunctionOracle
+from bisect_onnx.output.summary import summary
 from bisect_onnx.runners.isolation import Isolation
 from bisect_onnx.runners.job import MODEL_FILE, Frame, Job, Observation, Warm
 from bisect_onnx.runners.runner import Runner
@@ -102,6 +103,7 @@ class Reduced:
     stopped: str | None
     runs: list[Run]
     said: list[str]
+    summary: str
 
     @property
     def operators(self):
@@ -115,5 +117,7 @@ class Reduced:
 def reduce(script, model=None, warm=False, **settings):
     """Into the folder `out`, by default with the strategy `quick`."""
     setup, transcript = setup_for(script, warm), Transcript()
-    outcome = Reduction(Settings(**{"strategy": "quick"} | settings), transcript).run(save(model), setup, Path("out"))
-    return Reduced(outcome.details, outcome.stopped, setup.runner.runs, transcript.said)
+    reduction = Reduction(Settings(**{"strategy": "quick"} | settings), transcript)
+    outcome = reduction.run(path := save(model), setup, Path("out"))
+    text = "\n".join(summary(outcome, path, Path("out"), reduction.report, is_newest=False))
+    return Reduced(outcome.details, outcome.stopped, setup.runner.runs, transcript.said, text)

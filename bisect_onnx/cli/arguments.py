@@ -132,7 +132,7 @@ def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
             help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
         )
         add("--inputs", type=Path, metavar="PATH", help="real sample inputs: .npz, .npy, .pb, or a folder of them")
-        add("--expect", metavar="REGEX", help="what the output must hold, in place of the telling line")
+        add("--expect", metavar="REGEX", help="the output that is the failure, also with exit 0")
     add("--seed", type=int, metavar="N", help="the seed of made-up values (default 0)")
     add("--compare", action="store_true", default=None, help="wrong output values are the failure")
     add("--rtol", type=float, help="the relative tolerance of --compare")
@@ -148,6 +148,9 @@ def _add_reduction(parser: argparse.ArgumentParser, folder: str) -> None:
     add("--preload", action="append", default=[], metavar="MODULE", help="import it once for all runs of your command")
     add("--cluster", metavar="ADDRESS", help="run the oracle on the workers of a Dask cluster")
     add("--verbose", action="store_true", help="print each candidate's edit, and why it was kept or not")
+    add(
+        "--include-script", action="store_true", default=None, help="put your script into the bundle, with made-up data"
+    )
     add("--keep-names", action="store_true", default=None, help="keep the original names of tensors and nodes")
 
 

@@ -41,7 +41,8 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
             reduction.run(arguments.model, ready or request_of(arguments), output)
     finally:
         if reduction and (outcome := reduction.outcome):
-            _show(arguments, summary(outcome, arguments.model, output, reduction.report), outcome.details)
+            is_newest = bool(outcome.oracle.spec.preset) and arguments.oracle.strip().endswith("@latest")
+            _show(arguments, summary(outcome, arguments.model, output, reduction.report, is_newest), outcome.details)
     return 0
 
 

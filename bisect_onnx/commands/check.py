@@ -24,7 +24,7 @@ def check(path: Path, request: OracleRequest, settings: Settings, listener: List
             setup.describe_sandbox(listener.say)
             first = first_run(bed, model, Policy.of(settings, shortcuts=False), listener)
             if first.failure:
-                check_sandbox(bed, first.observation)
+                check_sandbox(bed, first.observation, first.control)
             else:
                 for line in remarks(bed, first):
                     listener.say(line)

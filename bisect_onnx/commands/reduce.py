@@ -6,21 +6,21 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .. import atomic
-from ..engine.baseline import resume, take_baseline
+from ..engine.baseline import Baseline, resume, take_baseline
 from ..engine.confirm import Confirmed, confirm
 from ..engine.explain import Explanation, explain
-from ..engine.goals import Other, Retry, SameFailure
+from ..engine.goals import Other, Retry, Same, SameFailure
 from ..engine.notes import without_notes
 from ..engine.policy import Policy
 from ..engine.progress import Listener
-from ..engine.remainder import Remainder, try_remainder
+from ..engine.remainder import Remainder, count_instances, try_remainder
 from ..engine.schedule import Shrunk, shrink
 from ..engine.settings import Settings
 from ..engine.shrinker import Shrinker
 from ..engine.strategy import load_strategy
 from ..engine.testbed import Testbed
 from ..engine.trials import Trials
+from ..engine.whole_model import whole_model
 from ..model.files.load import load
 from ..model.files.render import identity, shared_pack
 from ..model.graph.names import has_new_names
@@ -34,6 +34,7 @@ from ..presets.resolve import OracleRequest
 from ..runners.job import OutOfTime
 from ..runners.scratch import scratch_folder
 from .backtrace import backtrace
+from .second_opinion import second_opinion
 from .setup import Setup, outside_errors, set_up
 
 
@@ -61,23 +62,32 @@ class Reduction:
             ):
                 setup.warm_up()
                 setup.describe_sandbox(say)
-                outcome, policy = self._reduce(testbed, model, folder)
+                recorder = Recorder(folder, testbed, self._listener)
+                outcome, policy = self._reduce(testbed, model, folder, recorder)
                 if self._reports:
-                    report = gather(outcome, path, testbed.store.files)
-                    expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
-                    outcome.traces = write_reports(report, output, expected)
-                    self.report = replace(report, left=[*report.left, *outcome.traces])
-                    if outcome.traces:
-                        outcome.details = outcome.to_json(whole=True)
-                        atomic.write_json(output / "result.json", outcome.details)
+                    self._write(outcome, path, output, testbed, policy, scratch)
+                    recorder.amend()
                 return outcome
 
-    def _reduce(self, testbed: Testbed, model: Model, folder: OutputFolder) -> tuple[Outcome, Policy]:
+    def _write(
+        self, outcome: Outcome, path: Path, output: Path, testbed: Testbed, policy: Policy, scratch: Path
+    ) -> None:
+        assert self._goal
+        report = gather(outcome, path, testbed.store.files)
+        expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
+        outcome.traces = write_reports(report, output, expected)
+        if not outcome.stopped:
+            reader = self._goal.failures.reader
+            outcome.second_opinion = second_opinion(report, output / "repro.zip", testbed, policy, reader, scratch)
+        self.report = replace(report, left=[*report.left, *outcome.traces])
+
+    def _reduce(
+        self, testbed: Testbed, model: Model, folder: OutputFolder, recorder: Recorder
+    ) -> tuple[Outcome, Policy]:
         """The only retry loop. It ends, because each retry gives up a shortcut, adds repeats, or is counted."""
         deadline, saved = time.monotonic() + (self._settings.max_time or math.inf), folder.saved(model)
         if saved and self._settings.keep_names and has_new_names(saved.proto, model.proto):
             saved = None  # the stored observations soon lead back to it, with the names
-        recorder = Recorder(folder, testbed, self._listener)
         result: Policy | Retry = Retry(Policy.of(self._settings, shortcuts=not testbed.store.distrusts_shortcuts))
         try:
             while isinstance(result, Retry):
@@ -122,26 +132,38 @@ class Reduction:
         outcome.failure = baseline.failure
         outcome.own_failure = baseline.goal.failures.failure(best.observation) or baseline.failure
         outcome.checks = testbed.validator.passed(best.candidate, baseline.policy.bound())
-        trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
-        shared = shared_pack(model)
-        # Memory adds up over nodes, so no pattern is to blame for it.
-        if self._settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
-            recorder.began("the rest of the original")
-            outcome.remainder = Remainder(None, None, "--max-time was used up")
-            with suppress(OutOfTime):
-                whole = Shrinker(trials, baseline.original, shared, recorder)
-                outcome.remainder = try_remainder(whole, best.candidate.model)
-        if self._strategy.explain:
-            recorder.began("what matters")
-            outcome.explanation = Explanation()
-            with suppress(OutOfTime):
-                outcome.explanation = explain(Shrinker(trials, best, shared, recorder), baseline.goal)
+        self._explain(
+            Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal), baseline, best, recorder
+        )
         if self._reports:
             outcome.backtrace = backtrace(outcome, baseline.goal.failures.reader, testbed, baseline.policy)
         logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
         outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
         outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time
         return baseline.policy
+
+    def _explain(self, trials: Trials, baseline: Baseline, best: Same, recorder: Recorder) -> None:
+        """Each of these is left out, or cut short, once `--max-time` is used up."""
+        outcome, original, repro = recorder.outcome, baseline.original.candidate.model, best.candidate.model
+        assert outcome
+        shared, outcome.instances = shared_pack(original), count_instances(original, repro)
+        with suppress(OutOfTime):
+            outcome.whole_model = whole_model(
+                trials, baseline.goal.failures.reader, repro, outcome.shown_failure, recorder.passed
+            )
+        # Memory adds up over nodes, so no pattern is to blame for it.
+        if not (
+            self._settings.strategy == "quick" or outcome.whole_model or baseline.failure.signature.kind == "memory"
+        ):
+            recorder.began("the rest of the original")
+            outcome.remainder = Remainder(None, "--max-time was used up")
+            with suppress(OutOfTime):
+                outcome.remainder = try_remainder(Shrinker(trials, baseline.original, shared, recorder), repro)
+        if self._strategy.explain:
+            recorder.began("what matters")
+            outcome.explanation = Explanation()
+            with suppress(OutOfTime):
+                outcome.explanation = explain(Shrinker(trials, best, shared, recorder), baseline.goal)
 
     def _why_stopped(self, outcome: Outcome, shrunk: Shrunk, confirmed: Confirmed) -> str | None:
         """Why the result is not called minimal."""

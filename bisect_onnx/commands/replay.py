@@ -72,7 +72,7 @@ def rerun(
     settings, recorded = repro.settings, repro.recorded
     with setup.open_testbed(settings, folder) as testbed:
         policy = Policy.of(settings, warm and not settings.repeat, deadline)
-        first = first_run(testbed, repro.model, policy, listener, with_control=False)
+        first = first_run(testbed, repro.model, policy, listener, is_repro=True)
 
         def is_as_recorded(failure: Failure) -> bool:
             wanted, build, version = recorded.signature, failure.signature.build, setup.oracle.spec.version
@@ -87,7 +87,7 @@ def rerun(
             return Verdict.PASS, None
         if is_as_recorded(first.failure):
             return Verdict.SAME, first.failure
-        check_sandbox(testbed, first.observation)
+        check_sandbox(testbed, first.observation, first.control)
         return Verdict.OTHER, first.failure
 
 

@@ -10,10 +10,11 @@ from ..failures.log_parser import log_end
 from ..failures.signature import CUT_SHORT, Failure, was_killed
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.model import Model
+from ..runners.job import MODEL_FILE
 from .blame import check_blame
 from .dataset import with_few_samples
 from .first_run import FirstRun, against_control, check_ending, first_run, remarks
-from .goals import Passed, Retry, Same, SameFailure
+from .goals import Other, Passed, Retry, Same, SameFailure
 from .policy import FRESH, PATIENT, RATE_RUNS, Policy, repeats_for
 from .progress import Listener
 from .testbed import Testbed, default_jobs
@@ -51,7 +52,7 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
             raise NoFailure(f"The model does not fail with {testbed.oracle.label}.", *_assumptions(testbed, first))
         if first.observation.warm and first.failure.signature.kind == "memory":
             return without_shortcuts(policy)  # a fork is not charged for the libraries that it leaves alone
-        goal = SameFailure(Judge(first.reader, first.observation, settings.match))
+        goal = SameFailure(Judge(first.reader, first.observation, settings.match), frozenset(first.observation.refused))
         if not isinstance(original := goal.judge(first.original, first.observation), Same):
             raise NoFailure(
                 f"The model fails, but its output does not match --expect {settings.expect!r}. It ends with:",
@@ -71,8 +72,9 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
         known += [trials.run(first.original, PATIENT) for _ in range(RATE_RUNS - len(known))]
         return with_repeats(testbed, policy, sum(isinstance(trial, Same) for trial in known), len(known))
     listener.say(f"The model fails: {first.failure}")
+    original = _as_candidate(trials, original)
     if first.original.model.listed:
-        original = with_few_samples(trials, first.original, listener)
+        original = with_few_samples(trials, original.candidate, listener)
     return Baseline(original, control, goal, policy)
 
 
@@ -102,6 +104,26 @@ def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int, start
     shortcuts = policy.shortcuts and not testbed.oracle.template.warm
     policy = replace(policy, repeat=repeats_for(failed, runs), shortcuts=shortcuts)
     return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.", start)
+
+
+def _as_candidate(trials: Trials, given: Same) -> Same:
+    """The user's model in the form that its candidates have. Raises if that alone changes how it ends."""
+    ours = replace(given.candidate, own={}, stands_apart=False)
+    if not given.candidate.stands_apart:
+        return Same(ours, given.observation)
+    trial = next(trials.each([ours], PATIENT))
+    if isinstance(trial, Other) and trials.goal.learn_noise(trial.observation):
+        trial = trials.goal.judge(ours, trial.observation)
+    for _ in range(TRIES - 1):  # the failure may be flaky
+        trial = trial if isinstance(trial, Same) else trials.run(ours, FRESH)
+    if not isinstance(trial, Same):
+        raise UnusableOracle(
+            f"Your file fails, but not the copy that onnx-bisect works on: {trial.why:.300}",
+            f"That is our fault. The copy is called {MODEL_FILE}, and has its external data in one new file.",
+            f"If the oracle depends on the name, let it take any, or call your file {MODEL_FILE}.",
+            "Otherwise, please report this to onnx-bisect.",
+        )
+    return trial
 
 
 def _fitted(testbed: Testbed, policy: Policy, original: Same) -> Policy:

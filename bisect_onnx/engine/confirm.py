@@ -56,7 +56,8 @@ def confirm(
             doubt = f"it could not be confirmed, as the oracle now fails on any model: {trial.failure}"
             return Confirmed(Same(alone, earlier.observation), (1, 1), doubt, unresolved)
     runs = len(testbed.known(baseline.original.candidate, policy))
-    return Confirmed(baseline.original, (1, runs), "the failure did not come again, not even with the original")
+    doubt = "the failure did not come again, not even with the original under the name model.onnx"
+    return Confirmed(baseline.original, (1, runs), doubt)
 
 
 def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) -> dict[int, str] | Retry:

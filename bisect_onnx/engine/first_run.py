@@ -1,5 +1,6 @@
 """The first run: find samples for the model, and see how it ends."""
 
+import re
 import time
 from dataclasses import dataclass, replace
 
@@ -7,14 +8,16 @@ from ..errors import BadInput, UnusableOracle
 from ..failures.log_parser import complaints, log_end
 from ..failures.reader import Reader
 from ..failures.signature import CANNOT_START, Failure
+from ..model.files.load import own_files
 from ..model.files.render import Candidate, render, shared_pack
+from ..model.files.sniff import text_form
 from ..model.graph.names import names
 from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..model.samples import made_up
 from ..model.samples.controls import control_candidates
 from ..model.samples.given import read_inputs
-from ..runners.job import Observation
+from ..runners.job import MODEL_FILE, Observation
 from ..runners.worker import Exhausted
 from .policy import FIRST, Policy, RunMode
 from .progress import Listener
@@ -32,10 +35,13 @@ class FirstRun:
     observation: Observation
     reader: Reader
     failure: Failure | None
+    control: Observation | None = None  # the run of one that passed
 
 
 def reader_for(model: Model, settings: Settings) -> Reader:
     found = [name for items in names(model.proto).values() for name in items]
+    for file in (MODEL_FILE, *list(own_files(model))[:1]):  # converters name their results after it
+        found += [file, stem := file.rpartition(".")[0], re.sub(r"\W", "_", stem)]
     return Reader(found, {node.op_type for node in model.nodes} | USUAL_OPERATORS, settings.pattern)
 
 
@@ -46,7 +52,7 @@ def against_control(testbed: Testbed, first: FirstRun, policy: Policy) -> FirstR
         for control in control_candidates(first.original.model):
             runs = testbed.known(control, policy) or [testbed.run(control, policy, FIRST)]
             if first.reader.learn_from_control(runs[-1]):
-                break
+                return replace(first, failure=first.reader.failure(run), control=runs[-1])
     return replace(first, failure=first.reader.failure(run))
 
 
@@ -57,15 +63,17 @@ def first_run(
     listener: Listener,
     mode: RunMode = FIRST,
     to_reduce: bool = True,
-    with_control: bool = True,
+    is_repro: bool = False,
 ) -> FirstRun:
     """With `--compare`, other samples are tried until some show a difference.
 
-    Unless it is `to_reduce`, the model gets samples only if the oracle takes them.
+    Unless it is `to_reduce`, the model gets samples only if the oracle takes them. One that `is_repro` is run as a
+    candidate, and without a control. Any other is run from the user's own files.
     """
     settings, reader = testbed.settings, reader_for(model, testbed.settings)
     for style in COMPARE_STYLES[: 1 if settings.inputs else None] if settings.compare else ("bland",):
         original = _with_samples(testbed, model, style, policy, listener, to_reduce)
+        original = original if is_repro else _as_given(original, testbed)
         runs = testbed.known(original, policy, mode)
         try:
             while len(runs) < policy.repeat and not any(map(reader.failure, runs)):
@@ -78,10 +86,19 @@ def first_run(
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
         check_ending(observation, policy)
         first = FirstRun(original, observation, reader, reader.failure(observation))
-        first = against_control(testbed, first, policy) if with_control else first
+        first = against_control(testbed, first, policy) if not is_repro else first
         if first.failure:
             break
     return first
+
+
+def _as_given(ours: Candidate, testbed: Testbed) -> Candidate:
+    (name, path), *data = (files := own_files(ours.model)).items()
+    if text_form(path):  # converters read only the binary form
+        return ours
+    is_same_file = not data and path.stat().st_size == len(ours.data) and path.read_bytes() == ours.data
+    minds_name = name != MODEL_FILE and testbed.oracle.traits.minds_name
+    return replace(ours, own=files, stands_apart=minds_name or not is_same_file)
 
 
 def _with_samples(

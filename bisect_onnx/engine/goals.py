@@ -90,6 +90,7 @@ class SameFailure:
     """The goal of a reduction: a smaller model that fails in the same way."""
 
     failures: Judge
+    refused: frozenset[str] = frozenset()  # what the sandbox refused the original, to no effect
     least_excess: float = 1.0  # for wrong values: how many tolerances they must be off
 
     def admits(self, candidate: Candidate, best: Candidate) -> bool:
@@ -100,6 +101,8 @@ class SameFailure:
     def judge(self, candidate: Candidate, observation: Observation) -> Trial:
         verdict, difference = self.failures.verdict(observation), observation.difference
         if verdict is Verdict.SAME and not (difference and difference.excess < self.least_excess):
+            if refused := sorted(set(observation.refused) - self.refused):
+                return Unknown(f"the sandbox refused {refused[0]}, which may be why it fails")
             return Same(candidate, observation)
         if (failure := self.failures.reader.failure(observation)) is None:
             return Passed(candidate, observation)

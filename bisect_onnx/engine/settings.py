@@ -28,6 +28,7 @@ class Settings:
     max_time: float | None = None
     seed: int = 0
     keep_names: bool = False
+    include_script: bool = False
     jobs: int | None = None
     repeat: int | None = None
     remote: str | None = None

@@ -152,7 +152,8 @@ class Testbed:
     def job(self, candidate: Candidate, policy: Policy) -> Job:
         files = self._stage.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
         limits = Limits(policy.seconds(PATIENT, candidate.extent, 0), self.memory_limit(policy))
-        return replace(self.oracle.job(candidate.model), files=files, limits=limits)
+        job = self.oracle.job(candidate.model, candidate.name)
+        return replace(job, files=files, limits=limits, model=candidate.name)
 
     def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
         traits = self.oracle.traits

@@ -15,7 +15,7 @@ NEAR = 5  # lines: how far from a cause its details stand
 BEFORE_CRASH = 3  # lines: an error before these was survived
 ENDS = 3  # the causes at either end of a long row. Those between are more of the same, or follow from the first
 LEAST_PROSE = 3  # words
-ENOUGH_WORDS, FACT_WEIGHT, NEARLY_AS_TELLING = 16, 3, 0.8
+ENOUGH_WORDS, FACT_WEIGHT, NEARLY_AS_TELLING = 16, 3, 0.75
 # They say that something went wrong, but not what.
 EMPTY_WORDS = re.compile(
     r"(?i)error|fatal|fail(ed|ure)?|exception|abort(ed|ing)?|conver(t|ted|sion)|build|model|the|to|be|in|of|for|with"
@@ -115,13 +115,15 @@ def most_telling(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line
 
     def weight(part: Sequence[Line]) -> float:
         said = [word for line in part for word in words(line)]
+        aside = set().union(*(statement(line.masked, vocabulary).bracketed for line in part))
+        said = [word for word in said if word not in aside] + [word for word in said if word in aside][:LEAST_PROSE]
         facts = len(set(filter(vocabulary.describes_node, said)))
         is_wrapper = part[-1].masked.endswith(":") or "CalledProcessError" in part[0].masked
         is_footer = not (facts or part[0].frames or looks_like_error(part[0].text or part[0].masked))
         return (min(len(said), ENOUGH_WORDS) + FACT_WEIGHT * min(facts, 1)) / (1 + 2 * is_wrapper + is_footer)
 
     parts = [
-        [line, after] if after and line.masked.endswith(":") and len(words(after)) <= LEAST_PROSE else [line]
+        [line, after] if after and line.masked.endswith(":") and len(words(after)) < LEAST_PROSE else [line]
         for line, after in itertools.zip_longest(lines, lines[1:])
     ]
     most = max(map(weight, parts), default=0)

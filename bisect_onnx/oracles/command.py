@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from .needed import needed_files
 from .preload import warm_form
 from .preset import ScriptAdvice
 from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits
+from .recognise import converter_among
 from .shell import keys, shared_command, substitute
 
 PLACEHOLDERS = {
@@ -26,6 +28,7 @@ PLACEHOLDERS = {
     # The command runs in a mirror of the user's folder, whose parent is not the real one.
     "../": (FOLDER_VARIABLE, "/../"),
 }
+NAME_VARIABLE = "ONNX_BISECT_MODEL_NAME"
 PROGRAM = re.compile(r"\s*([\w.+/-]+)\s")
 SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "case", "eval", "trap", "umask", "unset"}
 SHELL_WORDS |= {".", "exit", "command", "until", "source"}
@@ -65,27 +68,33 @@ class CommandOracle(Oracle):
             del variables["../"]
             variables[str(original)] = (VIEW_VARIABLE, str(original))
 
-        def expand(word: str) -> str:
-            places = {
-                FILES_VARIABLE: FILES_TOKEN,
-                FOLDER_VARIABLE: str(folder),
-                VIEW_VARIABLE: f"{FILES_TOKEN}/../work",
-            }
-            return re.sub(keys(variables), lambda key: places[variables[key[0]][0]] + variables[key[0]][1], word)
-
         self.label, self._folder, self._advice = command, folder, advice
-        self.traits = Traits(writes_outputs="{outputs}" in command, parallel="in a sandbox")
+        self.traits = Traits(writes_outputs="{outputs}" in command, parallel="in a sandbox", minds_name=not original)
         self.spec = Spec(command=command, in_place_of=str(original) if original else None)
         named = (shutil.which(word) or word for word in sorted(self._words))
         self.files = tuple(Path(path).absolute() for path in named if os.path.isfile(path))
-        shell = ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")
-        self.template = Job(
-            (*shell, substitute(command, variables)),
-            env={} if elsewhere else {FOLDER_VARIABLE: str(folder)},
-            mirror=folder,
-            warm=warm_form(command, preload, expand) if preload else None,
-            in_place_of=original,
-        )
+        self._variables, self._preload = variables, preload
+        self._shell = ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")
+        env = {} if elsewhere else {FOLDER_VARIABLE: str(folder)}
+        self.template = Job((), env=env, mirror=folder, in_place_of=original)
+        self.template = self.job(None)
+
+    def job(self, model: object, name: str = MODEL_FILE) -> Job:
+        command, variables, env = self.label, dict(self._variables), self.template.env
+        if name != MODEL_FILE:  # a variable brings the name, so that it never becomes shell code
+            command, env = command.replace("{model}", "{model}{\1}"), {**env, NAME_VARIABLE: name}
+            variables |= {"{model}": (FILES_VARIABLE, "/"), "{\1}": (NAME_VARIABLE, "")}
+        values = {FILES_VARIABLE: FILES_TOKEN, FOLDER_VARIABLE: str(self._folder), NAME_VARIABLE: name}
+        values[VIEW_VARIABLE] = f"{FILES_TOKEN}/../work"
+
+        def expand(word: str) -> str:
+            return re.sub(keys(variables), lambda key: values[variables[key[0]][0]] + variables[key[0]][1], word)
+
+        warm = warm_form(command, self._preload, expand) if self._preload else None
+        return replace(self.template, argv=(*self._shell, substitute(command, variables)), env=env, warm=warm)
+
+    def tool(self, read: Sequence[Path], blamed: Sequence[str]) -> str:
+        return converter_among(read, blamed) or self.name
 
     def needs_inputs(self, model: object) -> bool:
         return "{inputs}" in self.label
@@ -113,11 +122,12 @@ class CommandOracle(Oracle):
     def portable(self, model: object, read: Sequence[Path], scrub: Scrubber) -> Recipe:
         """Each private thing in the command gives way to a variable. With those set, it does what it did."""
         command, folder, original = self.label, self._folder, self.template.in_place_of
+        env = {"MODEL_PATH": os.path.relpath(original, folder)} if original else {}
         if original:
             paths = str(original), os.path.relpath(original, folder)
             command = substitute(command, dict.fromkeys(paths, ("MODEL_PATH", "")))
         for word in filter(shutil.which, re.findall(r"/[\w./+-]*/bin/python[\d.]*(?![\w/])", command)):
-            command = substitute(command, {word: ("PYTHON:-python3", "")})
+            command, env["PYTHON"] = substitute(command, {word: ("PYTHON:-python3", "")}), word
         places = {f"{folder}/": (FOLDER_VARIABLE, "/")} if folder.name else {}
         command, variables = shared_command(substitute(command, places), scrub, PLACEHOLDERS)
         own = [path for path in needed_files(read) if path != original]
@@ -128,6 +138,7 @@ class CommandOracle(Oracle):
             Spec(command=command),
             run=(IN_PLACE if original else "") + substitute(command, PLACEHOLDERS),
             needs=needs,
+            env=env,
             own_files=[
                 scrub(str(p.relative_to(folder) if p.is_relative_to(folder) and folder.name else p)) for p in own
             ],

@@ -45,6 +45,7 @@ class Preset:
     needs_inputs: Callable[[Values, Model], bool] = lambda settings, model: True
     harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
     advice: str = ""  # on getting the converter
+    passes_on: Mapping[str, str] = field(default_factory=dict)  # where other arguments of the converter come from
     script_advice: ScriptAdvice | None = None
     remarks: Callable[[str], list[str]] = lambda log: []  # on a run that passed
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -90,6 +91,15 @@ class PresetOracle(Oracle):
         settings = ", ".join(f"{key}={value}" for key, value in self._settings.items())
         return [f"Assumed settings: {settings or 'the defaults'}. Change them with -O (see: onnx-bisect oracles)."]
 
+    def explain(self, cause: Sequence[str]) -> list[str]:
+        preset, said = self._preset, "\n".join(cause)
+        # A plain word, such as `inputs`, counts only where it is written as an argument.
+        meanings = {key: f"-O {key}: {text}" for key, text in preset.options.items() if key != "*"} | {
+            **preset.passes_on
+        }
+        found = [k for k in meanings if re.search(rf"\b{k}\b" if "_" in k else rf"['`]{k}['`]|\b{k} ?=", said)]
+        return [f"`{key}` is an argument of the preset's, not a part of your model ({meanings[key]})." for key in found]
+
     def remarks(self, log: str) -> list[str]:
         return self._preset.remarks(log)
 
@@ -110,6 +120,7 @@ class DriverOracle(PresetOracle):
         super().__init__(preset, converter, options, " with ".join(releases))
         assert preset.driver
         self._driver = preset.driver
+        self.traits = replace(self.traits, installable=True)
         self.template = self._job(MODEL_FILE, self._settings)
         self.files = (preset.driver, *(found.location for found in (converter, *self._companions.values())))
 
@@ -131,6 +142,7 @@ class DriverOracle(PresetOracle):
             run=f'cd "${FILES_VARIABLE}" && {PYTHON} {self._driver.name} {MODEL_FILE} {settings}',
             needs=f"{self.label} in python3, or in the interpreter that $PYTHON names",
             install=scrub(environments.install_command(self._preset, self._converter, pins)),
+            env={"PYTHON": str(self._converter.python)},
             files={self._driver.name: self._driver.read_bytes()},
             own_files=[scrub(path) for path in self.spec.options.values() if "/" in path and os.path.exists(path)],
         )

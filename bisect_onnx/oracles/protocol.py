@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from ..runners.job import Job
+from ..runners.job import MODEL_FILE, Job
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -30,6 +30,8 @@ class Traits:
     half_precision: bool = False  # it computes in half precision, whatever the model's types
     loose_shapes: bool = False  # see `Tolerance`
     by_architecture: bool = False  # it has other code for each kind of processor
+    minds_name: bool = False  # it may do something else for another name of the model's file
+    installable: bool = False  # `preset@latest` gets its newest release
     names_node: str = ""  # a pattern for log lines that name the node at hand
 
 
@@ -47,7 +49,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How somebody else runs the oracle. Nothing in it is private."""
+    """How somebody else runs the oracle. Nothing in it is private but `env`."""
 
     spec: Spec
     run: str | None = None  # shell code for `repro.sh`
@@ -55,6 +57,8 @@ class Recipe:
     install: str | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)  # that go into the bundle
     own_files: Sequence[str] = ()  # of the user's, which it reads and which do not go into the bundle
+    env: Mapping[str, str] = field(default_factory=dict)  # private: the variables that make it run on this machine
+    included: Sequence[str] = ()  # the user's scripts and lists, where they asked to have them in the bundle
     settings: str = ""  # a preset's, as they are for this model
 
 
@@ -69,6 +73,10 @@ class Oracle(Protocol):
     def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
         """`read` lists the files that the oracle is known to read."""
 
+    def tool(self, read: Sequence[Path], blamed: Sequence[str]) -> str:
+        """The converter and its release, for a report's title. `blamed` has texts that name the code that failed."""
+        return self.name
+
     def describe(self) -> dict[str, str]:
         """Rows for the table of a report's environment."""
 
@@ -76,8 +84,8 @@ class Oracle(Protocol):
         """What a worker of a cluster needs in order to run it."""
         raise TypeError(f"{self.label} runs in this process only")
 
-    def job(self, model: Model) -> Job:
-        """Still without files and limits."""
+    def job(self, model: Model, name: str = MODEL_FILE) -> Job:
+        """Still without files and limits. `name` is that of the model's file."""
         return self.template
 
     def needs_inputs(self, model: Model) -> bool:
@@ -109,6 +117,10 @@ class Oracle(Protocol):
 
     def assumptions(self, log_end: Sequence[str]) -> list[str]:
         """What to tell a user whose model does not fail."""
+        return []
+
+    def explain(self, cause: Sequence[str]) -> list[str]:
+        """What the words in a failure's cause mean that are ours, and not the user's."""
         return []
 
     def remarks(self, log: str) -> list[str]:

@@ -40,6 +40,9 @@ def _sections(report: ReportData) -> Iterator[str]:
     )
     cause = [shortened(line, 900) for line in report.failure.cause or [report.failure.line] if line]
     yield fenced("\n".join([signature.headline() + _limit(report), *cause]))
+    if whole := outcome.whole_model:
+        passing = f" With {whole.passes_with}, they pass." if whole.passes_with else ""
+        yield f"The nodes do not matter: ordinary one-layer models with {whole.has} fail like this too.{passing}"
     if signature.site_moves:
         yield MOVING_SITE_NOTE
     if outcome.remainder and outcome.remainder.is_explained is False:
@@ -60,7 +63,7 @@ def _sections(report: ReportData) -> Iterator[str]:
     yield from _what_matters(report)
     if report.log:
         yield "## The end of the log"
-        yield fenced("\n".join(shortened(line, LONGEST_LOG_LINE) for line in report.log.splitlines()[-LOG_LINES:]))
+        yield fenced("\n".join(shortened(line, LONGEST_LOG_LINE) for line in log_end(report.log)))
     if signature.kind == "signal":
         yield "## Backtrace"
         yield fenced("\n".join(report.backtrace)) if report.backtrace else "None could be read on this machine."
@@ -72,6 +75,17 @@ def _sections(report: ReportData) -> Iterator[str]:
         yield "\n".join(lines + [f"- and {len(report.left) - MOST_LISTED} more"] * (len(report.left) > MOST_LISTED))
     else:
         yield "Only operators, attributes and shapes. Weights and sample inputs are ones, zeros or noise."
+
+
+def log_end(log: str) -> list[str]:
+    """The last lines. A passage that comes again later, as a traceback often does, is shown only there."""
+    lines = log.splitlines()[-20 * LOG_LINES :]
+    passages = list(zip(lines, lines[1:], lines[2:], strict=False))
+    last = {passage: index for index, passage in enumerate(passages)}
+    repeated = {
+        index + step for index, passage in enumerate(passages) if last[passage] > index + 2 for step in range(3)
+    }
+    return [line for index, line in enumerate(lines) if index not in repeated][-LOG_LINES:]
 
 
 def peak_rows(outcome: Outcome) -> list[tuple[str, ...]]:
@@ -107,6 +121,8 @@ def _steps(report: ReportData) -> Iterator[str]:
     elif recipe.spec.command:
         yield "It runs this command, where `{model}` is `minimal.onnx`:"
         yield fenced(recipe.spec.command, "sh")
+    if recipe.included:
+        yield "The script is in `project/`. Any images and arrays beside it are made up."
     if recipe.own_files:
         yield "**The bundle is not standalone.** The oracle also needs these files, which are not in it:"
         yield "\n".join(f"- {code(name)}" for name in recipe.own_files[:MOST_LISTED])

@@ -1,20 +1,26 @@
 """All that a reduction found out, and its form in `result.json`."""
 
 import platform
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from onnx import NodeProto
 
 from ..engine.explain import Explanation
 from ..engine.goals import Judged, Same
 from ..engine.progress import Progress
 from ..engine.remainder import Remainder
 from ..engine.settings import Settings
+from ..engine.whole_model import WholeModel
+from ..failures.intent import is_stated_limit
 from ..failures.signature import Failure, Signature
 from ..model.files.render import Candidate
 from ..model.graph.names import tensor_names
 from ..model.graph.scopes import node_id
 from ..model.leftovers import Leftover, leftovers
+from ..model.provenance import Provenance, provenance
 from ..model.running.validity import CHECKS
 from ..oracles.protocol import Oracle
 from ..runners.isolation import Isolation
@@ -22,6 +28,7 @@ from ..runners.job import Observation
 from .others import Other
 
 FORMAT = 1
+MANY_NODES, NO_PROVENANCE = 100, asdict(Provenance(None, None, None))  # reading it would slow down each step
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,14 @@ class Peak:
         return cls(*trial.candidate.extent, trial.observation.peak_memory, isinstance(trial, Same))
 
 
+@dataclass(frozen=True)
+class SecondOpinion:
+    """What the bundle's own script did."""
+
+    fails_alike: bool | None  # None if there is no telling
+    why: str
+
+
 @dataclass
 class Outcome:
     oracle: Oracle
@@ -50,6 +65,9 @@ class Outcome:
     machine: Mapping[str, str]  # where the oracle ran, if not here
     own_failure: Failure | None = None  # of `best`, once it is confirmed
     remainder: Remainder | None = None
+    instances: int | None = None  # the places in the original that have the repro's pattern
+    whole_model: WholeModel | None = None
+    second_opinion: SecondOpinion | None = None
     stopped: str | None = "the run has not ended"  # why the result is not called minimal
     unresolved: list[int] = field(default_factory=list)
     history: list[Progress] = field(default_factory=list)
@@ -76,12 +94,27 @@ class Outcome:
         return "stopped" if self.stopped else "minimal"
 
     @property
+    def advice(self) -> str:
+        if self.stopped or (self.second_opinion and self.second_opinion.fails_alike is False):
+            return "unfinished"
+        return "whole-model" if self.whole_model else "unsupported" if is_stated_limit(self.shown_failure) else "report"
+
+    @property
     def shown_failure(self) -> Failure:
         return self.own_failure or self.failure
 
     def original_name(self, number: int) -> str:
         """A node's name in the original, or its position there if it had none."""
         return self.original.model.nodes[number].name or f"#{number}"
+
+    def provenance(self, node: NodeProto) -> Provenance:
+        return provenance(self.original.model.nodes[node_id(node)])
+
+    def in_original_names(self, text: str) -> str:
+        """A text about the repro, with its nodes and tensors called as in the user's model."""
+        model = self.best.model
+        known = {**_live_origins(self.best), **{node.name: self.original_name(node_id(node)) for node in model.nodes}}
+        return re.sub(r"(?<![\w/.])[nt]\d+\b(?!/)", lambda name: known.get(name[0], name[0]), text)
 
     def smaller_other(self, is_alike: Callable[[Other, Signature], bool]) -> Other | None:
         alike = (other for other in self.others if is_alike(other, self.failure.signature))
@@ -93,6 +126,8 @@ class Outcome:
         result = {
             "format": FORMAT,
             "status": self.status,
+            "advice": self.advice,
+            "instances": self.instances,
             "signature": self.failure.signature.to_json(),
             "original": {"nodes": len(self.original.model.nodes), "bytes": self.original.size},
             "minimal": {"nodes": len(model.nodes), "bytes": self.best.size},
@@ -103,6 +138,7 @@ class Outcome:
             "architecture": self.architecture,
             "nodes": [
                 {"op_type": node.op_type, "name": node.name, "original_name": self.original_name(node_id(node))}
+                | (asdict(self.provenance(node)) if whole or len(model.nodes) < MANY_NODES else NO_PROVENANCE)
                 for node in model.nodes
             ],
             "original_tensor_names": _live_origins(self.best),
@@ -114,6 +150,7 @@ class Outcome:
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
                 "explains_original": self.remainder and self.remainder.is_explained,
+                "bundle_fails_alike": self.second_opinion and self.second_opinion.fails_alike,
                 "left_of_original": [asdict(leftover) for leftover in (*leftovers(model), *self.traces)],
                 "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
             }

@@ -37,6 +37,7 @@ def report_page(report: ReportData) -> str:
         "Cost": f"{count(outcome.oracle_calls, 'call')}, {outcome.seconds:.0f} s",
         "Reproduced": "{} of {}".format(*outcome.reproduced),
         "Status": outcome.status,
+        "Advice": outcome.advice,
     }
     return TEMPLATES.get_template("report.html").render(
         title=report.title,
@@ -79,6 +80,7 @@ def _places(report: ReportData) -> Iterator[Sequence[str]]:
             str(number + 1),
             node.op_type,
             outcome.original_name(number),
+            str(outcome.provenance(node)),
             listed(before),
             listed(dag.successors(number)),
         )

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from .. import atomic
 from ..engine.baseline import Baseline
-from ..engine.goals import Judged, Other, Same, Trial
+from ..engine.goals import Judged, Other, Passed, Same, Trial
 from ..engine.progress import Listener, Progress, Watcher
 from ..errors import BadInput
 from ..failures.sameness import Rules, is_same
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
+from ..model.samples.properties import Properties
 from . import manifest
 from .folder import OutputFolder
 from .others import Others
@@ -32,6 +33,7 @@ class Recorder(Watcher):
         self._log = folder.state / "debug.log"
         self._log.write_bytes(b"")
         self.outcome: Outcome | None = None
+        self.passed: set[Properties] = set()  # of the candidates that did
 
     def begin(self, baseline: Baseline, start: Same, goes_on: bool) -> Outcome:
         """Unless it `goes_on` from what the folder has, a finished repro there is set aside."""
@@ -62,6 +64,8 @@ class Recorder(Watcher):
         if isinstance(trial, Judged):
             self.outcome.peaks[trial.candidate.digest] = Peak.of(trial)
             size = f" ({count(trial.candidate.extent[0], 'node')}, {count(trial.candidate.size, 'byte')})"
+        if isinstance(trial, Passed):
+            self.passed.add(Properties.of(trial.candidate.model.proto))
         if isinstance(trial, Other):
             self._others.add(trial.candidate, trial.failure, trial.observation.log)
         line = printable(f"{self._step} {edit}{size}: {trial.why}")
@@ -91,6 +95,13 @@ class Recorder(Watcher):
         assert self.outcome
         self._write_result(self.outcome, whole=True)
         return self.outcome
+
+    def amend(self) -> None:
+        """Add what writing and checking the bundle found."""
+        assert self.outcome
+        self.outcome.oracle_calls = self._testbed.calls
+        self.outcome.details = self.outcome.to_json(whole=True)
+        atomic.write_json(self._folder.path / "result.json", self.outcome.details)
 
     def _is_recorded(self, failure: Failure | None, start: Same) -> bool:
         """Whether the folder's finished repro is of this oracle and this failure."""

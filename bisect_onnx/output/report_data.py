@@ -1,5 +1,6 @@
 """The facts of a report, gathered once and already fit for strangers to read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from ..engine.explain import Finding
 from ..engine.first_run import reader_for
 from ..failures.signature import Failure, Verdict
+from ..model.files.load import own_files
 from ..model.leftovers import Leftover, leftovers
 from ..model.running.printing import model_text
 from ..oracles.protocol import Recipe
@@ -15,6 +17,7 @@ from ..scrub import Scrubber
 from .machine import environment
 from .outcome import Outcome
 from .privacy import scrubber_for
+from .project import with_project
 from .text import clean_log, count, shortened
 
 MOST_OPERATORS_IN_TITLE, LONGEST_CAUSE_IN_TITLE = 4, 150
@@ -51,9 +54,17 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     if failure.signature.kind == "memory" and len(operators) > 1:
         subject = count(len(operators), "node")
     place = f" ({outcome.architecture})" if oracle.traits.by_architecture else ""
-    title = f"{oracle.name}{place}: {failure.signature.staged_ending} on a model with {subject or 'no nodes'}"
+    run = outcome.observation
+    crashed_in = [frame.path for frame in (run.crashes[0].frames if run.crashes else run.frames)]
+    tool = oracle.tool(read, [*crashed_in[::-1], *re.findall(r'File "(.*)", line', run.log.rpartition("Traceback")[2])])
+    models = (
+        f"any model with {whole.has}" if (whole := outcome.whole_model) else f"a model with {subject or 'no nodes'}"
+    )
+    title = f"{tool}{place}: {failure.signature.staged_ending} on {models}"
     has_cause = failure.line and failure.signature.kind in ("signal", "error")
     recipe = oracle.portable(model, read, scrub)
+    if outcome.settings.include_script:
+        recipe = with_project(recipe, read, list(own_files(outcome.original.model).values()), scrub)
     rows = {key: scrub(value) for key, value in environment(oracle, outcome.machine).items()}
     return ReportData(
         outcome=outcome,
@@ -62,8 +73,10 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
         log=scrub(clean_log(outcome.observation.log)),
         model_text=model_text(model),
         backtrace=list(map(scrub, outcome.backtrace)),
-        environment=rows | ({"Settings": recipe.settings} if recipe.settings else {}),
+        environment=rows
+        | ({"Converter": tool} if tool != oracle.name else {})
+        | ({"Settings": recipe.settings} if recipe.settings else {}),
         recipe=recipe,
-        left=leftovers(model),
+        left=[*leftovers(model), *(Leftover("file", name) for name in recipe.included)],
         scrub=scrub,
     )

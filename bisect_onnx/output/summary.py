@@ -8,7 +8,7 @@ from pathlib import Path
 from ..engine.remainder import Remainder
 from ..failures.signature import Verdict
 from ..model.graph.scopes import node_id
-from .bundle import GITHUB_LIMIT
+from .advice import next_step
 from .markdown import MEMORY_NOTE, MOVING_SITE_NOTE
 from .others import Other
 from .outcome import Outcome
@@ -21,10 +21,16 @@ NEAR_MISSES = (
     (Other.has_site_of, "another message at the same site", "--expect '^'"),
     (Other.is_wrong_like, "outputs that are wrong in another way", "--match signal"),
 )
-KINDS = {"weight": "weights", "input": "input values", "attribute": "attribute values", "name": "names"}
+KINDS = {
+    "weight": "weights",
+    "input": "input values",
+    "attribute": "attribute values",
+    "name": "names",
+    "file": "your files",
+}
 
 
-def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | None) -> Iterator[str]:
+def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | None, is_newest: bool) -> Iterator[str]:
     """Without a report, the run was cut short and has no reports."""
     original, model = outcome.original, outcome.best.model
     yield (
@@ -32,7 +38,7 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         f"{count(len(model.nodes), 'node')}, {count(outcome.best.size, 'byte')} "
         f"({count(outcome.oracle_calls, 'oracle call')}, {outcome.seconds:.0f} s)"
     )
-    yield f"Failure: {shortened(str(outcome.shown_failure), 400)}"
+    yield f"Failure: {shortened(outcome.in_original_names(str(outcome.shown_failure)), 400)}"
     yield f"Status: stopped, because {shortened(outcome.stopped, 400)}" if outcome.stopped else "Status: minimal"
     if outcome.better_oracle:
         yield f"The preset fits them to each candidate: onnx-bisect {shlex.quote(str(source))} {outcome.better_oracle}"
@@ -44,13 +50,7 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         yield MOVING_SITE_NOTE
     if outcome.oracle.traits.by_architecture:
         yield f"This holds for {outcome.architecture}."
-    yield "Nodes left, by their original names:"
-    for node in model.nodes[:MOST_NODES]:
-        yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
-    if len(model.nodes) > MOST_NODES:
-        yield f"  and {len(model.nodes) - MOST_NODES} more (see result.json)"
-    if outcome.remainder:
-        yield _remainder(outcome.remainder)
+    yield from _where(outcome)
     if outcome.others:
         yield f"Met on the way: {count(len(outcome.others), 'other failure')}, kept in {folder / 'others'}"
     for is_alike, likeness, option in NEAR_MISSES:
@@ -59,25 +59,41 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
     if report is None:
         yield f"{folder / 'minimal.onnx'} is the best so far. Run the same command again to go on."
         return
-    yield from _causes(report)
+    yield from map(outcome.in_original_names, () if outcome.whole_model else _causes(report))
     yield from _left(report)
     if report.recipe.own_files:
         yield f"The bundle is not standalone. It also needs: {', '.join(report.recipe.own_files[:MOST_NODES])}"
-    size = (folder / "repro.zip").stat().st_size
-    if size > GITHUB_LIMIT:
-        yield f"Warning: repro.zip has {size / 1e6:.0f} MB, and GitHub takes 25 MB. Link to it instead."
-    yield f"Paste {folder / 'report.md'} into an issue, and attach {folder / 'repro.zip'} ({count(size, 'byte')})."
+        if outcome.oracle.spec.command and not outcome.settings.include_script:
+            yield "  --include-script puts your script into it, with made-up calibration data."
     yield f"For yourself: {folder / 'report.html'}"
+    yield from next_step(report, folder, is_newest)
+
+
+def _where(outcome: Outcome) -> Iterator[str]:
+    nodes = outcome.best.model.nodes
+    if outcome.whole_model:
+        yield f"Ordinary one-layer models with {outcome.whole_model.has} fail like this too."
+        return
+    yield "Nodes left, by their original names:"
+    for node in nodes[:MOST_NODES]:
+        yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
+        if came_from := str(outcome.provenance(node)):
+            yield f"    from {came_from.removeprefix('in ').removeprefix('at ')}"
+    if len(nodes) > MOST_NODES:
+        yield f"  and {len(nodes) - MOST_NODES} more (see result.json)"
+    if outcome.instances:
+        yield f"The original has this pattern in {count(outcome.instances, 'place')}."
+    if outcome.remainder:
+        yield _remainder(outcome.remainder)
 
 
 def _remainder(remainder: Remainder) -> str:
     if remainder.is_explained is None:
         return f"It is unknown whether the repro explains the original's failure: {shortened(remainder.why, 200)}."
-    without = f"With this pattern taken out ({count(remainder.instances or 0, 'place')})"
     if remainder.is_explained:
-        return f"The repro explains the original. {without}, {shortened(remainder.why, 300)}"
+        return f"The repro explains the original. Without the pattern, {shortened(remainder.why, 300)}"
     return (
-        f"Warning: the repro does not explain the original. {without}, that still fails in the same way. "
+        "Warning: the repro does not explain the original. Without the pattern, that still fails in the same way. "
         "It has another trigger, or this is another bug that looks alike."
     )
 

@@ -109,7 +109,8 @@ class Checker:
         except UnusableOracle as error:
             return Check(entry, "unjudged", str(error))
         original, run = first.original, first.observation
-        check = Check(entry, "pass", "", None, original.extent, original.digest, run.seconds, run.peak_memory)
+        digest = replace(original, stands_apart=False).digest
+        check = Check(entry, "pass", "", None, original.extent, digest, run.seconds, run.peak_memory)
         if first.failure:
             return replace(check, result="fail", detail=str(first.failure), failure=first.failure)
         return check

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -38,11 +38,19 @@ class Candidate:
     model: Model
     data: bytes
     packs: tuple[Pack, ...]
+    # The user's own files, which the oracle then gets in place of ours. The model comes first.
+    own: Mapping[str, Path] = field(default_factory=dict)
+    stands_apart: bool = False  # what was observed with `own` does not hold for our files
 
     @cached_property
     def digest(self) -> str:
         """It covers the external data, of which the name of a paired pack says nothing."""
-        return digest_of(self.data + "".join(pack.digest for pack in self.packs if pack.paired).encode())
+        paired = "".join(pack.digest for pack in self.packs if pack.paired)
+        return digest_of(self.data + (paired + (ascii(list(self.own)) if self.stands_apart else "")).encode())
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.own), MODEL_FILE)
 
     def data_as(self, name: str, moved: Mapping[str, int] | None = None) -> bytes:
         """Its bytes for a file of another name. `moved` has other offsets for some tensors, by their digests."""
@@ -168,8 +176,11 @@ class Stage:
 
     def files(self, candidate: Candidate, with_inputs: bool, with_parts: bool) -> dict[str, File]:
         """Only a large file of external data stays tied to the stage."""
-        files = {MODEL_FILE: File(candidate.data, _inline_parts(candidate) if with_parts else ())}
-        for pack in candidate.packs:
+        files = {name: File(path, borrowed=True) for name, path in candidate.own.items()}
+        files = files or {MODEL_FILE: File(candidate.data, _inline_parts(candidate) if with_parts else ())}
+        if candidate.own and not candidate.stands_apart:  # these are the same bytes, and a cluster may have their parts
+            files = {candidate.name: File(candidate.data, _inline_parts(candidate) if with_parts else ())}
+        for pack in () if candidate.own else candidate.packs:
             path = self.put(candidate).with_name(pack.name)
             files[pack.name] = File(path if pack.size > SHARED_FROM else path.read_bytes(), pack.parts)
         return files | {

@@ -89,14 +89,17 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
         (rtol if tolerance.rtol is None else tolerance.rtol),
         (atol if tolerance.atol is None else tolerance.atol),
     )
-    files, entries = {}, []
+    files, entries, is_given = {}, [], (tolerance.rtol, tolerance.atol) != (None, None)  # the user's own are exact
     for position, (name, value, other) in enumerate(zip(names, outputs, shaken, strict=True)):
         if isinstance(value, np.ndarray):
             stored = as_npy(value)
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
-            noise = _noise(value, other, coarsest) + _quantization_step(model, name)
+            noise = 0.0 if is_given else _noise(value, other, coarsest) + _quantization_step(model, name)
             exact = not is_float(value.dtype)
-            bounds = {"rtol": 0.0 if exact else rtol, "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol)}
+            bounds = {
+                "rtol": (tolerance.rtol or 0.0) if exact else rtol,
+                "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol),
+            }
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
             entries.append({"position": position, "name": name, **bounds, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}

@@ -12,13 +12,16 @@ from ..files.render import Candidate, external_data, render
 from ..model import Model
 from . import made_up
 from .fills import Fill
+from .properties import Properties
 
 OLD_ENOUGH = {"ir_version": 7, "opset": 13}  # for every converter in use
 
 
-def control_candidates(original: Model) -> Iterator[Candidate]:
+def control_candidates(original: Model, properties: Properties | None = None) -> Iterator[Candidate]:
     """They have the original's layout: if that has external data, so have they, under the same kind of name."""
     for proto in control_models():
+        if properties:
+            properties.give_to(proto)
         (path := original.store / "control.onnx").write_bytes(proto.SerializeToString())
         model = load(path, original.store)
         if external_data(original):  # the bias stays inside, as exporters leave small tensors

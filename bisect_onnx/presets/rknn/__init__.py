@@ -87,6 +87,12 @@ PRESET = Preset(
         *("do_quantization", "rknn_batch_size", "auto_hybrid"),
     ),
     advice="It brings a CUDA build of torch of several GB. --with chooses another, such as a CPU build.",
+    passes_on={
+        "input_size_list": "the sample's sizes for dynamic dimensions; set them with --input-shape",
+        "mean_values": "-O mean_values, fitted to each candidate",
+        "std_values": "-O std_values, fitted to each candidate",
+        "do_quantization": "-O quantize",
+    },
     script_advice=preset_arguments,
     package="rknn-toolkit2",
     driver=Path(__file__).with_name("run_rknn.py"),

@@ -63,17 +63,18 @@ def first_run(
     listener: Listener,
     mode: RunMode = FIRST,
     to_reduce: bool = True,
-    is_repro: bool = False,
+    with_control: bool = True,
+    as_given: bool = True,
 ) -> FirstRun:
     """With `--compare`, other samples are tried until some show a difference.
 
-    Unless it is `to_reduce`, the model gets samples only if the oracle takes them. One that `is_repro` is run as a
-    candidate, and without a control. Any other is run from the user's own files.
+    Unless it is `to_reduce`, the model gets samples only if the oracle takes them.
+    `as_given` runs the user's own files, and not our rendering of them.
     """
     settings, reader = testbed.settings, reader_for(model, testbed.settings)
     for style in COMPARE_STYLES[: 1 if settings.inputs else None] if settings.compare else ("bland",):
         original = _with_samples(testbed, model, style, policy, listener, to_reduce)
-        original = original if is_repro else _as_given(original, testbed)
+        original = _as_given(original, testbed) if as_given else original
         runs = testbed.known(original, policy, mode)
         try:
             while len(runs) < policy.repeat and not any(map(reader.failure, runs)):
@@ -86,7 +87,7 @@ def first_run(
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
         check_ending(observation, policy)
         first = FirstRun(original, observation, reader, reader.failure(observation))
-        first = against_control(testbed, first, policy) if not is_repro else first
+        first = against_control(testbed, first, policy) if with_control else first
         if first.failure:
             break
     return first
@@ -134,7 +135,7 @@ def check_ending(observation: Observation, policy: Policy) -> None:
     """Raise if the run says nothing about the model."""
     if observation.ending == "exit" and observation.code in CANNOT_START:
         raise UnusableOracle(
-            f"The oracle could not start (exit {observation.code}):",
+            f"The oracle could not start, or has a fault of its own (exit {observation.code}):",
             *log_end(observation.log),
             "Check that it runs by hand.",
         )

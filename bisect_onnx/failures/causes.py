@@ -15,7 +15,8 @@ NEAR = 5  # lines: how far from a cause its details stand
 BEFORE_CRASH = 3  # lines: an error before these was survived
 ENDS = 3  # the causes at either end of a long row. Those between are more of the same, or follow from the first
 LEAST_PROSE = 3  # words
-ENOUGH_WORDS, FACT_WEIGHT, NEARLY_AS_TELLING = 16, 3, 0.75
+LONGEST_SENTENCE = 300  # characters
+ENOUGH_WORDS, FACT_WEIGHT, NEARLY_AS_TELLING = 16, 3, 0.8
 # They say that something went wrong, but not what.
 EMPTY_WORDS = re.compile(
     r"(?i)error|fatal|fail(ed|ure)?|exception|abort(ed|ing)?|conver(t|ted|sion)|build|model|the|to|be|in|of|for|with"
@@ -115,17 +116,18 @@ def most_telling(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line
 
     def weight(part: Sequence[Line]) -> float:
         said = [word for line in part for word in words(line)]
-        aside = set().union(*(statement(line.masked, vocabulary).bracketed for line in part))
-        said = [word for word in said if word not in aside] + [word for word in said if word in aside][:LEAST_PROSE]
+        if len(part[0].masked) > LONGEST_SENTENCE:  # what it has in brackets is a dump
+            said = [word for word in said if word not in statement(part[0].masked, vocabulary).bracketed]
         facts = len(set(filter(vocabulary.describes_node, said)))
         is_wrapper = part[-1].masked.endswith(":") or "CalledProcessError" in part[0].masked
         is_footer = not (facts or part[0].frames or looks_like_error(part[0].text or part[0].masked))
         return (min(len(said), ENOUGH_WORDS) + FACT_WEIGHT * min(facts, 1)) / (1 + 2 * is_wrapper + is_footer)
 
-    parts = [
-        [line, after] if after and line.masked.endswith(":") and len(words(after)) < LEAST_PROSE else [line]
-        for line, after in itertools.zip_longest(lines, lines[1:])
-    ]
+    def completes(line: Line, after: Line) -> bool:
+        return line.masked.endswith(":") and not after.masked.endswith(":") and len(words(after)) < LEAST_PROSE
+
+    pairs = itertools.zip_longest(lines, lines[1:])
+    parts = [[line, after] if after and completes(line, after) else [line] for line, after in pairs]
     most = max(map(weight, parts), default=0)
     return next((part for part in parts if weight(part) >= NEARLY_AS_TELLING * most), [])
 

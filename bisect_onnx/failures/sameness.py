@@ -12,6 +12,7 @@ SIBLINGS = 0.6  # the likeness from which two lines are one complaint about two 
 ACROSS_BUILDS = 0.9  # the likeness that a line must keep in another build, which may quote other source code
 MOST_OTHER_WORDS = 3  # in the description of a node
 ABOUT_A_NODE = re.compile(r"(?i)tensor|node|input|output|constant|initializer|graph|type|of|from|in|with|the|name")
+DRIVER_FRAME = re.compile(r"run_\w+\.py:")  # format 1 has the lines of a preset's driver in its sites
 ALLOCATOR = re.compile(r"\b(?:malloc|free|realloc|munmap_chunk)\w*\(\):|double free|corrupted (?:size|double|top)")
 
 
@@ -146,7 +147,7 @@ def _is_same_as_format_1(target: Signature, found: Failure, rules: Rules) -> boo
     if (target.kind, target.staged_ending) != (found.signature.kind, found.signature.staged_ending):
         return False
     frames = {f"{name}:{line}" for name, line in re.findall(r'([^/"]+)", line (\d+)', found.log)}
-    has_frames = target.kind == "error" and frames.issuperset(target.site)
+    has_frames = target.kind == "error" and all(frame in frames or DRIVER_FRAME.match(frame) for frame in target.site)
     if rules.match == "site" and not (has_frames or _has_site_of(target, found.signature, rules)):
         return False
     was_progress = target.kind == "signal" and target.site and not ERROR.search(target.message)

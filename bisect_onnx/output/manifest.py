@@ -1,7 +1,6 @@
 """`repro.json`: what `replay` needs to know. It may come from a stranger, so reading it checks every field."""
 
 import json
-import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -16,7 +15,6 @@ from ..schemas import Text, describe
 
 FORMAT = 2  # format 1 has no evidence in its signature
 NAME = "repro.json"
-DRIVER_FRAME = re.compile(r"run_\w+\.py:\d+")  # format 1 has the lines of a preset's driver in its sites
 
 
 class _Part(BaseModel):
@@ -107,5 +105,4 @@ def read_manifest(data: bytes, source: object) -> Manifest:
     if not 0 < (file.settings.repeat or 1) <= MOST_REPEATS:
         settings["repeat"] = MOST_REPEATS
     spec = replace(Spec(**dict(file.oracle)), extras=tuple(file.oracle.extras))
-    site = [frame for frame in file.signature.site if not (spec.preset and DRIVER_FRAME.fullmatch(frame))]
-    return Manifest(Signature.from_stored(file.signature.model_dump() | {"site": site}), Settings(**settings), spec)
+    return Manifest(Signature.from_stored(file.signature.model_dump()), Settings(**settings), spec)

@@ -14,7 +14,7 @@ from . import made_up
 from .fills import Fill
 from .properties import Properties
 
-OLD_ENOUGH = {"ir_version": 7, "opset": 13}  # for every converter in use
+IR_VERSION, OPSETS = 7, {"Gemm": 13, "Conv": 11}  # one of them suits every converter in use
 
 
 def control_candidates(original: Model, properties: Properties | None = None) -> Iterator[Candidate]:
@@ -51,5 +51,5 @@ def _layer(
         [helper.make_tensor_value_info("t3", TensorProto.FLOAT, result)],
         [numpy_helper.from_array(array, name) for name, array in arrays.items()],
     )
-    opsets = [helper.make_opsetid("", OLD_ENOUGH["opset"])]
-    return helper.make_model(graph, ir_version=OLD_ENOUGH["ir_version"], opset_imports=opsets)
+    opsets = [helper.make_opsetid("", OPSETS[operator])]
+    return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)

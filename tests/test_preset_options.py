@@ -202,3 +202,10 @@ def test_one_oracle_keeps_two_models_apart(tmp_path):
     other = given.oracle.prepare(load(save(parse(RESHAPE)), tmp_path))[0]
     assert given.settings(other) == {}
     assert "inputshape" in given.settings(given.cut(2))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_model_may_have_any_name(preset):
+    given = Fitted(preset)
+    words = given.oracle.job(given.original, "-my net.v2.onnx").argv
+    assert [word.removeprefix("--onnx=") for word in words if ".onnx" in word] == ["./-my net.v2.onnx"]

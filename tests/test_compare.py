@@ -81,3 +81,11 @@ def test_the_difference_stays_clear_of_the_tolerance():
     oracle = runtime(result="""y * (1 + 0.0012 * data.count(b'"\\x03Neg') ** 3)""")
     cli(save(chain(*["Neg"] * 4)), "--oracle", oracle, "--compare", "--strategy", "quick")
     assert op_types("model.repro/minimal.onnx") == ["Neg"] * 3
+
+
+def test_a_users_tolerance_is_exact_and_rounding_does_not_stand_in_for_wrong_values():
+    def message(result):
+        return check(chain("Neg"), runtime(result=result), compare=True, rtol=0, atol=0).signature["message"]
+
+    assert message("y * 1.0000002") == "the outputs differ in their last bits"
+    assert message("y * 1.0001") == "the outputs differ in values"

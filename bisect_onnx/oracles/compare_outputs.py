@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 CERTAIN = 1e30  # the excess of a difference that no rounding explains
+ROUNDING = "their last bits"
 
 
 def read_output(folder: str, position: int, name: str) -> Any:
@@ -34,7 +35,7 @@ def read_output(folder: str, position: int, name: str) -> Any:
         return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(file.read()))
 
 
-def difference(expected: Any, actual: Any, rtol: float, atol: float) -> tuple[str, float, str]:
+def difference(expected: Any, actual: Any, rtol: float, atol: float, rounding: float) -> tuple[str, float, str]:
     """The kind of difference, the worst error in multiples of the tolerance, and a description."""
     if expected.shape != actual.shape:
         return "shapes", CERTAIN, f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
@@ -49,8 +50,14 @@ def difference(expected: Any, actual: Any, rtol: float, atol: float) -> tuple[st
         return "values", 0.0, ""
     want, got = want[finite], got[finite]
     excess = np.abs(got - want) / np.maximum(atol + rtol * np.abs(want), 1 / CERTAIN)
-    worst = int(excess.argmax())
-    return "values", min(float(excess[worst]), CERTAIN), f"is {got[worst]:.6g} where {want[worst]:.6g} is expected"
+    # A tight tolerance also finds what rounding explains. That is a lesser failure, and must not stand in for another.
+    clear = (excess > 1) & (np.abs(got - want) > rounding)
+    worst = int(np.where(clear, excess, 0).argmax() if clear.any() else excess.argmax())
+    return (
+        "values" if clear.any() else ROUNDING,
+        min(float(excess[worst]), CERTAIN),
+        f"is {got[worst]:.6g} where {want[worst]:.6g} is expected",
+    )
 
 
 def worst_difference(expected_folder: str, outputs_folder: str) -> tuple[str, float, str] | None:
@@ -67,12 +74,12 @@ def worst_difference(expected_folder: str, outputs_folder: str) -> tuple[str, fl
         loose = entry.get("loose_shapes", False)
         if loose and expected.squeeze().shape == actual.squeeze().shape:
             actual = actual.reshape(expected.shape)
-        kind, excess, detail = difference(expected, actual, entry["rtol"], entry["atol"])
+        kind, excess, detail = difference(expected, actual, entry["rtol"], entry["atol"], entry.get("rounding", 0.0))
         if loose and kind == "shapes" and expected.ndim == actual.ndim and expected.size != actual.size:
             kind = "values"
         if excess > 1:
             found.append((kind, excess, f"output {position} {detail}"))
-    return max(found, key=lambda item: item[1], default=None)
+    return max(found, key=lambda item: (item[0] != ROUNDING, item[1]), default=None)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..oracles.compare_outputs import ROUNDING
 from .bundle import GITHUB_LIMIT
 from .outcome import Outcome
 from .report_data import ReportData
@@ -47,6 +48,8 @@ def _report(outcome: Outcome, folder: Path, is_newest: bool) -> Iterator[str]:
         yield f"The newest release was not tried. Maintainers will ask: {replay} --oracle {latest}"
     else:
         yield f"The newest release was not tried. Maintainers will ask: upgrade the converter, and run {replay}"
+    if (difference := outcome.observation.difference) and difference.kind == ROUNDING:
+        yield "Rounding alone can explain this difference. It is a failure only by your --rtol and --atol."
     if "checker" not in outcome.checks:
         yield "onnx's checker does not accept the repro, so a maintainer may blame the model."
     size = (folder / "repro.zip").stat().st_size

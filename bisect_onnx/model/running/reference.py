@@ -94,14 +94,15 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
         if isinstance(value, np.ndarray):
             stored = as_npy(value)
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
-            noise = 0.0 if is_given else _noise(value, other, coarsest) + _quantization_step(model, name)
+            rounding = _noise(value, other, coarsest)
+            noise = 0.0 if is_given else rounding + _quantization_step(model, name)
             exact = not is_float(value.dtype)
             bounds = {
                 "rtol": (tolerance.rtol or 0.0) if exact else rtol,
                 "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol),
             }
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
-            entries.append({"position": position, "name": name, **bounds, **shapes})
+            entries.append({"position": position, "name": name, **bounds, "rounding": rounding, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
 
 

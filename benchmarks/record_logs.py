@@ -87,6 +87,8 @@ def main(name, oracle, *preload):
                 model = load(folder / "model.onnx", folder)
                 model = replace(model, samples=next(made_up.guesses(model, {}, {}, "bland")))
                 run = testbed.run(render(model), Policy.of(settings, shortcuts=True), PATIENT)
+                crash = run.crashes[0] if run.crashes else None  # stored as if it were the command's own
+                run = replace(run, ending="signal", code=crash.signal, frames=crash.frames) if crash else run
                 runs.append(
                     {
                         "label": label,

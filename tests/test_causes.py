@@ -15,8 +15,8 @@ from bisect_onnx.failures.sameness import Rules, is_same
 from bisect_onnx.failures.signature import Signature
 
 pytestmark = pytest.mark.quick
-# There, the message describes a neighbour of the node too. Inside a finished repro, that is overlooked.
-SPLIT_PAIRS = {"iree": 2, "openvino": 2, "tvm": 6}
+# There, the message tells of the neighbours of the node too. Inside a finished repro, that is overlooked.
+SPLIT_PAIRS = {"iree": 2, "onnx-checker": 9, "openvino": 2, "tvm": 6}
 
 
 def read(run, names=("encoder/attn:0", "logits", "my tensor", "input")):
@@ -144,6 +144,15 @@ def test_one_of_several_independent_errors_is_enough():
 def test_a_node_of_the_finished_repro_may_be_described_in_other_words():
     def script(run):
         return run.has("Abs") and error(f"error: Abs ({'after fusion' if run.has('Relu') else 'plain'}) has no kernel")
+
+    assert reduce(script).operators == ["Abs"]
+
+
+def test_errors_that_follow_from_the_first_hold_no_node_back():
+    def script(run):
+        after = [node.op_type for node in run.model.graph.node if node.op_type in ("Tanh", "Exp")]
+        lines = ["InferenceError: the axis of Abs is out of range", *(f"TypeError: {op} got no input" for op in after)]
+        return run.has("Abs") and error(TRACEBACK.format("checker", 9) + "\n".join(lines))
 
     assert reduce(script).operators == ["Abs"]
 

@@ -43,10 +43,6 @@ class Entry:
         return not (is_chatter(self.line.text) or is_dump(self.line.text))
 
     @property
-    def names_node(self) -> bool:
-        return len(self.said.form) < len(self.said.words)
-
-    @property
     def is_prose(self) -> bool:
         is_field = re.match(r"\s*\w+(?: \w+)? ?[:=] *\S*$", self.line.masked) or STACK_FRAME.match(self.line.text)
         return self.is_plain and len(self.said.words) >= LEAST_PROSE and not is_field
@@ -62,7 +58,7 @@ def roles_for_error(entries: Sequence[Entry]) -> list[Line]:
     for index, (before, entry) in enumerate(itertools.pairwise(novel), 1):
         is_announced = before.line.masked.endswith(":") and entry.is_plain
         goes_on = index - 1 in causes and (is_announced or (before.line.frames and entry.is_prose))
-        if goes_on or (index - 2 in causes and is_announced and entry.names_node):
+        if goes_on or (index - 2 in causes and is_announced and entry.said.names_node):
             causes.add(index)
     for index in [index - 1 for index in causes if index]:
         is_indented = novel[index].line.text[0].isspace()  # it may go on from a warning

@@ -91,6 +91,9 @@ def difference(target: Signature, found: Signature, rules: Rules) -> Difference:
         for index, line in enumerate(essential(ours))
         if line in gone and not (index and not line.frames and any(says(line).likeness(k) >= SIBLINGS for k in kept))
     ]
+    # What a node's error does to the nodes after it is no part of the cause.
+    if rules.loose and kept and ours.causes[0] not in gone and ours.causes[0].frames and kept[0].names_node:
+        lost = [line for line in lost if line.frames]
     # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
     swapped = [line for line in gone if line.role == "detail"] if come else []
     new = [line for line in come if line.role == "cause" or swapped or lost]
@@ -98,7 +101,7 @@ def difference(target: Signature, found: Signature, rules: Rules) -> Difference:
 
 
 def random_words(target: Signature, found: Signature, changed: Difference) -> frozenset[str]:
-    """The target's words for which `found` has others, if that is all that differs. Facts are never random."""
+    """The target's words that could be random, if they are all that differs. Operators and types never are."""
     if changed.ending or changed.site or not (target.evidence and found.evidence and changed.new):
         return frozenset()
     vocabulary, words = target.evidence.vocabulary | found.evidence.vocabulary, set[str]()
@@ -106,8 +109,8 @@ def random_words(target: Signature, found: Signature, changed: Difference) -> fr
         theirs = statement(other.masked, vocabulary)
         ours = max((statement(line.masked, vocabulary) for line in target.evidence.lines), key=theirs.likeness)
         missing, extra = set(ours.words) - set(theirs.words) - ours.listed, set(theirs.words) - set(ours.words)
-        is_fact = any(vocabulary.describes_node(word) or re.search(r"\d", word) for word in missing | extra)
-        if is_fact or not 0 < len(missing) == len(extra) <= min(2, len(ours.words) // 2):
+        is_few = 0 < len(missing) <= min(2, len(ours.words) // 2) and len(extra) <= len(missing)
+        if not is_few or any(map(vocabulary.describes_node, missing | extra)):
             return frozenset()
         words |= missing
     return frozenset(words)

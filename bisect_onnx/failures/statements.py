@@ -38,6 +38,10 @@ class Statement:
     bracketed: frozenset[str]
     form: tuple[str, ...]  # the words that it would have for any other node too
 
+    @property
+    def names_node(self) -> bool:
+        return len(self.form) < len(self.words)
+
     def covers(self, other: "Statement", random: frozenset[str] = frozenset()) -> bool:
         """Whether `other` says the same, or the same about fewer items. Any word can stand for a `random` one."""
         missing, extra = set(self.words).difference(other.words), set(other.words).difference(self.words, [HIDDEN])

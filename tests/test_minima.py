@@ -1,5 +1,7 @@
 """The exact minimum for planted bugs, and its price."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -59,6 +61,60 @@ def test_a_part_of_a_shape_ends_up_next_to_its_reshape():
     text = """g (float[2,3] x) => (float[3,2] y) <int64[1] m={2}>
         { [a] n = Constant<value=int64[1] {3}>() s = Concat<axis=0>(n, m) [b] y = Reshape(x, s) }"""
     assert op_types(minimal(parse(text), fails_on_nodes("ab", joined="path")).model) == ["Constant", "Reshape"]
+
+
+ACROSS_RANKS_AND_TYPES = {
+    "a shape operand": """g (float[1,2,3,3] x) => (float[1,2,2,2] y) <int64[1] s={3}>
+        { [a] w = ConstantOfShape(s) m = Add(x, w) [b] y = MaxPool<kernel_shape=[2,2]>(m) }""",
+    "a constant": """g (float[1,1,3,3] x) => (float[1,1,3,3] y) <float[1,1,1,1] w={2}>
+        { [a] c = Constant<value_int=2>() f = Cast<to=1>(c) m = Mul(x, f) [b] y = Conv(m, w) }""",
+    "an input": """g (float[1,2,1,1] x, float[1,2,1,1] z) => (float[1,1] y) <float[2,1] w={2,3}>
+        { [a] s = Add(x, z) f = Flatten(s) [b] y = Gemm(f, w) }""",
+    "a target shape": """g (float[4] x) => (float[1,1,2,2] y) <int64[2] s={2,2}, int64[2] u={0,1}>
+        { [a] r = Reshape(x, s) m = Unsqueeze(r, u) [b] y = LRN<size=1>(m) }""",
+    "a cast": """g (float[2] x) => (float[2] y) { [a] i = Cast<to=7>(x) f = Cast<to=1>(i) [b] y = Sqrt(f) }""",
+    "data but no indices": """g (int64[3] x) => (float[1] y) <int64[1] n={2}>
+        { [a] i = Gather(x, n) f = Cast<to=1>(i) [b] y = Softmax(f) }""",
+    "the reader's data": """g (float[2,3] x, float[6] z) => (float[2,3] y)
+        { [a] t = Tanh(x) s = Shape(t) [b] y = Reshape(z, s) }""",
+    "branches": """g (bool c) => (float[1,1,1] y) <int64[2] u={0,1}> { [a] r = If(c) <
+        then_branch = t () => (float[1] p) <float[1] p={1}> {}, else_branch = e () => (float[1] q) <float[1] q={2}> {}>
+        m = Unsqueeze(r, u) [b] y = GlobalMaxPool(m) }""",
+}
+
+
+@pytest.mark.parametrize("changed", ACROSS_RANKS_AND_TYPES)
+def test_the_first_node_gets_the_rank_and_type_that_the_second_takes(changed):
+    result = minimal(parse(ACROSS_RANKS_AND_TYPES[changed]), fails_on_nodes("ab", joined="path"))
+    assert [node.name for node in nodes_of(result.model)] == ["a", "b"]
+
+
+def test_a_window_follows_the_rank():
+    text = """g (float[1,1,4] x) => (float[1,1,1,2] y) <int64[1] u={0}, float[1,1,1,2] w={2,3}> {
+        [a] p = MaxPool<kernel_shape=[1]>(x) m = Unsqueeze(p, u) [b] y = Conv<strides=[1,2], pads=[0,0,0,0]>(m, w) }"""
+    result = minimal(parse(text), fails_on_nodes("ab", joined="path"), strategy="quick")
+    assert op_types(result.model) == ["MaxPool", "Conv"]
+
+
+def test_sizes_that_the_failure_needs_survive_a_change_of_rank():
+    def condition(model):
+        return op_types(model)[:1] == ["Relu"] and shapes(model.graph.output) == [[3, 5]] and len(flow(model).edges)
+
+    text = """g (float[3,2,1] x) => (float[3,5] y) <float[2,5] w={1,2,3,4,5,6,7,8,9,10}>
+        { r = Relu(x) f = Flatten(r) y = Gemm(f, w) }"""
+    result = minimal(parse(text), fails_if(lambda m: condition(m) and "Gemm" in op_types(m)))
+    assert op_types(result.model) == ["Relu", "Gemm"]
+
+
+def test_a_node_stays_between_two_that_no_rank_suits_and_costs_no_oracle_call():
+    text = """g (float[1,1,1,1] x) => (float[1,1] y) <float[1,1] w={2}>
+        { [a] p = MaxPool<kernel_shape=[1,1]>(x) f = Flatten(p) [b] y = Gemm(f, w) }"""
+    Path("own.toml").write_text('format = 1\nextends = "quick"\n[[stages]]\nsteps = [{ pass = "reconnect" }]')
+    Path("quick.toml").write_text('format = 1\nextends = "quick"')
+    oracle = fails_on_nodes("ab", joined="path")
+    with_pass, without = (minimal(parse(text), oracle, strategy=name) for name in ("own.toml", "quick.toml"))
+    assert op_types(with_pass.model) == ["MaxPool", "Flatten", "Gemm"]
+    assert with_pass.oracle_calls == without.oracle_calls
 
 
 def test_a_concat_of_eight_becomes_one_of_two():

@@ -5,7 +5,21 @@ from typing import TypeAlias
 
 from ..model.analysis import Analysis
 from ..model.editing.edits import Edit
-from . import attributes, bodies, bypass, cut, dimensions, dynamic, fold, functions, names, operands, tidy, values
+from . import (
+    attributes,
+    bodies,
+    bypass,
+    cut,
+    dimensions,
+    dynamic,
+    fold,
+    functions,
+    names,
+    operands,
+    reconnect,
+    tidy,
+    values,
+)
 
 Pass: TypeAlias = Callable[[Analysis], Iterator[Edit]]
 
@@ -15,6 +29,7 @@ PASSES: dict[str, Pass] = {
     "fold-constants": fold.fold_constants,
     "bypass": bypass.bypass_nodes,
     "bypass-chains": bypass.bypass_chains,
+    "reconnect": reconnect.reconnect_nodes,
     "lift-bodies": bodies.lift_bodies,
     "inline-functions": functions.inline_functions,
     "drop-operands": operands.drop_operands,
@@ -30,4 +45,5 @@ PASSES: dict[str, Pass] = {
 
 # The ways of taking out one node, about which `minimal` makes its promise.
 SINGLE_NODE_PASSES = ("cut", "fold", "bypass")
+# What a restart runs. `reconnect` lowers the node count too, but it comes after the stage that a restart leaves out.
 NODE_PASSES = {*SINGLE_NODE_PASSES, "fold-constants", "bypass-chains", "lift-bodies", "inline-functions"}

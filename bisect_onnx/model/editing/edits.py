@@ -24,6 +24,7 @@ from ..graph.scopes import (
 )
 from ..model import Model, count_dynamic_dims
 from ..repair.refit import Before, refit
+from ..repair.retype import Wanted, retype
 from ..samples.values import redeclare
 from .calibration import carried
 from .editor import Editor
@@ -39,6 +40,7 @@ class Draft(Editor):
         self.base, self._single_input = base, single_input
         self.discarded: set[str] = set()  # results that may go unread without becoming outputs
         self.spared: set[str] = set()  # inputs that may go unread without being dropped
+        self.wanted: list[Wanted] = []  # nodes that may give another rank or type, to suit a new reader
         self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
         self._misfits: set[int] | None = None
         self.doubtful = False  # only a run can tell whether the edits leave the model valid
@@ -64,7 +66,10 @@ class Draft(Editor):
             self._freeze_declarations()
         if self._misfits is None and not self.doubtful:
             return self.model()
-        fitted = worker.call(self.base.bound, refit, self.model(), Before.of(self.base), self._misfits or ())
+        arguments = self.model(), Before.of(self.base), self._misfits or ()
+        if self.wanted:
+            return worker.call(self.base.bound, retype, *arguments, self.wanted)
+        fitted = worker.call(self.base.bound, refit, *arguments)
         return self.model() if self._misfits is None else fitted
 
     def _live_scopes(self) -> list[Scope]:

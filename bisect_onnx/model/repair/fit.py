@@ -4,14 +4,22 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TypeProto, helper
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from ..editing.editor import Editor
 from ..files import weights
+from ..graph.operators import schema_of
 from ..graph.scopes import MAIN, Key, Scope, attribute
 from ..running.evaluate import Evaluator
 from ..samples.fills import Array, Shape, resized
 from ..samples.values import dtype_of, is_tensor, shape_of, tensor_type
+
+
+def type_parameters(node: NodeProto, proto: ModelProto) -> list[str]:
+    """For each operand, its type in the schema, such as "T". Without a schema, all are taken to be alike."""
+    schema = schema_of(node, proto)
+    formals = [formal.type_str for formal in schema.inputs] if schema and schema.inputs else [""]
+    return [formals[min(slot, len(formals) - 1)] for slot in range(len(node.input))]
 
 
 class Fit:
@@ -69,13 +77,14 @@ class Fit:
             self._put(slot, resized(self.value(slot), tuple(shape), self._piece.seed))
 
     def match_types(self) -> None:
-        """Where one operand changed its element type, those that had the same type follow."""
+        """Where one operand changed its element type, those that must have the same type follow."""
         if len(self._operands) == len(self.node.input):
-            old = {slot: dtype_of(k) for slot in self.slots if (k := self._operands[slot]) and is_tensor(k)}
-            moved = {old[slot]: self.value(slot).dtype for slot in old if self.value(slot).dtype != old[slot]}
-            for slot, dtype in old.items():
-                if dtype in moved and self.is_free(slot):
-                    self._put(slot, self.value(slot).astype(moved[dtype]))
+            parameters = type_parameters(self.node, self._piece.proto)
+            old = {s: (parameters[s], dtype_of(k)) for s in self.slots if (k := self._operands[s]) and is_tensor(k)}
+            moved = {old[slot]: self.value(slot).dtype for slot in old if self.value(slot).dtype != old[slot][1]}
+            for slot, kind in old.items():
+                if kind in moved and self.is_free(slot):
+                    self._put(slot, self.value(slot).astype(moved[kind]))
 
     def _put(self, slot: int, array: Array) -> None:
         old, name = self.value(slot), self.node.input[slot]

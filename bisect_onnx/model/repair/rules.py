@@ -10,6 +10,8 @@ import numpy as np
 
 from ..graph.operators import REDUCTIONS
 from ..samples.fills import Shape
+from . import windows
+from .axes import last_axes, pads_for_rank, per_channel
 from .fit import Fit
 
 Rule = Callable[[Fit], None]
@@ -22,6 +24,10 @@ def rule(names: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+rule("Conv ConvInteger QLinearConv ConvTranspose")(windows.convolution)
+rule("MaxPool AveragePool LpPool")(windows.pool)
 
 
 def _leader(fit: Fit, slots: Sequence[int]) -> int:
@@ -47,50 +53,6 @@ def broadcast(fit: Fit) -> None:
         fit.resize(slot, _follow(fit.shape(slot), fit.shape(lead), fit.old_shape(lead)))
 
 
-def _per_channel(fit: Fit, slots: Sequence[int], channels: int) -> None:
-    for slot in slots:
-        if fit.has(slot) and fit.value(slot).size > 1:
-            fit.resize(slot, [channels])
-
-
-def _window(fit: Fit, kernel: Sequence[int]) -> list[int]:
-    """The kernel, cut down to what the padded input has room for."""
-    space = fit.shape(0)[2:]
-    pads, dilations = fit.get("pads", [0] * 2 * len(space)), fit.get("dilations", [1] * len(space))
-    room = [size + pads[axis] + pads[axis + len(space)] for axis, size in enumerate(space)]
-    return [max(1, min(k, (r - 1) // d + 1)) for k, r, d in zip(kernel, room, dilations, strict=True)]
-
-
-@rule("Conv ConvInteger QLinearConv ConvTranspose")
-def convolution(fit: Fit) -> None:
-    operator = fit.node.op_type
-    weight, bias = {"QLinearConv": (3, 8), "ConvInteger": (1, 9)}.get(operator, (1, 2))
-    first, second, *kernel = fit.shape(weight)
-    transposed, group = operator == "ConvTranspose", fit.get("group", 1)
-    if not fit.is_free(weight):
-        fit.resize(0, (fit.shape(0)[0], first if transposed else second * group, *fit.shape(0)[2:]))
-    channels = fit.shape(0)[1]
-    depthwise = group > 1 and fit.old_shape(0)[1:2] == (group,)
-    group = channels if depthwise else math.gcd(group, channels)
-    fit.update("group", group)
-    if transposed:
-        fit.resize(weight, (channels, second, *kernel))
-    else:
-        filters = channels if depthwise and fit.old_shape(weight)[0] == fit.old_shape(0)[1] else first
-        fit.resize(weight, (max(1, filters // group) * group, channels // group, *_window(fit, kernel)))
-    fit.update("kernel_shape", fit.shape(weight)[2:])
-    filters = fit.shape(weight)[1] * group if transposed else fit.shape(weight)[0]
-    fit.resize(bias, [filters])
-    _per_channel(fit, {"QLinearConv": (4, 5), "ConvInteger": (3,)}.get(operator, ()), filters)
-
-
-@rule("MaxPool AveragePool LpPool")
-def pool(fit: Fit) -> None:
-    kernel = _window(fit, fit.get("kernel_shape"))
-    fit.update("kernel_shape", kernel)
-    fit.update("pads", [min(pad, size - 1) for pad, size in zip(fit.get("pads", []), kernel * 2, strict=False)])
-
-
 @rule("Gemm")
 def gemm(fit: Fit) -> None:
     def oriented(shape: Sequence[int], flag: str) -> Shape:
@@ -113,7 +75,7 @@ def matmul(fit: Fit) -> None:
         fit.resize(right, (*_follow(b[:-2], a[:-2], fit.old_shape(0)[:-2]), a[-1], *(b[-1:] if len(b) > 1 else ())))
     else:
         fit.resize(0, (*_follow(a[:-2], b[:-2], fit.old_shape(right)[:-2]), *a[-2:-1], b[-2:][0]))
-    _per_channel(fit, (4, 5) if right == 3 else (3,), b[-1])
+    per_channel(fit, (4, 5) if right == 3 else (3,), b[-1])
 
 
 @rule("BatchNormalization InstanceNormalization GroupNormalization")
@@ -193,6 +155,8 @@ def _factor(count: int, like: Shape) -> list[int]:
 @rule("Reshape")
 def reshape(fit: Fit) -> None:
     asked, shape = fit.ints("shape", 1) or [], fit.shape(0)
+    if len(asked) != len(fit.old_result()) and tuple(asked) == shape:  # both were given another rank together
+        return
     if fit.is_free(1) or not fit.has(1):
         sizes = _regroup(fit.old_shape(0), fit.old_result(), shape)
         if len(sizes) != len(asked):  # it has another shape operand now
@@ -216,9 +180,14 @@ def tile(fit: Fit) -> None:
 @rule("Resize Upsample")
 def resize(fit: Fit) -> None:
     axes = fit.get("axes", range(len(fit.shape(0))))
-    old, new = ([shape[axis] for axis in axes] for shape in (fit.old_shape(0), fit.shape(0)))
+    shapes = last_axes(fit.old_shape(0), len(fit.shape(0)), 1), fit.shape(0)
+    old, new = ([shape[axis] for axis in axes] for shape in shapes)
+    scales = min(2, len(fit.node.input) - 1)  # before opset 11, no region comes before them
+    if scales and fit.has(scales) and fit.value(scales).size:
+        fit.set(scales, last_axes(fit.value(scales).ravel().tolist(), len(new), 1))
     if fit.has(3) and fit.value(3).size:
-        fit.set(3, [max(1, round(n * size / o)) for o, n, size in zip(old, new, fit.value(3).tolist(), strict=True)])
+        sizes = last_axes(fit.value(3).ravel().tolist(), len(new), 1)
+        fit.set(3, [max(1, round(n * size / o)) for o, n, size in zip(old, new, sizes, strict=True)])
 
 
 @rule("Concat")
@@ -256,9 +225,8 @@ def slice_(fit: Fit) -> None:
 def pad(fit: Fit) -> None:
     pads, shape = fit.ints("pads", 1) or [], fit.shape(0)
     if not fit.has(3):
-        halves = [([0] * len(shape) + half)[-len(shape) :] for half in (pads[: len(pads) // 2], pads[len(pads) // 2 :])]
         limits = [size - 1 if fit.get("mode") == b"reflect" else max(pads) for size in shape]
-        fit.set_ints("pads", 1, [min(p, limit) for half in halves for p, limit in zip(half, limits, strict=True)])
+        fit.set_ints("pads", 1, list(map(min, pads_for_rank(pads, len(shape)), limits * 2)))
 
 
 @rule("Gather GatherElements")
@@ -293,7 +261,16 @@ def along_axis(fit: Fit) -> None:
         fit.axis(0)
 
 
-@rule(" ".join([*REDUCTIONS, "Squeeze", "Unsqueeze"]))
+@rule("Squeeze")
+def squeeze(fit: Fit) -> None:
+    along_axes(fit)
+    shape, axes = fit.shape(0), fit.ints("axes", 1) or []
+    ones = [axis for axis, size in enumerate(shape) if size == 1]
+    if ones and any(shape[axis] != 1 for axis in axes):
+        fit.set_ints("axes", 1, ones[: len(axes)])
+
+
+@rule(" ".join([*REDUCTIONS, "Unsqueeze"]))
 def along_axes(fit: Fit) -> None:
     if axes := fit.ints("axes", 1):
         rank = len(fit.shape(0)) + (len(axes) if fit.node.op_type == "Unsqueeze" else 0)

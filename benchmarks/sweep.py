@@ -1,6 +1,6 @@
 """Plant random bugs of one to three nodes in published models, and count how often the exact minimum is reached.
 
-Usage: python -m benchmarks.sweep [MODEL ...] [--bugs N] [--seed N] [--strategy NAME] [--models DIR]
+Usage: python -m benchmarks.sweep [MODEL ...] [--kind KIND] [--bugs N] [--seed N] [--strategy NAME] [--models DIR]
 """
 
 import argparse
@@ -76,9 +76,10 @@ def row(label, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MODEL")
+    parser.add_argument("--kind", action="append", choices=KINDS, help="by default all")
     parser.add_argument("--bugs", type=int, default=3, help="of each kind in each model")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--strategy", default="default")
+    parser.add_argument("--strategy", default=Path(__file__).with_name("sweep.toml"))
     parser.add_argument("--models", type=Path, default=Path(__file__).with_name("models"))
     options = parser.parse_args()
     by_kind = defaultdict(list)
@@ -87,7 +88,7 @@ def main():
         model, trials = load(name, options.models), []
         for index, node in enumerate(nodes_of(model)):
             node.name = f"node_{index}"
-        for kind in KINDS:
+        for kind in options.kind or KINDS:
             for bug in range(options.bugs):
                 trials.append(
                     trial(model, kind, random.Random(f"{options.seed} {name} {kind} {bug}"), options.strategy)

@@ -226,7 +226,7 @@ def test_candidates_share_one_copy_of_large_external_data(tmp_path):
         return fails_on_nodes(["early", "late"])(path)
 
     result = reduce("large.onnx", oracle, output="out")
-    assert len(set().union(*copies)) == 1
+    assert len(set().union(*copies[1:])) == 1  # the first run has a copy of the user's own file
     assert (op_types(result.model), list(Path("out").glob("weights-*"))) == (["MatMul", "MatMul"], [])
     assert result.details["minimal"]["bytes"] < 300
 

@@ -87,7 +87,7 @@ def test_the_bundles_own_scripts_are_never_run(bundle):
         ({"../escaped": "x"}, "leads outside"),
         ({"weights-0123456789abcdef.bin": unpack.FREE_BYTES + (32 << 20)}, "far more than its own size"),
         ({"repro.json": "[]"}, "damaged"),
-        ({"repro.json": '{"format": 2}'}, "newer onnx-bisect"),
+        ({"repro.json": '{"format": 3}'}, "newer onnx-bisect"),
         ({"minimal.onnx": ""}, "is empty"),
     ],
 )

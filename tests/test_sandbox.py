@@ -86,8 +86,9 @@ def test_a_converter_that_changes_its_model_changes_no_result():
 
 def test_the_log_is_bounded_and_keeps_its_end():
     oracle = stand_in("if has('Sigmoid'): print('chatter chatter chatter\\n' * 200_000 + 'last words'); segfault()")
-    assert cli_json(save(), "--oracle", oracle, "--strategy", "quick")["signature"]["message"] == "last words"
-    assert (unzip() / "log.txt").stat().st_size < 300_000
+    assert cli_json(save(), "--oracle", oracle, "--strategy", "quick")["signature"]["ending"] == "SIGSEGV"
+    log = (unzip() / "log.txt").read_text()
+    assert len(log) < 400_000 and log.endswith("last words\n")
 
 
 def test_a_live_scratch_folder_is_not_swept():

@@ -21,7 +21,7 @@ def library():
     Path("library.py").write_text("import os\nimporter = os.getpid()\nstate = []\n")
 
 
-def test_it_imports_once_and_only_the_confirmation_is_cold(tmp_path):
+def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_cold(tmp_path):
     oracle = stand_in(f"""
         import library
         print(int(library.importer == os.getpid()), file=open({str(tmp_path / "runs")!r}, 'a'), flush=True)
@@ -30,7 +30,7 @@ def test_it_imports_once_and_only_the_confirmation_is_cold(tmp_path):
     result = cli_json(save(), "--oracle", oracle, *WARM, "--sandbox=off", "--jobs=1")
     cold = (tmp_path / "runs").read_text().split()
     assert operators(result) == ["Sigmoid", "Exp"]
-    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 1)
+    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 2)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from bisect_onnx.engine.settings import Settings
 from bisect_onnx.oracles.function import FunctionOracle
 from bisect_onnx.output.summary import summary
 from bisect_onnx.runners.isolation import Isolation
-from bisect_onnx.runners.job import MODEL_FILE, Frame, Job, Observation, Warm
+from bisect_onnx.runners.job import Frame, Job, Observation, Warm
 from bisect_onnx.runners.runner import Runner
 
 LOST = Observation("lost")
@@ -64,7 +64,7 @@ class ScriptedRunner(Runner):
 
     def run(self, job, cancel):
         with self._lock:
-            model = onnx.ModelProto.FromString(job.files[MODEL_FILE].content)
+            model = onnx.ModelProto.FromString(job.files[job.model].content)
             self.runs.append(run := Run(model, len(self.runs) + 1, job.warm is not None))
             observation = self._script(run) or passes()
             if observation.seconds > job.limits.seconds:

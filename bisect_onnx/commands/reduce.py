@@ -132,14 +132,17 @@ class Reduction:
         outcome.failure = baseline.failure
         outcome.own_failure = baseline.goal.failures.failure(best.observation) or baseline.failure
         outcome.checks = testbed.validator.passed(best.candidate, baseline.policy.bound())
-        self._explain(
-            Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal), baseline, best, recorder
-        )
+        trials = Trials(testbed, baseline.policy, baseline.goal)
+        self._explain(replace(trials, policy=replace(baseline.policy, deadline=deadline)), baseline, best, recorder)
         if self._reports:
             outcome.backtrace = backtrace(outcome, baseline.goal.failures.reader, testbed, baseline.policy)
         logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
         outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
         outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time
+        if not outcome.stopped:  # the advice rests on it, so it is not bound by --max-time
+            reader, repro = baseline.goal.failures.reader, best.candidate.model
+            outcome.whole_model = whole_model(trials, reader, repro, outcome.shown_failure, recorder.passed)
+            outcome.remainder = None if outcome.whole_model else outcome.remainder
         return baseline.policy
 
     def _explain(self, trials: Trials, baseline: Baseline, best: Same, recorder: Recorder) -> None:
@@ -147,14 +150,8 @@ class Reduction:
         outcome, original, repro = recorder.outcome, baseline.original.candidate.model, best.candidate.model
         assert outcome
         shared, outcome.instances = shared_pack(original), count_instances(original, repro)
-        with suppress(OutOfTime):
-            outcome.whole_model = whole_model(
-                trials, baseline.goal.failures.reader, repro, outcome.shown_failure, recorder.passed
-            )
         # Memory adds up over nodes, so no pattern is to blame for it.
-        if not (
-            self._settings.strategy == "quick" or outcome.whole_model or baseline.failure.signature.kind == "memory"
-        ):
+        if self._settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
             recorder.began("the rest of the original")
             outcome.remainder = Remainder(None, "--max-time was used up")
             with suppress(OutOfTime):

@@ -16,13 +16,14 @@ from .graph.names import NEUTRAL, names
 from .graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
 from .graph.scopes import ID_KEY, all_tensors, defined_names, reads, scopes
 from .model import Model, copy_of
-from .samples.fills import Array, fill_of
+from .samples.fills import NOISE, Array, Fill, fill_at_start, fill_of
 from .samples.values import arrays_in
 
 # Fields that no computation depends on.
 NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "device_configurations")
 MODEL_NOTES = ("producer_name", "producer_version", "domain", "model_version", "training_info", "configuration")
 FREE_TEXT = NOTES[:2]
+BULKY_FROM = 4096  # elements
 UNKNOWN = "fields that this release of onnx does not know"
 FILE_PATH = re.compile(r"""File "[^"\n]*[/\\]|[/\\][\w.-]+\.py\b""")
 # Standard operators that keep data in attributes, as all of ai.onnx.ml does.
@@ -91,6 +92,13 @@ def original_samples(model: Model) -> Iterator[str]:
         arrays = [a for a in arrays_in(values) if name not in structure or a.size > MOST_STRUCTURAL_ELEMENTS]
         if any(fill_of(array, model.seed) is None for array in arrays):
             yield name
+
+
+def bulky_samples(model: Model) -> dict[str, Fill]:
+    """The large inputs that hold noise, which a zip cannot pack. It has each in two formats, and what they give."""
+    arrays = {name: value for name, value in model.samples.items() if isinstance(value, np.ndarray)}
+    fills = {name: fill_at_start(array, model.seed) for name, array in arrays.items() if array.size >= BULKY_FROM}
+    return {name: fill for name, fill in fills.items() if fill and fill.style in NOISE and not fill.repeats}
 
 
 def original_attributes(model: Model) -> Iterator[tuple[NodeProto, AttributeProto]]:

@@ -4,12 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from .files.render import Candidate, external_data
-from .leftovers import leftovers, unsorted_scopes
+from .leftovers import bulky_samples, leftovers, unsorted_scopes
+from .running.flaws import flaws
 from .samples.values import arrays_in
-
-
-def _nodes(candidate: Candidate) -> int:
-    return len(candidate.model.nodes)
 
 
 @lru_cache(maxsize=2)
@@ -27,10 +24,20 @@ def _bytes(candidate: Candidate) -> int:
     return candidate.size + sum(a.size for value in candidate.model.samples.values() for a in arrays_in(value))
 
 
-MEASURES: tuple[Callable[[Candidate], int], ...] = (_nodes, _original_things, _dynamic_dims, _bytes)
+def _bulky_samples(candidate: Candidate) -> int:
+    return len(bulky_samples(candidate.model))
+
+
+MEASURES: tuple[Callable[[Candidate], int], ...] = (_original_things, _dynamic_dims, _bytes, _bulky_samples)
 
 
 def is_smaller(candidate: Candidate, best: Candidate) -> bool:
+    """Fewer nodes, then fewer flaws, then each of `MEASURES`."""
+    if len(candidate.model.nodes) != len(best.model.nodes):
+        return len(candidate.model.nodes) < len(best.model.nodes)
+    # Once flaws can be counted, a model whose flaws cannot is no gain. So this step is skipped only at the start.
+    if (known := flaws(best.model)) is not None and (found := flaws(candidate.model)) != known:
+        return found is not None and found < known
     for measure in MEASURES:
         if (ours := measure(candidate)) != (theirs := measure(best)):
             return ours < theirs

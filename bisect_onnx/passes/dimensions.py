@@ -26,6 +26,13 @@ def shrink_dimensions(analysis: Analysis) -> Iterator[Edit]:
 
     for cap in CAPS:
         yield from shrunk("all", {key: tuple(min(size, cap) for size in shape) for key, shape in shapes.items()})
+    # The samples' dynamic dimensions can often shrink where those that the model fixes cannot.
+    declared = {(MAIN, name): dims for name, dims in analysis.model.declared_shapes.items()}
+    for cap in CAPS:
+        capped = {key: _capped(shape, declared[key], cap) for key, shape in shapes.items() if key in declared}
+        yield from shrunk("dynamic", capped)
+    # An empty tensor that the failure does not need would only distract from it.
+    yield from shrunk("empty", {key: tuple(n or 1 for n in shape) for key, shape in analysis.data_sources.items()})
     for old in sorted({size for shape in shapes.values() for size in shape}, reverse=True):
         for new in _smaller(old):
             yield from shrunk(old, {key: tuple(new if n == old else n for n in s) for key, s in shapes.items()})
@@ -33,6 +40,11 @@ def shrink_dimensions(analysis: Analysis) -> Iterator[Edit]:
         for axis, old in enumerate(shape):
             for new in _smaller(old):
                 yield from shrunk((key, axis), {key: (*shape[:axis], new, *shape[axis + 1 :])})
+
+
+def _capped(shape: Shape, declared: list[int | None], cap: int) -> Shape:
+    fixed = {axis for axis, size in enumerate(declared) if size is not None}
+    return tuple(size if axis in fixed else min(size, cap) for axis, size in enumerate(shape))
 
 
 def _smaller(size: int) -> list[int]:

@@ -1,41 +1,72 @@
-"""Replace weights and sample inputs by ones, zeros or seeded noise."""
+"""Replace weights and sample inputs by plain numbers or seeded noise."""
 
-import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, helper
 
-from ..model.analysis import Analysis
+from ..model.analysis import Analysis, constants
 from ..model.editing.edits import Draft, Edit, batched
 from ..model.files import weights
-from ..model.graph.scopes import all_tensors, attribute, node_id
-from ..model.leftovers import attribute_data, original_attributes, original_samples, original_tensors
-from ..model.samples.fills import ONES, STREAMS, ZEROS, Array, Fill, Shape, is_float
+from ..model.graph.scopes import MAIN, all_tensors, attribute, node_id
+from ..model.leftovers import attribute_data, bulky_samples, original_attributes, original_samples, original_tensors
+from ..model.model import Model
+from ..model.running.flaws import flaws
+from ..model.samples.fills import ONES, ZEROS, Array, Fill, Shape, is_float, unused_streams
 from ..model.samples.values import Value, arrays_in
+
+# Ones come first: they are the least likely to make a maintainer doubt the model.
+STYLES = (
+    "ones",
+    "zeros",
+    "minus ones",
+    "varied",
+    "positive",
+    "hundreds",
+    "negative",
+    "minus hundreds",
+    "large",
+    "huge",
+)
 
 
 def replace_values(analysis: Analysis) -> Iterator[Edit]:
-    """Ones come first: a zero scale or variance would make a maintainer doubt the model."""
-    model, streams = analysis.model, itertools.cycle(range(STREAMS))
+    """Offer fills for the user's values, for noise that takes much room, and for all where a result is undefined."""
+    model = analysis.model
+    streams = unused_streams(held_arrays(model), model.seed)
 
-    def fills() -> tuple[Fill, ...]:
+    def fills() -> list[Fill]:
         stream = next(streams)
-        return ONES, ZEROS, Fill("varied", stream), Fill("positive", stream)
+        return [Fill(style, stream) for style in STYLES]
 
-    for index, _, _ in original_tensors(model):
+    tensors, samples = [index for index, _, _ in original_tensors(model)], list(original_samples(model))
+    if (flawed := flaws(model)) and flawed.undefined:
+        data = [tensor for key, tensor in constants(model.proto) if key in analysis.data_sources]
+        tensors = sorted({*tensors, *(i for i, tensor in enumerate(all_tensors(model.proto)) if tensor in data)})
+        samples += [name for name in model.samples if (MAIN, name) in analysis.data_sources and name not in samples]
+    for index in tensors:
         for fill in fills():
             yield Edit(index, batched(_fill_tensors, (index, fill)))
-    for name in original_samples(model):
+    for name in samples:
         for fill in fills():
+            yield Edit(name, partial(_fill_sample, name=name, fill=fill))
+    for name, noise in bulky_samples(model).items():
+        for fill in (ONES, replace(noise, repeats=True)) if name not in samples else ():
             yield Edit(name, partial(_fill_sample, name=name, fill=fill))
     for node, found in original_attributes(model):
         for fill in (ONES, ZEROS):
             yield Edit(
                 (node_id(node), found.name), partial(_fill_attribute, number=node_id(node), name=found.name, fill=fill)
             )
+
+
+def held_arrays(model: Model) -> Iterator[Array]:
+    """The samples, and the tensors that hold a fill."""
+    yield from arrays_in(list(model.samples.values()))
+    yield from (weights.read(tensor) for tensor in all_tensors(model.proto) if weights.is_neutral(tensor, model.seed))
 
 
 def _make(draft: Draft, fill: Fill, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -1,22 +1,24 @@
-"""Change one thing about a minimal model, to learn what its failure depends on. These need not make it smaller."""
+"""Change one thing about a minimal model, to learn what its failure depends on. These need not make it smaller.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+Here are the terms, and the changes to nodes. `vary_tensors` and `vary_form` have the others.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal, TypeAlias
 
 from onnx import AttributeProto, NodeProto, helper
+from onnx.defs import OpSchema
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
-from ..model.files.weights import Inapplicable, check_size
+from ..model.differences import Kind, Place, attribute_text, node_label
+from ..model.editing.edits import Draft
 from ..model.graph.operators import schema_of
-from ..model.graph.scopes import MAIN, Key, attribute, node_id, remove_where
-from ..model.samples.fills import Fill, fill_of, is_float
+from ..model.graph.scopes import attribute, node_id, remove_where
 from .attributes import reset_attributes
 from .cut import Form, removal
-from .dimensions import resize_sources
-from .dynamic import freeze_dimensions
-from .fold import constant_to_input
 
 # The schemas give these choices only in prose. The most ordinary come first.
 CHOICES = {
@@ -28,61 +30,101 @@ CHOICES = {
     ("RoiAlign", "mode"): ("avg", "max"),
     ("", "approximate"): ("none", "tanh"),
     ("", "auto_pad"): ("VALID", "SAME_UPPER"),
-    ("", "coordinate_transformation_mode"): ("half_pixel", "asymmetric", "align_corners"),
+    ("", "coordinate_transformation_mode"): ("half_pixel", "asymmetric", "align_corners", "output_half_pixel"),
     ("", "direction"): ("forward", "reverse"),
     ("", "nearest_mode"): ("floor", "round_prefer_floor"),
     ("", "padding_mode"): ("zeros", "border"),
-    ("", "reduction"): ("none", "add"),
+    ("", "reduction"): ("none", "add", "sum"),
 }
+RETIRED = {("GridSample", "bilinear"): 20}  # from this opset on, though its prose still has the word
 SWITCHES = {
     *("allowzero", "align_corners", "antialias", "ceil_mode", "count_include_pad", "exclude_outside", "exclusive"),
     *("keepdims", "largest", "linear_before_reset", "reverse", "select_last_index", "sorted", "transA", "transB"),
 }
+VARIED_TYPES = (AttributeProto.STRING, AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS)
+
+Family: TypeAlias = Literal["form", "attribute", "size", "inputs", "constants", "tensor", "opset", "node"]
+
+
+@dataclass(frozen=True)
+class Trait:
+    """Something that the minimal model has. All its words use only that model's own names."""
+
+    family: Family
+    subject: str  # as a row has it: "mode=cubic on Resize (n0)"
+    topic: str  # whatever its value: "the mode of Resize"
+    cause: str = ""  # should every change cure the failure: "mode=cubic on Resize". Empty for what most models have
+    level: int | None = None  # where it is on a `Scale`
 
 
 @dataclass(frozen=True)
 class Variation:
-    subject: str  # what the model has now
-    change: str  # what it has instead
-    edits: tuple[Edit, ...]
+    trait: Trait
+    change: str  # what the model has instead
+    apply: Callable[[Draft], None]
+    says: Mapping[Place, str] = field(default_factory=dict)  # the differences that `change` promises
+    covers: Collection[Kind | Place] = ()  # and those that it leaves open
+    level: int | str | None = None  # a step of a `Scale`, or a style of noise
+    keeps_results: bool = False  # it is only another way to write the model
 
 
-def variations(analysis: Analysis) -> Iterator[Variation]:
-    """The nearest to the model come first: the first that passes is shipped as the passing model."""
-    yield from _attributes(analysis)
-    if frozen := tuple(freeze_dimensions(analysis)):
-        yield Variation("dynamic dimensions", "fixed sizes", frozen)
+@dataclass(frozen=True)
+class Scale:
+    """A number in the model, below which the failure may end."""
+
+    own: int
+    lower: Sequence[int]  # the first of these that gives a valid model starts the search
+    at: Callable[[int], Variation]
+
+
+def removals(analysis: Analysis) -> Iterator[Variation]:
     for node in analysis.model.nodes if len(analysis.model.nodes) > 1 else ():
-        yield Variation(f"the node {_label(node)}", "taken out", (removal(node_id(node), Form.NATURAL),))
-    yield from _sources(analysis)
+        trait = Trait("node", f"the node {node_label(node)}", node.op_type)
+        yield Variation(trait, "taken out", removal(node_id(node), Form.NATURAL).apply)
 
 
-def _label(node: NodeProto) -> str:
-    return f"{node.op_type} ({node.name or node.output[0]})"
-
-
-def _single(subject: str, change: str, apply: Callable[[Draft], None]) -> Variation:
-    return Variation(subject, change, (Edit(subject, apply),))
-
-
-def _attributes(analysis: Analysis) -> Iterator[Variation]:
+def set_attributes(analysis: Analysis) -> Iterator[Variation]:
     resets = {edit.target: edit for edit in reset_attributes(analysis)}
     for node in analysis.model.nodes:
         schema = schema_of(node, analysis.model.proto)
-        formals = schema.attributes if schema else {}
-        # What the model sets is likelier to matter than what it leaves at its default.
-        for name in dict.fromkeys([*(found.name for found in node.attribute), *sorted(formals)]):
-            found = attribute(node, name) or formals[name].default_value
-            if found.type not in (AttributeProto.STRING, AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS):
-                continue
-            value = helper.get_attribute_value(found) if not found.ref_attr_name else "@"
-            value = value.decode(errors="replace") if isinstance(value, bytes) else value
-            subject = f"{name}={value} on {_label(node)}"
-            choices = (0, 1) if name in SWITCHES else CHOICES.get((node.op_type, name), CHOICES.get(("", name), ()))
-            for other in (other for other in choices if other != value):
-                yield _single(subject, f"{name}={other}", partial(_set, number=node_id(node), name=name, value=other))
-            if not choices and (node_id(node), name) in resets:
-                yield Variation(subject, f"the default {name}", (resets[node_id(node), name],))
+        for found in (found for found in node.attribute if found.type in VARIED_TYPES):
+            trait, place = _trait(node, found, is_set=True), (node_id(node), found.name)
+            yield from (others := list(_other_values(node, schema, found, trait)))
+            if not others and place in resets:
+                change = f"the default {found.name}"
+                yield Variation(trait, change, resets[place].apply, {("attribute", place): change})
+
+
+def default_attributes(analysis: Analysis) -> Iterator[Variation]:
+    for node in analysis.model.nodes:
+        schema = schema_of(node, analysis.model.proto)
+        for name, formal in sorted(schema.attributes.items()) if schema else ():
+            if not attribute(node, name) and (found := formal.default_value).type in VARIED_TYPES:
+                yield from _other_values(node, schema, found, _trait(node, found, is_set=False))
+
+
+def _trait(node: NodeProto, found: AttributeProto, is_set: bool) -> Trait:
+    setting = attribute_text(found)
+    cause = f"{setting} on {node.op_type}" if is_set else ""
+    return Trait("attribute", f"{setting} on {node_label(node)}", f"the {found.name} of {node.op_type}", cause)
+
+
+def _other_values(node: NodeProto, schema: OpSchema | None, found: AttributeProto, trait: Trait) -> Iterator[Variation]:
+    for value in _choices(schema, found.name) if schema else ():
+        if (change := f"{found.name}={value}") != attribute_text(found):
+            apply = partial(_set, number=node_id(node), name=found.name, value=value)
+            yield Variation(trait, change, apply, {("attribute", (node_id(node), found.name)): change})
+
+
+def _choices(schema: OpSchema, name: str) -> Sequence[int | str]:
+    """Those that the operator has in the model's opset. onnx's checker takes any string."""
+    if name not in schema.attributes:
+        return ()
+    if name in SWITCHES:
+        return 0, 1
+    words = re.findall(r"\w+", schema.attributes[name].description)
+    known = CHOICES.get((schema.name, name), CHOICES.get(("", name), ()))
+    return [v for v in known if v in words and schema.since_version < RETIRED.get((schema.name, v), float("inf"))]
 
 
 def _set(draft: Draft, number: int, name: str, value: object) -> None:
@@ -90,29 +132,3 @@ def _set(draft: Draft, number: int, name: str, value: object) -> None:
     remove_where(node.attribute, lambda found: found.name == name)
     node.attribute.append(helper.make_attribute(name, value))
     draft.refit(number)
-
-
-def _sources(analysis: Analysis) -> Iterator[Variation]:
-    initializers = {tensor.name for tensor in analysis.model.proto.graph.initializer}
-    sources = {key: shape for key, shape in analysis.data_sources.items() if key[0] == MAIN}
-    if any(sources.values()):
-        larger = {key: tuple(2 * size for size in shape) for key, shape in sources.items()}
-        yield _single("the sizes", "every dimension doubled", partial(resize_sources, shapes=larger))
-    if sources:
-        yield _single("the values", "random values", partial(_randomize, keys=list(sources)))
-    for key, shape in sources.items():
-        if key[1] in initializers:
-            yield _single(f"{key[1]} as a constant", "an input", partial(constant_to_input, name=key[1]))
-        if not shape:
-            yield _single(f"{key[1]} as a scalar", "shape [1]", partial(resize_sources, shapes={key: (1,)}))
-
-
-def _randomize(draft: Draft, keys: list[Key]) -> None:
-    for key in keys:
-        old = draft.read(key)
-        check_size(old.shape, old.itemsize)
-        if is_float(old.dtype):
-            stream = int(fill_of(old, draft.seed) == Fill("positive"))
-            draft.write(key, Fill("positive", stream).make(old.shape, old.dtype, draft.seed))
-    if not any(is_float(draft.read(key).dtype) for key in keys):
-        raise Inapplicable

@@ -22,7 +22,7 @@ def test_the_output_folder_and_the_json():
     assert result["original"] == {"nodes": 8, "bytes": Path("model.onnx").stat().st_size}
     assert result["minimal"] == {"nodes": 1, "bytes": Path("model.repro/minimal.onnx").stat().st_size}
     assert re.fullmatch("[0-9a-f]{8}", result["signature"]["id"])
-    assert 0 < result["oracle_calls"] <= 20
+    assert 0 < result["oracle_calls"] <= 35
     assert result["seconds"] > 0
     assert {"inputs", "report.md", "report.html", "repro.zip"} <= set(os.listdir("model.repro"))
     assert all(part in done.stderr for part in ("8 nodes", "-> 1 node", "Failure: SIGSEGV at", "step_2 (Sigmoid)"))

@@ -159,7 +159,7 @@ def test_a_folder_that_is_not_its_own_is_refused():
     assert "holds no nightly history" in cli(*arguments, "zoo", exits=2).stderr
     cli(*arguments, "out")
     with closing(sqlite3.connect("out/history.sqlite")) as history:
-        history.execute("PRAGMA user_version = 2")
+        history.execute("PRAGMA user_version = 3")
     assert "newer onnx-bisect" in cli(*arguments, "out", exits=2).stderr
     Path("out/history.sqlite").write_text("not a database, and long enough to have a header" * 3)
     assert "cannot be used" in cli(*arguments, "out", exits=2).stderr

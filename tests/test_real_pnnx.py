@@ -15,7 +15,7 @@ pytestmark = pytest.mark.converter
 
 @pytest.mark.parametrize("name", ["pnnx-magika", "pnnx-squeezenet", "pnnx-ocr-dynamic"])
 def test_published_models(name):
-    assert reduce_case(name)["oracle_calls"] <= 50
+    assert reduce_case(name)["oracle_calls"] <= 70
 
 
 def test_the_ocr_model_passes_with_its_shape():

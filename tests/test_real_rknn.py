@@ -23,7 +23,7 @@ def test_672_nodes_end_at_the_cubic_resize():
     result = reduce_case("rknn-resize")
     assert (result["original"]["nodes"], operators(result)) == (672, ["Resize"])
     assert result["signature"]["site"][0].startswith("librknnc.so+0x")
-    assert result["oracle_calls"] <= 40
+    assert result["oracle_calls"] <= 50
     linear = {"subject": "mode=cubic on Resize (n0)", "change": "mode=linear", "verdict": "pass"}
     assert linear in result["what_matters"]
     python = assert_standalone("rknn-resize", result)

@@ -21,7 +21,8 @@ def test_an_output_folder_is_resumed():
     before = json.loads(Path("tanh.repro/result.json").read_text())
     done = cli("zoo/tanh.onnx", *ORACLE, "-o", "tanh.repro", "--json")
     assert "Going on from the earlier result" in done.stderr
-    assert json.loads(done.stdout)["nodes"] == before["nodes"]
+    [node], [earlier] = json.loads(done.stdout)["nodes"], before["nodes"]
+    assert node.items() >= earlier.items()
     assert not Path("tanh.repro/earlier").exists()
 
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ..failures.signature import Verdict
 from ..model.running.validity import CHECKS
+from . import findings
 from .diagram import diagram, mermaid
 from .outcome import Outcome
 from .report_data import ReportData
@@ -12,7 +12,6 @@ from .text import code, count, fenced, markdown_table, printable, shortened
 
 LOG_LINES, LONGEST_LOG_LINE = 25, 600
 MOST_LISTED = 50
-EFFECTS = {Verdict.PASS: "passes", Verdict.SAME: "fails in the same way", Verdict.OTHER: "fails in another way"}
 MOST_PEAKS = 20
 PEAK_HEADS = ("Nodes", "Bytes", "Peak memory", "Out of memory")
 MEMORY_NOTE = "Memory can add up over nodes, so no single node is to blame. Other parts of the model may need as much."
@@ -33,6 +32,8 @@ def _sections(report: ReportData) -> Iterator[str]:
     outcome, signature = report.outcome, report.failure.signature
     model, (failed, runs) = outcome.best.model, outcome.reproduced
     yield f"# {_plain(report.title)}"
+    if not outcome.whole_model and (lead := findings.lead(outcome.explanation)):
+        yield _plain(lead)
     yield (
         f"A model of {count(len(model.nodes), 'node')} and {count(outcome.best.size, 'byte')} makes the converter "
         f"fail. It failed in this way in {failed} of {count(runs, 'run')}."
@@ -52,6 +53,9 @@ def _sections(report: ReportData) -> Iterator[str]:
     yield from _steps(report)
     yield "## The model"
     yield fenced(report.model_text)
+    if inputs := findings.trigger_inputs(outcome.explanation, model):
+        yield "The values of its inputs are part of the trigger:"
+        yield fenced("\n".join(inputs))
     if graph := diagram(model):
         yield fenced(mermaid(graph), "mermaid")
     verdicts = {label: "accepts it" if check in outcome.checks else "does not" for check, label in CHECK_LABELS.items()}
@@ -74,7 +78,7 @@ def _sections(report: ReportData) -> Iterator[str]:
         lines = [f"- {leftover.kind}: {code(leftover.what)}" for leftover in report.left[:MOST_LISTED]]
         yield "\n".join(lines + [f"- and {len(report.left) - MOST_LISTED} more"] * (len(report.left) > MOST_LISTED))
     else:
-        yield "Only operators, attributes and shapes. Weights and sample inputs are ones, zeros or noise."
+        yield "Only operators, attributes and shapes. Weights and sample inputs are plain numbers or noise."
 
 
 def log_end(log: str) -> list[str]:
@@ -133,8 +137,11 @@ def _what_matters(report: ReportData) -> Iterator[str]:
     if explanation and explanation.findings:
         yield "## What matters"
         yield "Each row changes one thing, and was run."
-        rows = [(code(f.subject), code(f.change), EFFECTS[f.verdict]) for g in report.findings().values() for f in g]
-        yield markdown_table(("The model has", "Changed to", "Then it"), rows)
+        rows = [
+            (code(row.subject), code(row.change), row.effect + (f": {code(row.failure)}" if row.failure else ""))
+            for row in report.rows
+        ]
+        yield markdown_table(findings.HEADS, rows)
         if explanation.passing:
             finding = explanation.passing[0]
             yield f"`passing.onnx` is the nearest model that passes: {code(finding.subject)} → {code(finding.change)}."

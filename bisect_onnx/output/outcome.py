@@ -25,6 +25,7 @@ from ..model.running.validity import CHECKS
 from ..oracles.protocol import Oracle
 from ..runners.isolation import Isolation
 from ..runners.job import Observation
+from . import findings
 from .others import Other
 
 FORMAT = 1
@@ -145,14 +146,13 @@ class Outcome:
             "others": [{"id": other.id, "failure": other.failure, "nodes": other.nodes} for other in self.others],
         }
         if whole:
-            findings = self.explanation.findings if self.explanation else ()
             result |= {
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
                 "explains_original": self.remainder and self.remainder.is_explained,
                 "bundle_fails_alike": self.second_opinion and self.second_opinion.fails_alike,
                 "left_of_original": [asdict(leftover) for leftover in (*leftovers(model), *self.traces)],
-                "what_matters": [asdict(finding) | {"verdict": finding.verdict.value} for finding in findings],
+                "what_matters": findings.to_json(self.explanation),
             }
         return result
 

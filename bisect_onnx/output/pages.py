@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from ..model.graph.scopes import node_id
 from ..model.graph.topology import Topology
-from . import charts, markdown, night_reports
+from . import charts, findings, markdown, night_reports
 from .diagram import diagram, svg
 from .night_reports import Summary
 from .report_data import ReportData
@@ -26,7 +26,7 @@ TEMPLATES = Environment(
     finalize=lambda value: value if isinstance(value, Markup) else printable(str(value), keep="\n\t"),
 )
 TEMPLATES.filters["shortened"] = shortened
-TEMPLATES.globals.update(charts=charts, markdown=markdown, night=night_reports, effects=markdown.EFFECTS)
+TEMPLATES.globals.update(charts=charts, markdown=markdown, night=night_reports, findings=findings)
 
 
 def report_page(report: ReportData) -> str:

@@ -1,19 +1,19 @@
 """The facts of a report, gathered once and already fit for strangers to read."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..engine.explain import Finding
 from ..engine.first_run import reader_for
-from ..failures.signature import Failure, Verdict
+from ..failures.signature import Failure
 from ..model.files.load import own_files
 from ..model.leftovers import Leftover, leftovers
 from ..model.running.printing import model_text
 from ..oracles.protocol import Recipe
+from ..runners.job import Observation
 from ..scrub import Scrubber
+from . import findings
 from .machine import environment
 from .outcome import Outcome
 from .privacy import scrubber_for
@@ -35,13 +35,7 @@ class ReportData:
     recipe: Recipe
     left: list[Leftover]
     scrub: Scrubber
-
-    def findings(self) -> dict[str, list[Finding]]:
-        """By subject, those first where a change makes the failure go away."""
-        grouped = defaultdict(list)
-        for finding in self.outcome.explanation.findings if self.outcome.explanation else ():
-            grouped[finding.subject].append(finding)
-        return dict(sorted(grouped.items(), key=lambda item: all(f.verdict is not Verdict.PASS for f in item[1])))
+    rows: list[findings.Row]  # of "What matters"
 
 
 def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
@@ -49,34 +43,41 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     model, oracle = outcome.best.model, outcome.oracle
     scrub = scrubber_for(outcome, source, read)
     failure = reader_for(model, outcome.settings).shared(outcome.shown_failure, scrub)
-    operators = [node.op_type for node in model.nodes]
-    subject = " + ".join(operators) if len(operators) <= MOST_OPERATORS_IN_TITLE else count(len(operators), "node")
-    if failure.signature.kind == "memory" and len(operators) > 1:
-        subject = count(len(operators), "node")
-    place = f" ({outcome.architecture})" if oracle.traits.by_architecture else ""
-    run = outcome.observation
-    crashed_in = [frame.path for frame in (run.crashes[0].frames if run.crashes else run.frames)]
-    tool = oracle.tool(read, [*crashed_in[::-1], *re.findall(r'File "(.*)", line', run.log.rpartition("Traceback")[2])])
-    models = (
-        f"any model with {whole.has}" if (whole := outcome.whole_model) else f"a model with {subject or 'no nodes'}"
-    )
-    title = f"{tool}{place}: {failure.signature.staged_ending} on {models}"
-    has_cause = failure.line and failure.signature.kind in ("signal", "error")
+    tool = oracle.tool(read, _failing_code(outcome.observation))
     recipe = oracle.portable(model, read, scrub)
     if outcome.settings.include_script:
         recipe = with_project(recipe, read, list(own_files(outcome.original.model).values()), scrub)
     rows = {key: scrub(value) for key, value in environment(oracle, outcome.machine).items()}
+    rows |= {"Converter": tool} if tool != oracle.name else {}
     return ReportData(
         outcome=outcome,
-        title=shortened(title, 200) + (f": {shortened(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_cause else ""),
+        title=_title(outcome, tool, failure),
         failure=failure,
         log=scrub(clean_log(outcome.observation.log)),
         model_text=model_text(model),
         backtrace=list(map(scrub, outcome.backtrace)),
-        environment=rows
-        | ({"Converter": tool} if tool != oracle.name else {})
-        | ({"Settings": recipe.settings} if recipe.settings else {}),
+        environment=rows | ({"Settings": recipe.settings} if recipe.settings else {}),
         recipe=recipe,
         left=[*leftovers(model), *(Leftover("file", name) for name in recipe.included)],
         scrub=scrub,
+        rows=findings.rows(outcome.explanation, lambda f: str(reader_for(model, outcome.settings).shared(f, scrub))),
     )
+
+
+def _failing_code(run: Observation) -> list[str]:
+    """The files of its frames, outermost first."""
+    frames = run.crashes[0].frames if run.crashes else run.frames
+    return [frame.path for frame in frames[::-1]] + re.findall(r'File "(.*)", line', run.log.rpartition("Traceback")[2])
+
+
+def _title(outcome: Outcome, tool: str, failure: Failure) -> str:
+    operators, signature = [node.op_type for node in outcome.best.model.nodes], failure.signature
+    are_many = len(operators) > (1 if signature.kind == "memory" else MOST_OPERATORS_IN_TITLE)
+    subject = count(len(operators), "node") if are_many else " + ".join(operators) or "no nodes"
+    if cause := findings.title_cause(outcome.explanation):
+        subject = cause if subject in cause else f"{cause} ({subject})"
+    models = f"any model with {outcome.whole_model.has}" if outcome.whole_model else f"a model with {subject}"
+    place = f" ({outcome.architecture})" if outcome.oracle.traits.by_architecture else ""
+    title = shortened(f"{tool}{place}: {signature.staged_ending} on {models}", 200)
+    has_message = failure.line and signature.kind in ("signal", "error")
+    return f"{title}: {shortened(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_message else title

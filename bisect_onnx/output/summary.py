@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..engine.remainder import Remainder
-from ..failures.signature import Verdict
 from ..model.graph.scopes import node_id
+from . import findings
 from .advice import next_step
 from .markdown import MEMORY_NOTE, MOVING_SITE_NOTE
 from .others import Other
@@ -99,8 +99,10 @@ def _remainder(remainder: Remainder) -> str:
 
 
 def _causes(report: ReportData) -> Iterator[str]:
-    passing = {s: [f.change for f in group if f.verdict is Verdict.PASS] for s, group in report.findings().items()}
-    causes = [f"  {subject} -> {', or '.join(changes)}" for subject, changes in passing.items() if changes]
+    explanation = report.outcome.explanation
+    yield from filter(None, [findings.lead(explanation)])
+    yield from (f"  {line}" for line in findings.trigger_inputs(explanation, report.outcome.best.model))
+    causes = [f"  {subject} -> {', or '.join(changes)}" for subject, changes in findings.workarounds(explanation)]
     if causes:
         yield "It passes after any one of these changes:"
         yield from causes[:MOST_CAUSES]

@@ -20,7 +20,7 @@ class Provenance:
     source: str | None  # "path:line"
 
     def __str__(self) -> str:
-        parts = [self.operator, self.module and f"in {self.module}", self.source and f"at {self.source}"]
+        parts = [self.operator, self.module and f"in the module {self.module}", self.source and f"at {self.source}"]
         return " ".join(filter(None, parts))
 
 

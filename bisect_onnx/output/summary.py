@@ -91,7 +91,7 @@ def _remainder(remainder: Remainder) -> str:
     if remainder.is_explained is None:
         return f"It is unknown whether the repro explains the original's failure: {shortened(remainder.why, 200)}."
     if remainder.is_explained:
-        return f"The repro explains the original. Without the pattern, {shortened(remainder.why, 300)}"
+        return f"The repro explains the original. Without the pattern, {shortened(remainder.why, 300).rstrip('.')}."
     return (
         "Warning: the repro does not explain the original. Without the pattern, that still fails in the same way. "
         "It has another trigger, or this is another bug that looks alike."

@@ -1,4 +1,4 @@
-"""`summary.md`, `junit.xml` and `index.html`."""
+"""`summary.md`, `junit.xml` and `index.html`, of a night or of one model's blockers."""
 
 import time
 from collections import Counter
@@ -12,6 +12,7 @@ from .text import code, count, fenced, markdown_table, printable, shortened
 
 MOST_NAMED, MOST_ROWS, MOST_OPERATORS = 5, 200, 4
 FAILURE_HEADS = ("Status", "Failure", "Oracle", "Models", "Since", "Repro")
+BLOCKER_HEADS = ("Failure", "Advice", "Instances", "Where", "Repro")
 UNJUDGED_HEADS = ("Model", "Oracle", "Result", "Why")
 FRESH = ("new", "back")
 ORDER = (*FRESH, "known", "fixed")
@@ -23,6 +24,44 @@ def write_reports(summary: Summary, page: str, folder: Path) -> None:
     atomic.write_bytes(folder / "junit.xml", _junit(summary))
     atomic.write_bytes(folder / "index.html", page.encode())
     atomic.write_json(folder / "summary.json", summary)
+
+
+def write_blocker_reports(summary: Summary, page: str, folder: Path) -> None:
+    atomic.write_bytes(folder / "summary.md", "\n\n".join(_blocker_markdown(summary)).encode() + b"\n")
+    atomic.write_bytes(folder / "index.html", page.encode())
+    atomic.write_json(folder / "summary.json", summary)
+
+
+def blocker_lines(summary: Summary, folder: Path) -> Iterator[str]:
+    """What the user reads when `--all` ends."""
+    cost = f"{count(summary['oracle_calls'], 'oracle call')}, {summary['seconds']:.0f} s"
+    yield f"{count(len(summary['failures']), 'blocker')} ({cost})"
+    for number, failure in enumerate(summary["failures"], 1):
+        yield f"{number}. {shortened(failure['failure'], 300)}"
+        yield f"   Advice: {failure['advice']}. Repro: {repro_text(failure)}"
+        if failure["repro"]:
+            yield f"   In {folder / failure['repro']}"
+        if failure["places"]:
+            yield f"   {count(failure['instances'], 'instance')}:"
+            yield from (f"     {line}" for line in place_lines(failure))
+    yield ending(summary)
+    yield f"See {folder / 'index.html'}"
+
+
+def ending(summary: Summary) -> str:
+    if not summary["complete"]:
+        return f"There may be more. It did not get further, because {shortened(summary['stopped'], 600).rstrip('.')}."
+    if not summary["rest"]:
+        return "Without these, no node of the model is left."
+    return f"Without these, the rest of the model passes ({count(summary['rest'], 'node')})."
+
+
+def place_lines(failure: dict[str, Any]) -> list[str]:
+    def described(node: dict[str, Any]) -> str:
+        source = f" at {node['source']}" if node["source"] else ""
+        return f"{shortened(node['original_name'], 100)} ({node['op_type']}){source}"
+
+    return first_few([" + ".join(first_few(list(map(described, place)))) for place in failure["places"]])
 
 
 def date(when: float) -> str:
@@ -80,6 +119,23 @@ def _markdown(summary: Summary) -> Iterator[str]:
         yield "## Without a verdict"
         yield markdown_table(UNJUDGED_HEADS, [[code(cell) if cell else "" for cell in cells] for cells in unjudged])
     yield "Converters: " + ", ".join(code(oracle["converter"] or oracle["oracle"]) for oracle in summary["oracles"])
+
+
+def _blocker_markdown(summary: Summary) -> Iterator[str]:
+    yield f"# Blockers of {code(summary['models'][0]['model'])}"
+    rows = [
+        (
+            code(shortened(f["failure"], 300)),
+            f["advice"],
+            str(f["instances"] or ""),
+            ", ".join(map(code, place_lines(f))),
+            code(repro_text(f)) + (f" in {code(f['repro'])}" if f["repro"] else ""),
+        )
+        for f in summary["failures"]
+    ]
+    yield markdown_table(BLOCKER_HEADS, rows)
+    yield ending(summary) if summary["complete"] else fenced(ending(summary))
+    yield f"Converter: {code(summary['oracles'][0]['converter'])}"
 
 
 def _junit(summary: Summary) -> bytes:

@@ -64,6 +64,20 @@ def night_page(summary: Summary, nights: Sequence[tuple[float, int, int, int]]) 
     )
 
 
+def blockers_page(summary: Summary) -> str:
+    counts = {
+        "Blockers": len(summary["failures"]),
+        "The rest": "passes" if summary["complete"] else "not shown to pass",
+        "Cost": f"{count(summary['oracle_calls'], 'call')}, {summary['seconds']:.0f} s",
+    }
+    return TEMPLATES.get_template("blockers.html").render(
+        title=f"Blockers of {summary['models'][0]['model']}",
+        summary=summary,
+        counts=counts,
+        converters=[oracle["converter"] for oracle in summary["oracles"]],
+    )
+
+
 def _places(report: ReportData) -> Iterator[Sequence[str]]:
     outcome = report.outcome
     topology = Topology(outcome.original.model.proto)

@@ -2,10 +2,10 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...errors import BadInput, UnusableOracle
 from ...output.night_reports import FRESH, ORDER, Summary, date
@@ -13,6 +13,7 @@ from .history import Record
 from .night import FAILURES, Findings
 
 FORMAT = 1
+Row: TypeAlias = dict[str, Any]
 
 
 def summarize(found: Sequence[Findings], folder: Path, seconds: float) -> Summary:
@@ -25,20 +26,32 @@ def summarize(found: Sequence[Findings], folder: Path, seconds: float) -> Summar
             | {"failure": ids.get(check.entry.key), "detail": check.detail, "seconds": round(check.seconds, 2)}
             for check in sorted(findings.checks, key=lambda check: check.entry.name)
         ]
+    oracles = [{"oracle": f.key, "converter": f.converter, "problem": f.problem} for f in found]
+    return summary_of(oracles, failures, models, sum(findings.reductions for findings in found), seconds)
+
+
+def summary_of(oracles: list[Row], failures: list[Row], models: list[Row], reductions: int, seconds: float) -> Summary:
     return {
         "format": FORMAT,
         "date": date(time.time()),
         "seconds": round(seconds, 1),
         "judged": sum(model["result"] in ("pass", "fail") for model in models),
-        "reductions": sum(findings.reductions for findings in found),
-        "oracles": [{"oracle": f.key, "converter": f.converter, "problem": f.problem} for f in found],
+        "reductions": reductions,
+        "oracles": oracles,
         "failures": sorted(failures, key=lambda failure: ORDER.index(failure["status"])),
         "models": models,
     }
 
 
-def _failure(record: Record, findings: Findings, folder: Path) -> dict[str, Any]:
-    group, repro, minimal = findings.groups.get(record.id), f"{FAILURES}/{record.id}", None
+def _failure(record: Record, findings: Findings, folder: Path) -> Row:
+    group = findings.groups.get(record.id)
+    return failure_row(
+        record, [check.entry.name for check in group.checks] if group else record.models.values(), folder
+    )
+
+
+def failure_row(record: Record, models: Iterable[str], folder: Path) -> Row:
+    repro, minimal = f"{FAILURES}/{record.id}", None
     with suppress(OSError, ValueError, KeyError):
         result = json.loads((folder / repro / "result.json").read_bytes())
         if (folder / repro / "report.html").exists():
@@ -49,7 +62,7 @@ def _failure(record: Record, findings: Findings, folder: Path) -> dict[str, Any]
         "oracle": record.track,
         "failure": record.line,
         "signature": record.signature.to_json(),
-        "models": sorted([check.entry.name for check in group.checks] if group else record.models.values()),
+        "models": sorted(models),
         "first_seen": date(record.first_seen),
         "last_seen": date(record.last_seen),
         "repro": repro if minimal else None,

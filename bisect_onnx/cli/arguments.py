@@ -53,6 +53,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_oracle(nightly, required=True, action="append", help=f"{ORACLE_HELP}. It can be given several times")
     _add_failure(nightly, one_model=False)
     _add_reduction(reduce, "<model stem>.repro")
+    reduce.add_argument("--all", action="store_true", help="find every failure that blocks the model, and reduce each")
     _add_reduction(nightly, NIGHTLY_FOLDER)
     _add_oracle(replay, default="", help=ORACLE_HELP)
     _add_oracle(versions, anywhere=False, default="", help="a preset, if not the repro's own")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..commands import replay as replaying
+from ..commands.blockers import Blockers
 from ..commands.check import check as check_model
 from ..commands.nightly.run import nightly as run_night
 from ..commands.nightly.summary import exit_code
@@ -20,7 +21,7 @@ from ..errors import CANNOT_TELL
 from ..failures.signature import Failure, Verdict
 from ..model.running import validity
 from ..oracles import environments, installed
-from ..output.night_reports import headline, repro_text
+from ..output.night_reports import blocker_lines, headline, repro_text
 from ..output.releases import add_to_reports
 from ..output.summary import summary
 from ..output.text import count, printable, shortened
@@ -35,6 +36,8 @@ FORMAT = 1
 def reduce(arguments: Namespace, ready: Setup | None) -> int:
     output, reduction = arguments.output or Path(f"{arguments.model.stem}.repro"), None
     validity.warm_up()
+    if arguments.all:
+        return _blockers(arguments, ready, output)
     try:
         with progress_display(arguments.verbose) as listener:
             reduction = Reduction(Settings(**settings_of(arguments)), listener)
@@ -43,6 +46,18 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
         if reduction and (outcome := reduction.outcome):
             is_newest = bool(outcome.oracle.spec.preset) and arguments.oracle.strip().endswith("@latest")
             _show(arguments, summary(outcome, arguments.model, output, reduction.report, is_newest), outcome.details)
+    return 0
+
+
+def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
+    blockers = None
+    try:
+        with progress_display(arguments.verbose) as listener:
+            blockers = Blockers(Settings(**settings_of(arguments)), listener)
+            blockers.run(arguments.model, ready or request_of(arguments), output, arguments.oracle)
+    finally:
+        if blockers and blockers.summary:
+            _show(arguments, blocker_lines(blockers.summary, output), blockers.summary)
     return 0
 
 

@@ -22,7 +22,7 @@ from ..engine.testbed import Testbed
 from ..engine.trials import Trials
 from ..engine.whole_model import whole_model
 from ..model.files.load import load
-from ..model.files.render import identity, shared_pack
+from ..model.files.render import Candidate, identity, shared_pack
 from ..model.graph.names import has_new_names
 from ..model.model import Model
 from ..output.bundle import write_reports
@@ -62,12 +62,18 @@ class Reduction:
             ):
                 setup.warm_up()
                 setup.describe_sandbox(say)
-                recorder = Recorder(folder, testbed, self._listener)
-                outcome, policy = self._reduce(testbed, model, folder, recorder)
-                if self._reports:
-                    self._write(outcome, path, output, testbed, policy, scratch)
-                    recorder.amend()
-                return outcome
+                return self.run_on(testbed, model, folder, path)
+
+    def run_on(
+        self, testbed: Testbed, model: Model, folder: OutputFolder, path: Path, whole: Candidate | None = None
+    ) -> Outcome:
+        """`model` may be a part of `whole`, the user's model at `path`. The results then speak of that."""
+        recorder = Recorder(folder, testbed, self._listener, whole)
+        outcome, policy = self._reduce(testbed, model, folder, recorder)
+        if self._reports:
+            self._write(outcome, path, folder.path, testbed, policy, model.store)
+            recorder.amend()
+        return outcome
 
     def _write(
         self, outcome: Outcome, path: Path, output: Path, testbed: Testbed, policy: Policy, scratch: Path
@@ -88,6 +94,8 @@ class Reduction:
         deadline, saved = time.monotonic() + (self._settings.max_time or math.inf), folder.saved(model)
         if saved and self._settings.keep_names and has_new_names(saved.proto, model.proto):
             saved = None  # the stored observations soon lead back to it, with the names
+        if saved and not set(saved.ids) <= set(model.ids):
+            saved = None  # it is of another part of the model
         result: Policy | Retry = Retry(Policy.of(self._settings, shortcuts=not testbed.store.distrusts_shortcuts))
         try:
             while isinstance(result, Retry):
@@ -149,7 +157,7 @@ class Reduction:
         """Each of these is left out, or cut short, once `--max-time` is used up."""
         outcome, original, repro = recorder.outcome, baseline.original.candidate.model, best.candidate.model
         assert outcome
-        shared, outcome.instances = shared_pack(original), count_instances(original, repro)
+        shared, outcome.instances = shared_pack(original), count_instances(outcome.original.model, repro)
         # Memory adds up over nodes, so no pattern is to blame for it.
         if self._settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
             recorder.began("the rest of the original")

@@ -73,8 +73,11 @@ def first_run(
     """
     settings, reader = testbed.settings, reader_for(model, testbed.settings)
     for style in COMPARE_STYLES[: 1 if settings.inputs else None] if settings.compare else ("bland",):
-        original = _with_samples(testbed, model, style, policy, listener, to_reduce)
-        original = _as_given(original, testbed) if as_given else original
+        if model.files:
+            original = _with_samples(testbed, model, style, policy, listener, to_reduce)
+            original = _as_given(original, testbed) if as_given else original
+        else:  # a part of the user's model: it has its samples, and the oracle's options speak of the whole
+            original = render(model, shared_pack(model))
         runs = testbed.known(original, policy, mode)
         try:
             while len(runs) < policy.repeat and not any(map(reader.failure, runs)):

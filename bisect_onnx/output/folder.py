@@ -138,7 +138,7 @@ def claim(path: Path, source: Path, digest: str) -> Iterator[OutputFolder]:
         try:
             yield OutputFolder(path)
         finally:
-            if not any((path / name).exists() for name in (MINIMAL, "earlier")):
+            if not any((path / name).exists() for name in (MINIMAL, "earlier", "failures")):
                 scratch.remove(path / STATE)
                 with suppress(OSError):
                     if is_new:

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 
 class Recorder(Watcher):
-    def __init__(self, folder: OutputFolder, testbed: Testbed, listener: Listener) -> None:
-        self._folder, self._testbed, self._listener = folder, testbed, listener
+    def __init__(self, folder: OutputFolder, testbed: Testbed, listener: Listener, whole: Candidate | None) -> None:
+        """`whole` is the user's model, where the reduction starts from a part of it."""
+        self._folder, self._testbed, self._listener, self._whole = folder, testbed, listener, whole
         self._began, self._step = time.monotonic(), "first run"
         self._log = folder.state / "debug.log"
         self._log.write_bytes(b"")
@@ -45,7 +46,7 @@ class Recorder(Watcher):
             if original.observation.ending == "memory":  # the report must name the limit, also where it was ours
                 settings = replace(settings, memory_limit=testbed.memory_limit(baseline.policy))
             self._others = Others(self._folder.path / "others", baseline.failure.signature)
-            facts = original.candidate, baseline.failure, start.candidate, start.observation
+            facts = self._whole or original.candidate, baseline.failure, start.candidate, start.observation
             outcome = Outcome(testbed.oracle, settings, *facts, testbed.runner.isolation, testbed.runner.machine())
             outcome.peaks[original.candidate.digest] = Peak.of(original)
             self._publish(outcome, start.candidate)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .api import CheckResult, Result, check, reduce
+    from .api import CheckResult, Result, WorkaroundResult, check, reduce, workaround
 
-__all__ = ["CheckResult", "Error", "Result", "check", "reduce"]
+__all__ = ["CheckResult", "Error", "Result", "WorkaroundResult", "check", "reduce", "workaround"]
 
 
 def __getattr__(name: str) -> object:

@@ -10,11 +10,13 @@ import onnx
 
 from .commands import check as checking
 from .commands.reduce import Reduction
+from .commands.workaround.run import Workaround
 from .engine.progress import Listener
 from .engine.settings import Settings
 from .failures.signature import Match
 from .output.folder import MINIMAL
 from .presets.resolve import OracleRequest
+from .runners.job import MODEL_FILE
 from .runners.scratch import scratch_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -70,6 +72,17 @@ class CheckResult:
     signature: Mapping[str, Any] | None
 
 
+@dataclass(frozen=True)
+class WorkaroundResult:
+    """What `workaround` made. The model converts only if `status` is "cured". `details` is `workaround.json`."""
+
+    model: onnx.ModelProto
+    status: str
+    changes: Sequence[Mapping[str, Any]]
+    caveats: Sequence[str]
+    details: Mapping[str, Any]
+
+
 def reduce(
     model: ModelLike, oracle: OracleLike, *, output: PathLike | None = None, **options: Unpack[ReduceOptions]
 ) -> Result:
@@ -93,6 +106,22 @@ def check(model: ModelLike, oracle: OracleLike, **options: Unpack[CheckOptions])
     with scratch_folder() as folder:
         failure = checking.check(_as_file(model, folder), request, settings, Listener())
     return CheckResult(failure is not None, failure.signature.to_json() if failure else None)
+
+
+def workaround(
+    model: ModelLike, oracle: OracleLike, *, output: PathLike | None = None, **options: Unpack[ReduceOptions]
+) -> WorkaroundResult:
+    """Change `model` into one with the same results that `oracle` accepts.
+
+    With `output`, that folder gets all that the command line writes. Raises `Error`.
+    """
+    request, settings = _parse(oracle, options)
+    with scratch_folder() as folder:
+        target = Path(output) if output is not None else folder / "output"
+        search = Workaround(settings, Listener(), repros=output is not None)
+        details = search.run(_as_file(model, folder), request, target).to_json()
+        changed = onnx.load(target / MODEL_FILE)
+    return WorkaroundResult(changed, details["status"], details["changes"], details["caveats"], details)
 
 
 def _parse(oracle: OracleLike, given: Mapping[str, Any]) -> tuple[OracleRequest, Settings]:

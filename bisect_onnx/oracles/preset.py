@@ -73,6 +73,8 @@ class Preset:
     for_dataset: Callable[[Values], Mapping[str, str]] = lambda settings: {}  # the options that `dataset` implies
     for_compare: Mapping[str, str] = field(default_factory=dict)  # the options that `--compare` implies
     for_input_shape: Mapping[str, str] = field(default_factory=dict)  # and those that `--input-shape` implies
+    without_compare: Mapping[str, str] = field(default_factory=dict)  # the defaults that `for_compare` converts without
+    run_by: str = ""  # a preset that takes the same options, runs this converter, and then runs the result
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ PRESET = Preset(
     ),
     for_dataset=lambda settings: {"stages": ",".join(settings["stages"])},
     for_compare={"fp16": "0"},
+    without_compare={"fp16": "1"},
     for_input_shape=pnnx.PRESET.for_input_shape,
     input_shapes=pnnx.PRESET.input_shapes,
     fit=_fit,

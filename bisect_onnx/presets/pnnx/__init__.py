@@ -112,4 +112,5 @@ PRESET = Preset(
     fitted=SHAPE_OPTIONS,
     input_shapes=_input_shapes,
     for_input_shape={"inputshape": SAMPLES},
+    run_by="ncnn",
 )

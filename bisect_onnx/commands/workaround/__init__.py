@@ -1,0 +1,1 @@
+"""`workaround`: an equivalent model that the converter accepts."""

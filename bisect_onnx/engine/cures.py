@@ -1,0 +1,247 @@
+"""Find the revisions that get past one blocker, the likeliest and least first."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import TypeAlias
+
+from ..model.files.render import render
+from ..model.files.weights import Inapplicable
+from ..model.graph.instances import instances
+from ..model.graph.scopes import node_id
+from ..model.graph.topology import Topology
+from ..model.model import Model
+from ..model.running.reference import NoReference
+from ..rewrites import BARRIERS, RULES, changes_for
+from ..rewrites.rule import Rule, operator_of
+from ..rewrites.whole import WholeChange
+from ..runners.worker import Died
+from .gates import Blocked, Gates
+from .progress import Listener
+from .revisions import Reviser, Revision
+
+MOST_REWRITES = 4  # of one node, and of those that were written for it
+MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
+Rewrite: TypeAlias = Rule | WholeChange
+
+
+@dataclass(frozen=True)
+class Blocker:
+    revision: Revision
+    blocked: Blocked
+    repro: Model | None  # with the ids that its nodes have in the revision
+    is_whole: bool = False  # no node is to blame
+    problem: str = ""  # why there is no repro
+
+    @property
+    def culprits(self) -> list[int]:
+        nodes = self.repro.proto.graph.node if self.repro and not self.is_whole else []
+        found = [node_id(node) for node in nodes]
+        return found if len(found) <= MOST_CULPRITS else []
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether one of its nodes is not as the user had it."""
+        return any(self.revision.histories[number] for number in self.culprits)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The revision gives the original's results."""
+
+    revision: Revision
+    blocked: Blocked | None
+    is_gain: bool  # the failure has gone. Otherwise it has only lost one of its triggers
+
+
+@dataclass(frozen=True)
+class Offer:
+    revision: Revision
+    blocked: Blocked | None
+
+
+class Effect(Enum):
+    """Of a rewrite on the repro."""
+
+    CURES = auto()  # it gets through every gate
+    PASSES = auto()  # it gets through the gate that stopped it
+    UNKNOWN = auto()  # the rewrite needs nodes or constants that the repro has lost
+    CHANGES = auto()  # it fails in another way
+    NONE = auto()
+
+
+class Cures:
+    def __init__(self, blocker: Blocker, reviser: Reviser, gates: Gates, listener: Listener) -> None:
+        self._blocker, self._revision, self._blocked = blocker, blocker.revision, blocker.blocked
+        self._reviser, self._gates, self._detail = reviser, gates, listener.detail
+        self._effects: dict[tuple[str, str, tuple[int, ...]], Effect] = {}
+        self._seen = {self._revision.candidate.digest} if self._revision.changes else set[str]()
+
+    def steps(self) -> Iterator[Step]:
+        """A change with a caveat comes after all those without one that are seen to help."""
+        whole = changes_for(self._revision.model)
+        rules = [rule for rule in RULES.values() if not rule.alters]
+        for has_caveat in (False, True):
+            own = [(rule, at) for rule, at in self._places(rules) if bool(rule.caveat) == has_caveat]
+            changes = [(change, ()) for change in whole if bool(change.caveat) == has_caveat]
+            yield from self._tier([(r, at) for r, at in own if r not in BARRIERS], Effect.CURES)
+            yield from self._tier([(r, at) for r, at in own if r in BARRIERS and not has_caveat], Effect.CURES)
+            yield from self._tier(changes, Effect.CURES, Effect.PASSES)
+            yield from self._tier(own, Effect.CURES, Effect.PASSES)
+            yield from self._tier([*own, *changes], Effect.UNKNOWN)
+        exact = [(rule, at) for rule, at in self._places(rules) if rule.operators and not rule.caveat]
+        yield from self._tier([*exact, *((change, ()) for change in whole)], Effect.CHANGES)
+
+    def offers(self) -> Iterator[Offer]:
+        """What gets past it with other results."""
+        for rule, at in self._places([rule for rule in RULES.values() if rule.alters]):
+            for numbers in self._widening(at) if self._effect(rule, at) in (Effect.CURES, Effect.PASSES) else ():
+                if revision := self._revised(rule, numbers):
+                    blocked = self._gates.check(revision)
+                    if self._is_past(blocked):
+                        with suppress(Died):
+                            yield Offer(replace(revision, max_error=self._reviser.compare(revision).max_error), blocked)
+                        break
+
+    def _places(self, rules: Sequence[Rule]) -> Iterator[tuple[Rule, tuple[int, ...]]]:
+        nodes, histories = self._revision.model.nodes, self._revision.histories
+        for rule in rules:
+            fitting = [
+                number
+                for number in self._blocker.culprits
+                if (rule.fits(nodes[number]) or operator_of(nodes[number]) in rule.through)
+                and rule.name not in histories[number]
+                and len(histories[number]) < MOST_REWRITES
+            ]
+            yield from ((rule, (number,)) for number in fitting)
+            if len(fitting) > 1 and rule not in BARRIERS:
+                yield rule, tuple(fitting)
+
+    def _tier(self, options: Sequence[tuple[Rewrite, tuple[int, ...]]], *wanted: Effect) -> Iterator[Step]:
+        for rewrite, at in options:
+            if (effect := self._effect(rewrite, at)) in wanted:
+                is_trusted = effect in (Effect.CURES, Effect.PASSES) or bool(getattr(rewrite, "through", ()))
+                if step := self._on_whole(rewrite, at, is_trusted):
+                    yield step
+
+    def _effect(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
+        if (key := (rewrite.name, rewrite.summary, at)) not in self._effects:
+            self._effects[key] = effect = self._on_repro(rewrite, at)
+            if effect is not Effect.UNKNOWN:
+                self._detail(f"{self._label(rewrite, at)} on the repro: {effect.name.lower()}")
+        return self._effects[key]
+
+    def _on_repro(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
+        repro, gate = self._blocker.repro, self._blocked.gate
+        if repro is None:
+            return Effect.UNKNOWN
+        if isinstance(rewrite, WholeChange) and rewrite.name == "static-shapes":
+            return Effect.UNKNOWN  # cuts change which shapes are static
+        try:
+            part = render(self._reviser.rewritten(repro, rewrite, _anchors(repro, rewrite, at)).model)
+            if failure := self._gates.failure_of(part, self._revision, gate):
+                return Effect.NONE if self._gates.is_same(self._blocked.failure, failure) else Effect.CHANGES
+            if any(self._gates.failure_of(part, self._revision, earlier) for earlier in range(gate)):
+                return Effect.NONE
+            later = range(gate + 1, len(self._gates.testbeds))
+            return Effect.PASSES if any(self._gates.failure_of(part, self._revision, n) for n in later) else Effect.CURES
+        except (Inapplicable, Died, NoReference):
+            return Effect.UNKNOWN
+
+    def _on_whole(self, rewrite: Rewrite, at: tuple[int, ...], is_trusted: bool) -> Step | None:
+        """At the culprits, and at more of their instances only while the failure stays."""
+        stays: list[Step] = []
+        for numbers in self._widening(at):
+            if not (step := self._try(rewrite, numbers)):
+                continue
+            if step.is_gain:
+                return self._verified(self._trimmed(step, rewrite, at, sorted(set(numbers) - set(at))))
+            stays.append(step)
+        # The repro has shown that the culprit needs it, so what stays has another trigger.
+        return self._verified(stays[:2][-1]) if stays and is_trusted and at else None
+
+    def _widening(self, at: tuple[int, ...]) -> Iterator[Collection[int]]:
+        """The culprits; then with the nodes that are just like them; then with all that could play their parts."""
+        yield at
+        if at and self._blocker.repro:
+            model, facts = self._revision.model, self._reviser.facts(self._revision.model)
+            parts = instances(Topology(model.proto), self._blocker.repro.nodes)
+
+            def looks(number: int) -> object:
+                node = model.nodes[number]
+                return list(node.attribute), [(facts.dims(name), facts.is_constant(name)) for name in node.input]
+
+            history = self._revision.histories
+            every = {n for culprit in at for n in parts[culprit] if history[n] == history[culprit]}
+            yield {n for culprit in at for n in parts[culprit] & every if looks(n) == looks(culprit)}.union(at)
+            yield every.union(at)
+
+    def _trimmed(self, step: Step, rewrite: Rewrite, at: tuple[int, ...], more: list[int]) -> Step:
+        """Without the halves of `more` that it can do without."""
+        for half in (more[: len(more) // 2], more[len(more) // 2 :]) if len(more) > 1 else ():
+            smaller = self._try(rewrite, [*at, *half])
+            if smaller and smaller.is_gain and self._gate(smaller.blocked) >= self._gate(step.blocked):
+                return self._trimmed(smaller, rewrite, at, half)
+        return step
+
+    def _try(self, rewrite: Rewrite, numbers: Collection[int]) -> Step | None:
+        if not (revision := self._revised(rewrite, numbers)):
+            return None
+        try:
+            blocked = self._gates.check(revision)
+        except (NoReference, Died) as error:
+            self._detail(f"{self._label(rewrite, numbers)}: onnxruntime does not run it: {error}")
+            return None
+        self._detail(f"{self._label(rewrite, numbers)}: {blocked.failure if blocked else 'it passes'}")
+        is_setback = self._gate(blocked) < self._blocked.gate
+        return None if is_setback else Step(revision, blocked, self._is_past(blocked))
+
+    def _revised(self, rewrite: Rewrite, numbers: Collection[int]) -> Revision | None:
+        """None if it does not fit, is not valid, or has been tried."""
+        old = self._revision
+        if isinstance(rewrite, WholeChange) and any(c.rewrite.summary == rewrite.summary for c in old.changes[-3:]):
+            return None
+        with suppress(Inapplicable, Died):
+            new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, numbers), str(self._blocked.failure))
+            if new.candidate.digest not in self._seen:
+                self._seen.add(new.candidate.digest)
+                if not (objection := self._reviser.objection(new)):
+                    return new
+                self._detail(f"{self._label(rewrite, numbers)}: it is not valid: {objection}")
+        return None
+
+    def _verified(self, step: Step) -> Step | None:
+        try:
+            comparison = self._reviser.compare(step.revision)
+            objection = comparison.objection
+        except Died as death:
+            objection = f"onnxruntime gave no answer: {death}"
+        if objection:
+            self._detail(f"{step.revision.changes[-1].rewrite.name} does not keep the results: {objection}")
+            return None
+        return replace(step, revision=replace(step.revision, max_error=comparison.max_error))
+
+    def _gate(self, blocked: Blocked | None) -> int:
+        return blocked.gate if blocked else len(self._gates.testbeds)
+
+    def _is_past(self, blocked: Blocked | None) -> bool:
+        if blocked and blocked.gate == self._blocked.gate:
+            return not self._gates.is_same(self._blocked.failure, blocked.failure)
+        return self._gate(blocked) > self._blocked.gate
+
+    def _label(self, rewrite: Rewrite, numbers: Collection[int]) -> str:
+        if isinstance(rewrite, WholeChange):
+            return rewrite.summary.removesuffix(".")
+        first = self._revision.model.nodes[min(numbers)]
+        return f"{rewrite.name} at {first.name or first.op_type}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
+
+
+def _anchors(model: Model, rewrite: Rewrite, numbers: Collection[int]) -> set[int]:
+    """A rule that takes in the nodes before its own is applied where they end."""
+    found, passed_on = set(numbers), set[str]()
+    for node in model.proto.graph.node if isinstance(rewrite, Rule) and rewrite.through else ():
+        if node_id(node) in numbers or not passed_on.isdisjoint(node.input):
+            found.add(node_id(node))
+            passed_on.update(node.output if isinstance(rewrite, Rule) and operator_of(node) in rewrite.through else ())
+    return found

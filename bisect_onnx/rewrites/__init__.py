@@ -1,0 +1,62 @@
+"""Edits that keep a model's meaning. None knows a converter: the oracle chooses among them.
+
+They ask onnx and onnxruntime about types and constants, so they are applied in the worker process.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from types import ModuleType
+
+from ..model.files.weights import Inapplicable
+from ..model.graph.scopes import node_id
+from ..model.model import Model
+from ..model.running.facts import Facts
+from . import arithmetic, layers, movement, spellings
+from .draft import Draft
+from .rule import Rule, need
+from .site import Site
+from .whole import WholeChange, whole_changes
+
+
+def _rules_in(*modules: ModuleType) -> list[Rule]:
+    return [found for module in modules for found in vars(module).values() if isinstance(found, Rule)]
+
+
+OPERATOR_RULES = _rules_in(arithmetic, layers, movement)
+BARRIERS = [spellings.barrier_after, spellings.barrier_before, spellings.extra_output]
+SPELLINGS = [found for found in _rules_in(spellings) if found not in (*BARRIERS, spellings.function_body)]
+# In the order in which they are tried: those that change least come first.
+RULES = {found.name: found for found in (*SPELLINGS, *OPERATOR_RULES, spellings.function_body, *BARRIERS)}
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: Model  # a new node has the id of the one that it stands for
+    replaced: list[int]
+
+
+def changes_for(model: Model) -> list[WholeChange]:
+    exact = [found for found in OPERATOR_RULES if not (found.caveat or found.alters)]
+    return list(whole_changes(model, [*exact, spellings.function_body]))
+
+
+def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) -> Rewritten:
+    """At each of these nodes of the main graph that it fits. Raises `Inapplicable` if that is none."""
+    draft = Draft(model, facts)
+    for node in model.proto.graph.node:
+        if node_id(node) in numbers:
+            with suppress(Inapplicable):
+                Site(draft, node).apply(RULES[name])
+    need(draft.replaced)
+    return Rewritten(draft.finish(), list(draft.replaced))
+
+
+def apply_change(model: Model, facts: Facts, summary: str) -> Rewritten:
+    """Raises `Inapplicable` if it cannot be made, or changes nothing."""
+    draft, fitting = Draft(model, facts), [change for change in changes_for(model) if change.summary == summary]
+    need(fitting)
+    fitting[0].body(draft)
+    result = draft.finish()
+    need(result.proto != model.proto or result.paired != model.paired)
+    return Rewritten(result, list(draft.replaced))

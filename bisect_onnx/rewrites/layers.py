@@ -1,0 +1,251 @@
+"""Normalizations, reductions, products, convolutions and pools as other operators."""
+
+import math
+
+import numpy as np
+
+from ..model.graph.operators import REDUCTIONS
+from .rule import need, rule
+from .site import Site
+
+MOST_GROUPS, MOST_WEIGHTS = 32, 1 << 24
+
+
+def _standardized(g: Site, x: str, axes: list[int]) -> str:
+    centred = g.Sub(x, g.along("ReduceMean", x, axes))
+    variance = g.along("ReduceMean", g.Mul(centred, centred), axes)
+    return g.Div(centred, g.Sqrt(g.Add(variance, g.get("epsilon"))))
+
+
+def _per_channel(g: Site, vector: str) -> str:
+    return g.reshape(vector, [-1] + [1] * max(0, g.rank(g.x) - 2))
+
+
+def _reduced_axes(g: Site) -> list[int]:
+    axes = g.setting("axes", 1)
+    need(axes or not g.get("noop_with_empty_axes"))
+    return sorted(axis % g.rank(g.x) for axis in axes or range(g.rank(g.x)))
+
+
+@rule("BatchNormalization")
+def batch_norm_as_affine(g: Site) -> str:
+    """Write it as Mul and Add."""
+    need(not g.get("training_mode") and g.get("spatial", 1) and len(g.node.output) == 1)
+    x, scale, bias, mean, variance = g.inputs
+    factor = g.Div(scale, g.Sqrt(g.Add(variance, g.get("epsilon"))))
+    return g.Add(g.Mul(x, _per_channel(g, factor)), _per_channel(g, g.Sub(bias, g.Mul(mean, factor))))
+
+
+@rule("LayerNormalization")
+def layer_norm_by_formula(g: Site) -> str:
+    """Write it with ReduceMean."""
+    axis = g.get("axis")
+    scaled = g.Mul(_standardized(g, g.x, list(range(axis if axis < 0 else axis - g.rank(g.x), 0))), g.inputs[1])
+    return g.Add(scaled, g.inputs[2]) if g.operand(2) else scaled
+
+
+@rule("InstanceNormalization")
+def instance_norm_by_formula(g: Site) -> str:
+    """Write it with ReduceMean."""
+    standard = _standardized(g, g.x, list(range(2, g.rank(g.x))))
+    return g.Add(g.Mul(standard, _per_channel(g, g.inputs[1])), _per_channel(g, g.inputs[2]))
+
+
+@rule("LpNormalization")
+def lp_norm_by_formula(g: Site) -> str:
+    """Divide by the norm."""
+    total = g.along("ReduceSum", g.Abs(g.x) if g.get("p") == 1 else g.Mul(g.x, g.x), [g.get("axis")])
+    need(g.dtype(g.x) == np.float32)
+    return g.Div(g.x, g.Max(total if g.get("p") == 1 else g.Sqrt(total), float(np.finfo(np.float32).tiny)))
+
+
+@rule("Softmax", "LogSoftmax")
+def softmax_by_formula(g: Site) -> str:
+    """Write it with Exp and ReduceSum."""
+    axis = g.get("axis") % g.rank(g.x)
+    axes = [axis] if g.schema and g.schema.since_version >= 13 else list(range(axis, g.rank(g.x)))
+    shifted = g.Sub(g.x, g.along("ReduceMax", g.x, axes))
+    total = g.along("ReduceSum", powers := g.Exp(shifted), axes)
+    return g.Div(powers, total) if g.op == "Softmax" else g.Sub(shifted, g.Log(total))
+
+
+@rule("ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+def reduction_as_sum(g: Site) -> str:
+    """Write it with ReduceSum."""
+    axes, x = _reduced_axes(g), g.floats()
+    terms = g.Abs(x) if g.op == "ReduceL1" else g.Mul(x, x) if g.op in ("ReduceL2", "ReduceSumSquare") else x
+    total = g.along("ReduceSum", terms, axes, keepdims=g.get("keepdims"))
+    if g.op == "ReduceMean":
+        return g.Div(total, math.prod(g.size(x, axis) for axis in axes))
+    return g.Sqrt(total) if g.op == "ReduceL2" else g.Log(total) if g.op == "ReduceLogSum" else total
+
+
+@rule("ReduceSum")
+def sum_as_mean(g: Site) -> str:
+    """Multiply the mean by the count."""
+    axes = _reduced_axes(g)
+    mean = g.along("ReduceMean", g.floats(), axes, keepdims=g.get("keepdims"))
+    return g.Mul(mean, math.prod(g.size(g.x, axis) for axis in axes))
+
+
+@rule("ReduceMin")
+def min_as_max(g: Site) -> str:
+    """Take the maximum of the negative."""
+    return g.Mul(g.along("ReduceMax", g.Mul(g.floats(), -1), _reduced_axes(g), keepdims=g.get("keepdims")), -1)
+
+
+@rule(*REDUCTIONS)
+def reduction_keeping_dims(g: Site) -> str:
+    """Keep the reduced dimensions, and squeeze them afterwards."""
+    need(not g.get("keepdims"))
+    axes = _reduced_axes(g)
+    return g.along("Squeeze", g.along(g.op, g.x, axes, keepdims=1), axes)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool_as_reduction(g: Site) -> str:
+    """Write it as a reduction."""
+    return g.along("ReduceMax" if "Max" in g.op else "ReduceMean", g.x, list(range(2, g.rank(g.x))))
+
+
+@rule("CumSum")
+def cumsum_as_matmul(g: Site) -> str:
+    """Multiply by a triangular matrix."""
+    rank = g.rank(g.floats())
+    axis = int(g.value(g.inputs[1]).item()) % rank
+    need(g.size(g.x, axis) ** 2 <= MOST_WEIGHTS)
+    upper = np.triu(np.ones((g.size(g.x, axis),) * 2), g.get("exclusive"))
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    sums = g.MatMul(g.x if axis == rank - 1 else g.Transpose(g.x, perm=order), upper.T if g.get("reverse") else upper)
+    return sums if axis == rank - 1 else g.Transpose(sums, perm=order)
+
+
+@rule("Gemm")
+def gemm_as_matmul(g: Site) -> str:
+    """Write it as MatMul and Add."""
+    sides = zip(g.inputs, ("transA", "transB"), strict=False)
+    result = g.MatMul(*(g.Transpose(x, perm=[1, 0]) if g.get(flag) else x for x, flag in sides))
+    result = result if g.get("alpha") == 1 else g.Mul(result, g.get("alpha"))
+    if not g.operand(2):
+        return result
+    return g.Add(result, g.inputs[2] if g.get("beta") == 1 else g.Mul(g.inputs[2], g.get("beta")))
+
+
+@rule("MatMul")
+def matmul_in_two_dims(g: Site) -> str:
+    """Flatten the batch dimensions around it."""
+    need(g.rank(g.x) != 2 and g.rank(g.inputs[1]) == 2)
+    return g.reshape(g.MatMul(g.reshape(g.x, [-1, g.size(g.x, -1)]), g.inputs[1]), g.shape(g.y))
+
+
+@rule("MatMul")
+def matmul_in_halves(g: Site) -> str:
+    """Add the products of the two halves of the inner dimension."""
+    inner, ranks = g.size(g.x, -1), [g.rank(name) for name in g.inputs]
+    need(inner > 1 and min(ranks) > 1)
+    halves = ((0, inner // 2), (inner // 2, inner))
+    return g.Add(*(g.MatMul(g.slice(g.x, ranks[0] - 1, *h), g.slice(g.inputs[1], ranks[1] - 2, *h)) for h in halves))
+
+
+@rule("Einsum")
+def einsum_as_matmul(g: Site) -> str:
+    """Write it with Transpose, Reshape and MatMul."""
+    terms, arrow, result = g.get("equation").replace(" ", "").partition("->")
+    need(arrow and "." not in terms and len(g.inputs) == 2)
+    left, right = terms.split(",")
+    sizes = dict(zip(left + right, g.shape(g.x) + g.shape(g.inputs[1]), strict=True))
+    need(all(len(set(term)) == len(term) for term in (left, right)) and set(left) ^ set(right) <= set(result))
+    need([sizes[label] for label in left] == g.shape(g.x))  # no dimension is broadcast
+    batch, inner = ([c for c in left if c in right and (c in result) == kept] for kept in (True, False))
+    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+
+    def arranged(x: str, term: str, *groups: list[str]) -> str:
+        order = [term.index(label) for group in groups for label in group]
+        x = x if order == sorted(order) else g.Transpose(x, perm=order)
+        return g.reshape(x, [math.prod(sizes[label] for label in group) for group in groups])
+
+    product = g.MatMul(arranged(g.x, left, batch, rows, inner), arranged(g.inputs[1], right, batch, inner, columns))
+    labels = batch + rows + columns
+    product = g.reshape(product, [sizes[label] for label in labels])
+    return product if labels == list(result) else g.Transpose(product, perm=[labels.index(c) for c in result])
+
+
+@rule("Conv", "AveragePool")
+def padding_apart(g: Site) -> list[str]:
+    """Pad with a node of its own."""
+    pads = g.get("pads", [])
+    need(any(pads) and (g.op == "Conv" or (g.get("count_include_pad") and not g.get("ceil_mode"))))
+    half = len(pads) // 2
+    return g.again(g.pad(g.x, [0, 0, *pads[:half], 0, 0, *pads[half:]]), *g.inputs[1:], pads=[0] * len(pads))
+
+
+@rule("Conv", "AveragePool", "MaxPool")
+def explicit_padding(g: Site) -> list[str]:
+    """Write out what auto_pad comes to."""
+    mode = g.get("auto_pad")
+    need(mode != "NOTSET")
+    kernel = g.get("kernel_shape") or g.shape(g.inputs[1])[2:]
+    strides, dilations = (g.get(name) or [1] * len(kernel) for name in ("strides", "dilations"))
+    totals = [0] * len(kernel)
+    for axis in range(len(kernel)) if mode != "VALID" else ():
+        size, reach = g.size(g.x, axis + 2), (kernel[axis] - 1) * dilations[axis] + 1
+        totals[axis] = max(0, (math.ceil(size / strides[axis]) - 1) * strides[axis] + reach - size)
+    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return g.again(auto_pad=None, pads=large + small if mode == "SAME_LOWER" else small + large)
+
+
+@rule("Conv")
+def conv_without_dilation(g: Site) -> list[str]:
+    """Put zeros between the kernel's weights."""
+    dilations, kernel = g.get("dilations", [1]), g.value(g.inputs[1])
+    need(max(dilations) > 1)
+    reach = [(size - 1) * step + 1 for size, step in zip(kernel.shape[2:], dilations, strict=True)]
+    need(math.prod([*kernel.shape[:2], *reach]) <= MOST_WEIGHTS)
+    wide = np.zeros([*kernel.shape[:2], *reach], kernel.dtype)
+    wide[(slice(None), slice(None), *(slice(None, None, step) for step in dilations))] = kernel
+    return g.again(g.x, g.constant(wide, wide.dtype), *g.inputs[2:], dilations=[1] * len(reach), kernel_shape=reach)
+
+
+@rule("Conv")
+def conv_by_group(g: Site) -> str:
+    """Give each group a Conv of its own."""
+    groups, (results, channels) = g.get("group"), g.shape(g.inputs[1])[:2]
+    need(1 < groups <= MOST_GROUPS)
+    parts, each = [], results // groups
+    for index in range(groups):
+        own = [g.slice(name, 0, index * each, (index + 1) * each) for name in g.inputs[1:] if name]
+        parts += g.again(g.slice(g.x, 1, index * channels, (index + 1) * channels), *own, group=1)
+    return g.Concat(*parts, axis=1)
+
+
+@rule("Conv", "ConvTranspose", "AveragePool", "MaxPool")
+def in_two_spatial_dims(g: Site) -> str:
+    """Give a 1-D window a height of 1."""
+    need(g.rank(g.x) == 3 and len(g.node.output) == 1 and not g.get("output_shape"))
+    given = g.attributes
+    changes = {name: [1, *given[name]] for name in ("kernel_shape", "strides", "dilations") if name in given}
+    changes |= {"pads": [0, given["pads"][0], 0, given["pads"][1]]} if "pads" in given else {}
+    changes |= {"output_padding": [0, *given["output_padding"]]} if "output_padding" in given else {}
+    lifted = [g.along("Unsqueeze", name, [2]) for name in g.inputs[:2]]
+    return g.along("Squeeze", g.again(*lifted, *g.inputs[2:], **changes)[0], [2])
+
+
+@rule("AveragePool")
+def average_pool_as_conv(g: Site) -> str:
+    """Write it as a depthwise Conv."""
+    pads, kernel, channels = g.get("pads"), g.get("kernel_shape"), g.size(g.x, 1)
+    need(g.get("auto_pad") == "NOTSET" and not g.get("ceil_mode"))
+    window = {"kernel_shape": kernel, "strides": g.get("strides"), "pads": pads, "dilations": g.get("dilations")}
+    mean = g.Conv(g.x, np.full([channels, 1, *kernel], 1 / math.prod(kernel)), group=channels, **window)
+    if g.get("count_include_pad") or not any(pads or ()):
+        return mean
+    ones = g.constant(np.ones([1, 1, *(g.size(g.x, axis + 2) for axis in range(len(kernel)))]), g.dtype(g.x))
+    return g.Div(mean, g.Conv(ones, np.full([1, 1, *kernel], 1 / math.prod(kernel)), **window))
+
+
+@rule("Conv", "ConvTranspose")
+def bias_apart(g: Site) -> str:
+    """Add the bias with a node of its own."""
+    need(g.operand(2))
+    return g.Add(g.again(*g.inputs[:2])[0], _per_channel(g, g.inputs[2]))

@@ -1,0 +1,209 @@
+"""Changes to the whole model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import NodeProto, TensorProto, helper, numpy_helper, version_converter
+
+from ..model.files import weights
+from ..model.files.render import external_data
+from ..model.files.weights import Inapplicable
+from ..model.graph.operators import is_standard, schema_of
+from ..model.graph.scopes import (
+    ID_KEY,
+    all_nodes,
+    all_tensors,
+    attribute,
+    fed_inputs,
+    listed_initializers,
+    nodes_within,
+    remove_where,
+    subgraphs,
+)
+from ..model.model import Model
+from ..model.running.facts import Facts
+from ..model.samples.values import is_tensor, tensor_type
+from .draft import Draft, opset_of
+from .rule import Rule, need
+from .site import Site
+from .spellings import fold
+
+OLDER_OPSETS, NEWER_OPSETS, OLDER_IR_VERSIONS = (17, 13, 12, 11), (11, 13, 17), (9, 8, 7)
+HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+MOST_SETTING_ELEMENTS = 64
+
+
+@dataclass(frozen=True)
+class WholeChange:
+    name: str
+    summary: str
+    body: Callable[[Draft], None]
+    caveat: str = ""
+    alters = False
+
+
+def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
+    """The lesser ones first. `rules` stand in for the operators that another opset lacks."""
+    opset, version = opset_of(model.proto), model.proto.ir_version
+    yield WholeChange("pair-data", "Keep the external data in <model>.data.", _pair_data)
+    yield WholeChange("declare-types", "Declare the types and shapes that inference finds.", _declare_types)
+    yield WholeChange("drop-declarations", "Drop the declared shapes of inner tensors.", _drop_declarations)
+    if version < 4:
+        yield WholeChange("ir-version", "Use IR version 4, and list no initializer as an input.", _unlist)
+    for older in (number for number in OLDER_IR_VERSIONS if number < version):
+        yield WholeChange("ir-version", f"Use IR version {older}.", partial(_set_ir_version, older))
+    yield WholeChange("inline-functions", "Inline the model's functions.", _inline)
+    yield WholeChange("fold-constants", "Store all that follows from constants and static shapes.", _fold)
+    targets = [n for n in (opset - 1, *OLDER_OPSETS) if 9 <= n < opset] + [n for n in NEWER_OPSETS if n > opset > 0]
+    for target in dict.fromkeys(targets):
+        yield WholeChange("opset", f"Use opset {target}.", partial(_set_opset, target, rules))
+    yield WholeChange("float32", "Compute in float32, between casts at the inputs and outputs.", _to_float32)
+    if version >= 4:
+        caveat = "The initializers that were inputs too can no longer be fed."
+        yield WholeChange("unlist-initializers", "List no initializer as an input.", _unlist, caveat)
+    if model.dynamic_dims:
+        arrays = {name: value for name, value in model.samples.items() if isinstance(value, np.ndarray)}
+        shapes = ", ".join(f"{name}:{'x'.join(map(str, value.shape))}" for name, value in arrays.items())
+        caveat = f"The input shapes are frozen to {shapes}. Choose others with --input-shape."
+        yield WholeChange("static-shapes", "Freeze the input shapes, and store what follows from them.", _freeze, caveat)
+
+
+def _pair_data(draft: Draft) -> None:
+    need(external_data(draft.model) and not draft.model.paired)
+    draft.model = replace(draft.model, paired=True)
+
+
+def _declare_types(draft: Draft) -> None:
+    graph, facts = draft.graph, draft.facts
+    returned = {value.name for value in graph.output}
+    known = [name for node in graph.node for name in node.output if facts.dims(name) is not None]
+    remove_where(graph.value_info, lambda value: value.name in known)
+    graph.value_info.extend(helper.make_value_info(name, facts.types[name]) for name in known if name not in returned)
+    _declare_outputs(draft)
+
+
+def _declare_outputs(draft: Draft) -> None:
+    for value in draft.graph.output:
+        if draft.facts.shape(value.name) is not None:
+            value.type.CopyFrom(draft.facts.types[value.name])
+
+
+def _drop_declarations(draft: Draft) -> None:
+    draft.graph.ClearField("value_info")
+
+
+def _unlist(draft: Draft) -> None:
+    listed = listed_initializers(draft.graph)
+    remove_where(draft.graph.input, lambda value: value.name in listed)
+    draft.proto.ir_version = max(4, draft.proto.ir_version)
+
+
+def _set_ir_version(version: int, draft: Draft) -> None:
+    need(version >= 8 or not draft.proto.functions)
+    draft.proto.ir_version = version
+
+
+def _inline(draft: Draft) -> None:
+    need(draft.proto.functions)
+    draft.proto.CopyFrom(onnx.inliner.inline_local_functions(draft.proto))
+    need(all(node.metadata_props and node.metadata_props[-1].key == ID_KEY for node in all_nodes(draft.proto)))
+
+
+def _fold(draft: Draft) -> None:
+    for node in draft.source.proto.graph.node:
+        if node.op_type != "Constant" and node.output and all(map(draft.facts.is_constant, node.output)):
+            Site(draft, node).apply(fold)
+
+
+def _freeze(draft: Draft) -> None:
+    for value in fed_inputs(draft.graph):
+        if is_tensor(value.type):
+            value.type.CopyFrom(tensor_type(draft.model.samples[value.name]))
+    draft.graph.ClearField("value_info")
+    draft.facts = Facts.of(draft.model)
+    _declare_outputs(draft)
+    _fold(draft)
+
+
+def _to_float32(draft: Draft) -> None:
+    graph, nodes = draft.graph, list(draft.graph.node)
+    need(nodes and not draft.proto.functions and not any(map(subgraphs, nodes)))
+    tensors = [tensor for tensor in all_tensors(draft.proto) if tensor.data_type in HALVES]
+    ends = [v for v in (*fed_inputs(graph), *graph.output) if v.type.tensor_type.elem_type in HALVES]
+    need(tensors or ends)
+    for tensor in tensors:
+        weights.write(tensor, weights.read(tensor).astype(np.float32), draft.model.store, draft.model.seed)
+    for value in (*graph.value_info, *(v for v in graph.input if v.name in listed_initializers(graph))):
+        if value.type.tensor_type.elem_type in HALVES:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    inner = {value.name: draft.fresh(f"{value.name}_float32") for value in ends}
+    remove_where(graph.value_info, lambda value: value.name in inner)
+    for node in nodes:
+        node.input[:], node.output[:] = ([inner.get(name, name) for name in side] for side in (node.input, node.output))
+        for found in (attribute(node, "to"), attribute(node, "dtype")):
+            if found and found.i in HALVES:
+                found.i = TensorProto.FLOAT
+    for value in ends:
+        is_input, name = value in graph.input, value.name
+        names = ([name], [inner[name]]) if is_input else ([inner[name]], [name])
+        to = TensorProto.FLOAT if is_input else value.type.tensor_type.elem_type
+        cast = helper.make_node("Cast", *names, draft.fresh(f"{name}_Cast"), to=to)
+        cast.metadata_props.append(nodes[0 if is_input else -1].metadata_props[-1])
+        graph.node.insert(0 if is_input else len(graph.node), cast)
+
+
+def _set_opset(target: int, rules: Sequence[Rule], draft: Draft) -> None:
+    """Node by node, so that each keeps its name and its notes, and one that onnx cannot convert can be rewritten."""
+    need(not draft.proto.functions)
+    for opset in draft.proto.opset_import:
+        opset.version = target if opset.domain in ("", "ai.onnx") else opset.version
+    if draft.proto.ir_version < 4:
+        _unlist(draft)
+
+    def is_as_it_was(node: NodeProto) -> bool:
+        old, new = schema_of(node, draft.source.proto), schema_of(node, draft.proto)
+        return not (is_standard(node) and old) or bool(old and new and old.since_version == new.since_version)
+
+    for node in draft.source.proto.graph.node:
+        if all(map(is_as_it_was, nodes_within([node]))):
+            continue
+        for way in (Rule(_converted, ()), *rules):
+            with suppress(Inapplicable):
+                Site(draft, node).apply(way)
+                break
+        else:
+            raise Inapplicable
+
+
+def _converted(g: Site) -> list[str]:
+    """By onnx's version converter."""
+    if g.op == "Constant":
+        return [g.constant(g.value(g.y), g.dtype(g.y))]
+    operands = [name for name in dict.fromkeys(g.inputs) if name]
+    need(all(name in g.facts.types for name in (*operands, *filter(None, g.node.output[:1]))))
+    small = [n for n in operands if g.facts.is_constant(n) and g.value(n).size <= MOST_SETTING_ELEMENTS]
+    declared = {name: helper.make_value_info(name, g.facts.types[name]) for name in (*operands, g.y)}
+    inputs = [declared[name] for name in operands if name not in small]
+    graph = helper.make_graph(
+        [g.node], "node", inputs, [declared[g.y]], [numpy_helper.from_array(g.value(name), name) for name in small]
+    )
+    opsets = [helper.make_opsetid("", opset_of(g.draft.source.proto))]
+    try:
+        graph = version_converter.convert_version(helper.make_model(graph, opset_imports=opsets), g.opset).graph
+    except Exception:
+        raise Inapplicable from None
+    names = {name: name for name in ("", *operands)}
+    for tensor in graph.initializer:
+        array = numpy_helper.to_array(tensor)
+        names[tensor.name] = names.get(tensor.name) or g.constant(array, array.dtype)
+    for node in graph.node:
+        node.input[:] = [names[name] for name in node.input]
+        names |= {name: g.draft.fresh(f"{g.y}_{node.op_type}") for name in node.output if name}
+        node.output[:] = [names[name] for name in node.output]
+        g.add(node, fold=node.op_type == "Constant")
+    return [names[name] for name in g.node.output]

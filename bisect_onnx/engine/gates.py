@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from ..errors import UnusableOracle
 from ..failures.sameness import Rules, is_alike
 from ..failures.signature import Failure
-from ..model.files.load import own_files
 from ..model.files.render import Candidate
-from ..model.files.sniff import text_form
 from ..model.running.equivalence import Sample
-from .first_run import FirstRun, against_control, check_ending, reader_for, remarks
+from .first_run import FirstRun, _as_given, against_control, check_ending, reader_for, remarks
 from .policy import FRESH, PATIENT, Policy
 from .revisions import Revision
 from .testbed import Testbed
@@ -51,13 +49,11 @@ class Gates:
         """From now on, the oracle's options speak of this revision. One without changes is the user's own files."""
         testbed, ours = self.testbeds[gate], revision.candidate
         model, _ = testbed.oracle.prepare(revision.model, testbed.settings.input_shapes)
-        own = {} if revision.changes else own_files(model)
-        own = {} if own and text_form(next(iter(own.values()))) else own
-        return replace(ours, model=model, own=own, stands_apart=bool(own))
+        return replace(ours, model=model) if revision.changes else _as_given(replace(ours, model=model), testbed)
 
     def failure_of(self, part: Candidate, revision: Revision, gate: int) -> Failure | None:
         """For a small part of the revision, with its own samples."""
-        self.prepare(revision, gate)
+        self.testbeds[gate].oracle.prepare(revision.model, self.testbeds[gate].settings.input_shapes)
         return self._run(self.testbeds[gate], part, replace(self.policy, first_seconds=REPRO_SECONDS)).failure
 
     def is_same(self, first: Failure, second: Failure) -> bool:

@@ -19,6 +19,7 @@ from .runtime import open_session, run_session
 STYLES = ("varied", "positive", "wide", "bland")
 # A value may be off by this share of its own size plus the tensor's mean size.
 TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
+FLOOR = 1e-6  # for outputs alone: a saturated Sigmoid is right only to about this
 MASKS_FROM = 1e4  # larger values stand for infinity, and say nothing about the size of the others
 
 
@@ -69,7 +70,7 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
     if not found:
         raise NoReference(problem)
     first, again = (list(arrays_in(run_session(session, found[0].values))) for _ in range(2))
-    if any(_difference(a, b, 0.0)[1] for a, b in zip(first, again, strict=True)):
+    if any(_difference(a, b, 0.0, 0.0)[1] for a, b in zip(first, again, strict=True)):
         raise NoReference("two runs on the same inputs differ, so it has random operators")
     if model.dynamic_dims:
         declared, sizes = model.declared_shapes, _shapes_of(found[0], model)
@@ -109,7 +110,8 @@ def compare(original: Path, other: Path, inner: Sequence[str], samples: Sequence
             if [a.shape for a in arrays] != [a.shape for a in actual[name]]:
                 return Comparison(np.inf, f"{name} has another shape on {sample.label}")
             for want, got in zip(arrays, actual[name], strict=True):
-                size, is_wrong = _difference(want, got, HALF_TOLERANCE if is_half else TOLERANCE)
+                tolerance = HALF_TOLERANCE if is_half else TOLERANCE
+                size, is_wrong = _difference(want, got, tolerance, 0.0 if name in inner else FLOOR)
                 worst = worst if name in inner else max(worst, size)
                 if is_wrong:
                     objection = objection or f"{name} differs by {size:.3g} on {sample.label}"
@@ -131,7 +133,7 @@ def _results(session: Any, sample: Sample) -> dict[str, list[Array]]:
     return {output.name: list(arrays_in(value)) for output, value in pairs}
 
 
-def _difference(want: Array, got: Array, tolerance: float) -> tuple[float, bool]:
+def _difference(want: Array, got: Array, tolerance: float, floor: float) -> tuple[float, bool]:
     """Its size, and whether it is too much. Only floats may differ at all, and NaN and infinity must match."""
     if want.shape != got.shape or want.dtype.kind in "Oc":
         return (0.0, False) if np.array_equal(want, got) else (np.inf, True)
@@ -143,5 +145,5 @@ def _difference(want: Array, got: Array, tolerance: float) -> tuple[float, bool]
     if not is_float(want.dtype):
         return float(errors.max(initial=0)), not np.array_equal(want, got)
     ordinary = sizes[sizes < max(MASKS_FROM, sizes.min(initial=np.inf) * MASKS_FROM)]
-    allowed = tolerance * (sizes + (ordinary.mean() if ordinary.size else 0))
+    allowed = floor + tolerance * (sizes + (ordinary.mean() if ordinary.size else 0))
     return float(errors.max(initial=0)), bool((errors > allowed).any())

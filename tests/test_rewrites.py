@@ -1,0 +1,305 @@
+"""Every rewrite gives a valid model with the same results, in each opset that has the operator."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from models import op_types, parse, save
+from onnx import numpy_helper
+
+from bisect_onnx.model.files.load import load
+from bisect_onnx.model.files.render import render
+from bisect_onnx.model.files.weights import Inapplicable
+from bisect_onnx.model.running.facts import Facts
+from bisect_onnx.model.running.runtime import open_session
+from bisect_onnx.rewrites import OPERATOR_RULES, RULES, apply_change, apply_rule
+
+pytestmark = pytest.mark.quick
+OPSETS, SEEDS = (9, 11, 13, 18, 21), range(2)
+ELEMENTS = {"f": np.float32, "h": np.float16, "i": np.int64, "b": np.bool_}
+
+
+def case(text, since=9, until=99, **operands):
+    """Operands in upper case are constants. One is "f2,3" for random values of a type and shape, or a function of
+    the random generator, or the value itself. In the text and in shapes, N and M are random sizes."""
+    return text, since, until, operands
+
+
+def pick(*choices):
+    return lambda rng: choices[rng.integers(len(choices))]
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def positive(*shape):
+    return lambda rng: rng.uniform(0.1, 3, shape).astype(np.float32)
+
+
+X, IMAGE, ROW = {"x": "f2,N,M"}, {"x": "f1,4,6,N"}, {"x": "f1,4,9"}
+NONE, WITH_NAN = floats(), floats(1, np.nan, -np.inf, 0)
+CASES = {
+    "sub-as-add": [case("y = Sub(x, z)", **X, z="fM")],
+    "div-as-mul": [case("y = Div(x, W)", **X, W="fM"), case("y = Div(x, z)", **X, z="fN,1")],
+    "reciprocal-as-div": [case("y = Reciprocal(x)", **X)],
+    "neg-as-mul": [case("y = Neg(x)", **X), case("y = Neg(x)", x="i3")],
+    "pow-as-products": [case("y = Pow(x, P)", x=positive(2, 3), P=np.float32(p)) for p in (0.5, -0.5, 1, 3, -2)],
+    "in-pairs": [case(f"y = {op}(x, z, x)", **X, z="fM") for op in ("Sum", "Mean", "Max", "Min")][::2]
+    + [case(f"y = {op}(x, z, x)", **X, z="f2,N,M") for op in ("Mean", "Min")],
+    "bound-as-clip": [case(f"y = {op}(B, x)", x=floats(-np.inf, -3, 3, np.inf), B="f") for op in ("Max", "Min")],
+    "clip-as-bounds": [
+        case("y = Clip(x, L, H)", 11, **X, L=np.float32(-1), H=np.float32(0.5)),
+        case("y = Clip<min=0.0>(x)", until=9, **X),
+    ],
+    "abs-as-max": [case("y = Abs(x)", **X)],
+    "relu-as-max": [case("y = Relu(x)", **X)],
+    "leaky-as-relus": [case("y = LeakyRelu<alpha=1.5>(x)", **X), case("y = PRelu(x, S)", **X, S="fN,1")],
+    "hard-gate-as-clip": [case("y = HardSigmoid<beta=0.3>(x)", **X), case("y = HardSwish(x)", 14, **X)],
+    "gelu-by-formula": [
+        *(case(f'y = Gelu<approximate="{form}">(x)', 20, **X) for form in ("none", "tanh")),
+        *(case(f"y = com.microsoft.{op}(x)", 13, 13, **X) for op in ("Gelu", "QuickGelu", "FastGelu")),
+        case("y = com.microsoft.BiasGelu(x, B)", 13, 13, **X, B="fM"),
+    ],
+    "softplus-by-formula": [case("y = Softplus(x)", x=floats(-200, -1, 2, 200)), case("y = Mish(x)", 18, **X)],
+    "tanh-as-sigmoid": [case("y = Tanh(x)", **X)],
+    "sigmoid-as-tanh": [case("y = Sigmoid(x)", **X)],
+    "isnan-as-inequality": [case("y = IsNaN(x)", 11, x=WITH_NAN)],
+    "comparison-as-two": [
+        case(f"y = {op}OrEqual(x, z)", 13, x=WITH_NAN, z=floats(1, 1, 0, -1)) for op in ("Less", "Greater")
+    ],
+    "where-decided": [case("y = Where(C, x, z)", C=pick(np.array([True]), np.array([False])), **X, z="f2,N,M")],
+    "where-as-products": [case("y = Where(c, x, W)", c="bN,M", **X, W="f")],
+    "without-nan-guard": [case("n = IsNaN(x) y = Where(n, Z, x)", **X, Z="f")],
+    "batch-norm-as-affine": [
+        case("y = BatchNormalization<epsilon=0.1>(x, S, B, U, V)", x=x, S=f"f{c}", B=f"f{c}", U=f"f{c}", V=positive(c))
+        for x, c in (("f2,4,N,M", 4), ("f3,4", 4), ("f5", 1))
+    ],
+    "layer-norm-by-formula": [
+        case("y = LayerNormalization(x, S, B)", 17, **X, S="fM", B="fM"),
+        case("y = LayerNormalization<axis=1>(x, S)", 17, **X, S="fN,M"),
+    ],
+    "instance-norm-by-formula": [case("y = InstanceNormalization(x, S, B)", **IMAGE, S="f4", B="f4")],
+    "lp-norm-by-formula": [
+        case(f"y = LpNormalization<p={p}>(x)", x=np.float32([[0, 0], [3, -4]])) for p in (1, 2)
+    ],
+    "softmax-by-formula": [case("y = Softmax<axis=1>(x)", **X), case("y = LogSoftmax(x)", **X)],
+    "reduction-as-sum": [
+        *(case(f"y = Reduce{op}<axes=[1], keepdims=0>(x)", until=13, **X) for op in ("Mean", "L1", "L2", "SumSquare")),
+        case("y = ReduceLogSum(x)", x=positive(2, 3)),
+        case("y = ReduceMean(x, A)", 18, **X, A=ints(-1, 0)),
+    ],
+    "sum-as-mean": [case("y = ReduceSum(x, A)", 13, **X, A=ints(-1)), case("y = ReduceSum<keepdims=0>(x)", **X)],
+    "min-as-max": [case("y = ReduceMin<axes=[1]>(x)", until=13, **X), case("y = ReduceMin(x)", **X)],
+    "reduction-keeping-dims": [case("y = ReduceSum<keepdims=0>(x, A)", 13, **X, A=ints(-1, 0))],
+    "global-pool-as-reduction": [case("y = GlobalMaxPool(x)", **ROW), case("y = GlobalAveragePool(x)", **IMAGE)],
+    "cumsum-as-matmul": [
+        case(f"y = CumSum<exclusive={e}, reverse={r}>(x, A)", 11, **X, A=pick(np.int64(1), np.int64(-1)))
+        for e, r in ((0, 0), (1, 1), (0, 1))
+    ],
+    "gemm-as-matmul": [
+        case("y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, W, B)", x="fN,M", W="f3,M", B="f3"),
+        case("y = Gemm<transA=1>(x, z)", 11, x="fN,M", z="fN,2"),
+    ],
+    "matmul-in-two-dims": [case("y = MatMul(x, W)", **X, W="fM,3"), case("y = MatMul(x, W)", x="fM", W="fM,3")],
+    "matmul-in-halves": [case("y = MatMul(x, z)", **X, z="fM,3")],
+    "einsum-as-matmul": [
+        case('y = Einsum<equation="bij,kbj->kib">(x, z)', 13, **X, z="f3,2,M"),
+        case('y = Einsum<equation="i,j->ij">(x, z)', 13, x="fN", z="fM"),
+    ],
+    "padding-apart": [
+        case("y = Conv<pads=[1,0,2,1], strides=[2,1]>(x, W)", **IMAGE, W="f2,4,2,2"),
+        case("y = AveragePool<kernel_shape=[3], pads=[1,2], count_include_pad=1>(x)", **ROW),
+    ],
+    "explicit-padding": [
+        *(case(f'y = Conv<auto_pad="{m}", strides=[2,1]>(x, W)', **IMAGE, W="f2,4,3,2") for m in ("SAME_LOWER", "VALID")),
+        case('y = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[2]>(x)', **ROW),
+    ],
+    "conv-without-dilation": [case("y = Conv<dilations=[2,1], pads=[1,1,1,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2")],
+    "conv-by-group": [case("y = Conv<group=2>(x, W, B)", **IMAGE, W="f6,2,2,2", B="f6")],
+    "in-two-spatial-dims": [
+        case("y = Conv<pads=[1,2], strides=[2]>(x, W, B)", **ROW, W="f2,4,3", B="f2"),
+        case("y = ConvTranspose<strides=[2], output_padding=[1]>(x, W)", **ROW, W="f4,2,3"),
+        case("y = MaxPool<kernel_shape=[2]>(x)", **ROW),
+    ],
+    "average-pool-as-conv": [
+        case(f"y = AveragePool<kernel_shape=[3,2], pads=[1,0,2,1], count_include_pad={n}>(x)", **IMAGE) for n in (0, 1)
+    ],
+    "bias-apart": [case(f"y = {op}(x, W, B)", **IMAGE, W="f4,4,2,2", B="f4") for op in ("Conv", "ConvTranspose")],
+    "resize-as-matmuls": [
+        *(
+            case(f'y = Resize<mode="{m}", coordinate_transformation_mode="{t}">(x, R, S)', 11, **IMAGE, R=NONE, S=S)
+            for m, t in (("cubic", "half_pixel"), ("linear", "align_corners"), ("nearest", "asymmetric"))
+            for S in [pick(floats(1, 1, 2, 2), floats(1, 1, 0.7, 1.6))]
+        ),
+        case('y = Resize<mode="cubic">(x, "", "", S)', 13, **IMAGE, S=ints(1, 4, 9, 3)),
+    ],
+    "as-plain-reshape": [
+        case("y = Flatten(x)", **X),
+        case("y = Reshape(x, S)", **X, S=ints(0, -1)),
+        case("s = Shape(z) y = Reshape(x, s)", x="f2,3", z="f3,2"),
+    ],
+    "expand-as-mul": [case("y = Expand(x, S)", x="fN,1", S=pick(ints(2, 1, 3), ints(1)))],
+    "expand-as-tile": [case("y = Expand(x, S)", x="fN,1", S=ints(2, 1, 3))],
+    "tile-as-concat": [case("y = Tile(x, R)", **X, R=ints(2, 1, 3))],
+    "split-as-slices": [
+        case("a, b = Split<axis=-1>(x, S) y = Concat<axis=2>(b, a)", 13, **ROW, S=ints(2, 7)),
+        case("a, b = Split<axis=1>(x) y = Sub(a, b)", until=13, **ROW),
+    ],
+    "concat-in-pairs": [case("y = Concat<axis=1>(x, z, x)", **X, z="f2,1,M")],
+    "gather-as-slices": [case("y = Gather<axis=1>(x, I)", **X, I=i) for i in (np.int64(-1), ints(1, 0, -1))],
+    "gather-from-longer-table": [case("y = Gather(T, i)", T="f8,3", i="i1,N")],
+    "cast-as-lookup": [case("f = Flatten<axis=0>(i) y = Cast<to=1>(f)", i="i2,N")],
+    "one-hot-product-as-gather": [
+        case(
+            "c = Reshape(i, S) e = Expand(c, E) q = Equal(e, K) h = Cast<to=1>(q) y = MatMul(h, T)",
+            i="i1,5",
+            S=ints(1, 5, 1),
+            E=ints(1, 5, 8),
+            K=np.arange(8),
+            T="f8,3",
+        )
+    ],
+    "pad-as-concat": [
+        *(case(f'y = Pad<mode="{m}">(x, P)', 11, **ROW, P=ints(0, 1, 2, 0, 0, 3)) for m in ("reflect", "edge")),
+        case("y = Pad(x, P, V)", 11, **X, P=ints(0, 1, 2, 1, 0, 3), V="f"),
+        case("y = Pad<pads=[0,1,2,1,0,3], value=2.0>(x)", until=9, **X),
+    ],
+    "blocks-as-transpose": [
+        case("y = SpaceToDepth<blocksize=2>(x)", x="f1,3,4,6"),
+        *(case(f'y = DepthToSpace<blocksize=2, mode="{m}">(x)', 11, x="f1,8,N,M") for m in ("DCR", "CRD")),
+    ],
+    "transpose-in-fewer-dims": [
+        case("y = Transpose<perm=[3,4,1,0,2]>(x)", x="f2,1,3,N,M"),
+        case("y = Transpose(x)", x="f1,N"),
+    ],
+    "trilu-as-mul": [case(f"y = Trilu<upper={u}>(x, K)", 14, **X, K=pick(np.int64(-1), np.int64(1))) for u in (0, 1)],
+    "dropout-as-identity": [case("y = Dropout(x)", **X)],
+    "fold": [case("w = Transpose(W) y = Add(x, w)", x="fN,M", W="fM,N")],
+    "fold-operands": [case("s = Shape(z) y = Reshape(x, s)", x="f2,3", z="f3,2")],
+    "write-defaults": [case("y = Conv(x, W)", **IMAGE, W="f2,4,2,2"), case("y = Transpose(x)", **X)],
+    "drop-defaults": [case("y = ReduceSum<keepdims=1, noop_with_empty_axes=1>(x, A)", 13, **X, A=ints(1))],
+    "positive-axis": [case(f"y = {op}<axis=-2>(x)", 11, **X) for op in ("Softmax", "Flatten")],
+    "equal-ranks": [case("y = Sub(W, x)", **X, W="f"), case("y = Div(x, z)", **X, z="fM")],
+    "equal-shapes": [case("y = Sub(x, z)", x="fN,1", z="fM")],
+    "swap-operands": [case("y = Mul(x, z)", **X, z="fM")],
+    "in-float32": [case("y = Mul(x, W)", x="h2,N", W="h")],
+    "function-body": [case("y = Elu<alpha=0.5>(x)", 18, **X), case("y = LogSoftmax(x)", 13, **X)],
+    "barrier-after": [case("y = Relu(x)", **X)],
+    "barrier-before": [case("y = Sub(x, z)", **X, z="fM")],
+    "extra-output": [case("r = Relu(x) y = Neg(r)", **X)],
+}
+
+
+def build(text, opset, operands, seed, ir=8):
+    rng, values = np.random.default_rng(seed), {}
+    sizes = {"N": rng.integers(2, 6), "M": rng.integers(2, 6)}
+    for name, spec in operands.items():
+        if isinstance(spec, str):
+            shape = [int(sizes.get(size, size)) for size in spec[1:].split(",") if size]
+            made = rng.normal(0, 2, shape) if spec[0] in "fh" else rng.integers(0, 2 if spec[0] == "b" else 8, shape)
+            values[name] = np.asarray(made, ELEMENTS[spec[0]])
+        else:
+            values[name] = np.asarray(spec(rng) if callable(spec) else spec)
+    model = parse(f"g () => (y) {{ {text} }}", opset, ir, **({"com_microsoft": 1} if "microsoft" in text else {}))
+    for name, value in values.items():
+        tensor = numpy_helper.from_array(value, name)
+        model.graph.initializer.extend([tensor] * name.isupper())
+        if not name.isupper() or ir < 4:
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, value.shape))
+    feeds = {name: value for name, value in values.items() if not name.isupper()}
+    result = numpy_helper.from_array(run(model, feeds))
+    model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(result.data_type, result.dims))
+    return model, feeds
+
+
+def run(model, feeds):
+    return open_session(model.SerializeToString()).run(["y"], feeds)[0]
+
+
+def rewritten(model, feeds, apply, *arguments):
+    loaded = replace(load(save(model), Path()), samples=feeds)
+    return onnx.ModelProto.FromString(render(apply(loaded, Facts.of(loaded), *arguments).model).data)
+
+
+def assert_equivalent(model, new, feeds):
+    onnx.checker.check_model(new, full_check=True)
+    expected, actual = run(model, feeds), run(new, feeds)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    tolerance = 2e-3 if expected.dtype == np.float16 else 2e-5
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=tolerance, atol=tolerance)
+
+
+def test_every_exact_rule_has_cases():
+    assert set(CASES) == {name for name, rule in RULES.items() if not rule.alters}
+    assert sum(not (rule.caveat or rule.alters) for rule in OPERATOR_RULES) >= 25
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rule_keeps_the_results_in_the_models_own_opset(name):
+    for text, since, until, operands in CASES[name]:
+        for opset in (opset for opset in OPSETS if since <= opset <= until):
+            for seed in SEEDS:
+                model, feeds = build(text, opset, operands, 100 * seed + opset, ir=3 if (opset, seed) == (9, 1) else 8)
+                new = rewritten(model, feeds, apply_rule, name, range(9))
+                assert new.graph != model.graph and new.opset_import == model.opset_import
+                assert_equivalent(model, new, feeds)
+
+
+@pytest.mark.parametrize(
+    ("name", "example"),
+    [
+        ("div-as-mul", case("y = Div(x, W)", x="i3", W=ints(2))),
+        ("pow-as-products", case("y = Pow(x, P)", x=positive(3), P=floats(2, 3, 2))),
+        ("where-as-products", case("y = Where(c, x, W)", c="bM", **X, W=np.float32(-np.inf))),
+        ("padding-apart", case("y = AveragePool<kernel_shape=[3], pads=[1,1]>(x)", **ROW)),
+        ("without-nan-guard", case("n = IsNaN(z) y = Where(n, Z, x)", **X, z="fM", Z="f")),
+        ("fold", case("r = RandomUniform<shape=[2]>() y = Add(x, r)", x="f2")),
+    ],
+)
+def test_a_rule_keeps_out_where_it_would_be_wrong(name, example):
+    with pytest.raises(Inapplicable):
+        rewritten(*build(example[0], 13, example[3], 0), apply_rule, name, range(9))
+
+
+@pytest.mark.parametrize(("opset", "target"), [(20, 19), (20, 17), (20, 13), (20, 11), (11, 13), (11, 17)])
+def test_another_opset_keeps_names_and_results(opset, target):
+    new_only = "n = LayerNormalization(s, W) g = Gelu(n) y = ReduceMean(g, A)"
+    text = "[first] s = Softmax<axis=-1>(x) " + (new_only if opset == 20 else "y = Unsqueeze<axes=[1]>(s)")
+    model, feeds = build(text, opset, {**X, "W": "fM", "A": ints(1)}, 0)
+    new = rewritten(model, feeds, apply_change, f"Use opset {target}.")
+    assert new.opset_import[0].version == target and "first" in [node.name for node in new.graph.node]
+    assert_equivalent(model, new, feeds)
+
+
+def test_float32_keeps_the_interface():
+    model, feeds = build("m = Mul(x, W) y = Relu(m)", 14, {"x": "h2,N", "W": "hN"}, 0)
+    new = rewritten(model, feeds, apply_change, "Compute in float32, between casts at the inputs and outputs.")
+    assert op_types(new) == ["Cast", "Mul", "Relu", "Cast"]
+    assert (new.graph.input, new.graph.output) == (model.graph.input, model.graph.output)
+    assert_equivalent(model, new, feeds)
+
+
+def test_only_static_shapes_are_folded():
+    model, feeds = build("s = Shape(x) r = Relu(x) y = Reshape(r, s)", 13, X, 0)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    with pytest.raises(Inapplicable):
+        rewritten(model, feeds, apply_change, "Store all that follows from constants and static shapes.")
+    new = rewritten(model, feeds, apply_change, "Freeze the input shapes, and store what follows from them.")
+    assert op_types(new) == ["Relu", "Reshape"] and "batch" not in str(new)
+    assert_equivalent(model, new, feeds)
+
+
+def test_inlining_leaves_no_function():
+    model = parse('g (float[2] x) => (float[2] y) { y = local.f(x) } <domain: "local", opset_import: ["": 17]>\n'
+                  "f (a) => (b) { r = Relu(a) b = Neg(r) }", local=1)
+    new = rewritten(model, feeds := {"x": floats(-1, 2)}, apply_change, "Inline the model's functions.")
+    assert op_types(new) == ["Relu", "Neg"] and not new.functions
+    assert_equivalent(model, new, feeds)

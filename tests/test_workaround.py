@@ -1,0 +1,169 @@
+"""The search for a workaround, on converters that are Python functions or small scripts."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import scripted
+from models import assert_valid, chain, op_types, parse, save, shapes
+from onnx import numpy_helper
+from scripted import error, passes, segfault
+
+import bisect_onnx
+from bisect_onnx.commands.workaround.run import Workaround
+from bisect_onnx.engine.settings import Settings
+from bisect_onnx.model.running import equivalence
+from bisect_onnx.output.workaround import summary
+
+pytestmark = pytest.mark.quick
+OUT = Path("out")
+
+
+def work_around(script, model=None, repros=False, **settings):
+    search = Workaround(Settings(**{"strategy": "quick"} | settings), scripted.Transcript(), repros)
+    delivery = search.run(model if isinstance(model, Path) else save(model), scripted.setup_for(script), OUT)
+    details = json.loads((OUT / "workaround.json").read_text())
+    return details | {"summary": "\n".join(summary(delivery, OUT)), "model": onnx.load(OUT / "model.onnx")}
+
+
+def rejects(*operators):
+    def script(run):
+        found = [operator for operator in operators if run.has(operator)]
+        return error(f"error: no layer for {found[0]}") if found else None
+
+    return script
+
+
+def changes(result):
+    return [(change["rewrite"], [node["name"] for node in change["nodes"]]) for change in result["changes"]]
+
+
+def test_each_blocker_is_cured_and_nothing_else_changes():
+    model = chain("Relu", "Abs", "Exp", "Neg", "Abs")
+    before = save(model).read_bytes()
+    result = work_around(rejects("Abs", "Neg"), model)
+    assert changes(result) == [("abs-as-max", ["step_1", "step_4"]), ("neg-as-mul", ["step_3"])]
+    assert (result["status"], result["remaining"], result["max_error"]) == ("cured", [], 0)
+    assert_valid(new := result["model"])
+    assert (new.graph.input, new.graph.output) == (model.graph.input, model.graph.output)
+    assert new.graph.node[0] == model.graph.node[0] and Path("model.onnx").read_bytes() == before
+    assert "has not been run" in result["caveats"][0]
+
+
+def test_a_barrier_goes_only_to_the_pair_that_is_fused():
+    def fuses(run):
+        made_by = {node.output[0]: node.op_type for node in run.model.graph.node}
+        return segfault() if any((made_by.get(n.input[0]), n.op_type) == ("Sin", "Cos") for n in run.model.graph.node) else None
+
+    result = work_around(fuses, chain("Cos", "Sin", "Cos", "Sin"))
+    assert op_types(result["model"]) == ["Cos", "Sin", "Neg", "Neg", "Cos", "Sin"]
+
+
+def test_an_opset_that_fails_is_lowered_as_little_as_it_takes():
+    model = parse("g (float[2,3] x) => (float[2,3] y) { r = Relu(x) y = Gelu(r) }", 20, 9)
+    result = work_around(lambda run: run.model.opset_import[0].version > 19 and error("error: opset too new"), model)
+    assert [change["description"] for change in result["changes"]] == ["Use opset 19."]
+
+
+def test_frozen_shapes_come_last_and_are_a_caveat():
+    model = parse("g (float[N,3] x) => (float[N,3] y) { y = Abs(x) }")
+
+    def is_dynamic(run):
+        return "?" in shapes(run.model.graph.input)[0]
+
+    result = work_around(lambda run: is_dynamic(run) and run.has("Abs") and segfault(), model)
+    assert shapes(result["model"].graph.input) == [["?", 3]] and "other shapes" in result["samples"]
+    result = work_around(lambda run: is_dynamic(run) and segfault(), model, input_shapes={"x": (5, 3)})
+    assert shapes(result["model"].graph.input) == [[5, 3]] and "frozen to x:5x3" in result["caveats"][0]
+
+
+def test_a_change_that_fails_on_the_users_inputs_is_no_cure():
+    model = parse("g (float[4] x) => (float[4] y) <float z = {0}> { n = IsNaN(x) y = Where(n, z, x) }")
+    script = rejects("IsNaN", "Equal")
+    assert "NaN" in work_around(script, model)["caveats"][0]
+    np.save("x.npy", np.float32([1, np.nan, 2, 3]))
+    result = work_around(script, model, inputs=Path("x.npy"))
+    assert result["status"] == "blocked" and op_types(result["model"]) == ["IsNaN", "Where"]
+
+
+def test_a_difference_that_the_outputs_hide_counts():
+    text = "g (float[4] x) => (float[4] y) <float z = {{0}}> {{ a = {}(x) y = Mul(a, z) }}"
+    paths = [save(parse(text.format(operator)), f"{operator}.onnx") for operator in ("Abs", "Relu")]
+    samples = [equivalence.Sample("a sample", {"x": np.float32([-1, 0, 1, 2])})]
+    assert equivalence.compare(*paths, [], samples, False).objection is None
+    assert equivalence.compare(*paths, ["a"], samples, False).objection == "a differs by 1 on a sample"
+
+
+def test_what_alters_the_results_is_only_offered_and_what_remains_has_a_repro():
+    result = work_around(rejects("Abs", "Erf"), chain("Abs", "Erf", "Relu"), repros=True)
+    assert (result["status"], changes(result)) == ("blocked", [("abs-as-max", ["step_0"])])
+    [left], [offer] = result["remaining"], result["offers"]
+    assert "Erf" in op_types(result["model"]) and op_types(OUT / left["repro"] / "minimal.onnx") == ["Erf"]
+    assert left["nodes"][0]["name"] == "step_1" and (OUT / left["repro"] / "repro.zip").exists()
+    assert offer["converts"] and 1e-4 < offer["max_error"] < 1e-3 and "Erf" not in op_types(OUT / offer["model"])
+    assert "Not applied" in result["summary"]
+
+
+def test_it_goes_back_from_a_cure_that_leads_to_a_dead_end():
+    """Sigmoid is the first cure for Tanh, and fails beside Sin. A barrier is the second."""
+
+    def script(run):
+        made_by = {node.output[0]: node.op_type for node in run.model.graph.node}
+        if any((made_by.get(node.input[0]), node.op_type) == ("Cos", "Tanh") for node in run.model.graph.node):
+            return segfault()
+        return error("error: a loop") if run.has("Sin", "Cos", "Mul") else None
+
+    result = work_around(script, chain("Sin", "Cos", "Tanh"))
+    assert (result["status"], [rewrite for rewrite, _ in changes(result)]) == ("cured", ["barrier-after"])
+
+
+def test_a_pass_by_chance_is_no_cure():
+    seen = set()
+
+    def passes_once(run):
+        data = run.model.SerializeToString()
+        is_new = data not in seen
+        seen.add(data)
+        return passes() if not run.has("Sin") or (is_new and run.has("Neg")) else segfault()
+
+    assert work_around(passes_once, chain("Sin"))["status"] == "blocked"
+
+
+def test_max_time_delivers_the_furthest_model(clock):
+    def slow(run):
+        return error(f"error: no layer for {'Abs' if run.has('Abs') else 'Neg'}", seconds=1) if run.has("Abs") or run.has("Neg") else passes(seconds=1)
+
+    result = work_around(slow, chain("Abs", "Relu", "Neg"), max_time=4)
+    assert result["status"] == "stopped" and result["remaining"] and result["seconds"] < 10
+
+
+def test_bad_input_is_refused_and_leaves_nothing():
+    with pytest.raises(bisect_onnx.Error, match="needs no workaround") as refusal:
+        work_around(rejects("Sin"))
+    assert refusal.value.exit_code == 3
+    with pytest.raises(bisect_onnx.Error, match="random operators"):
+        work_around(rejects("Abs"), chain("RandomNormalLike", "Abs"))
+    assert not OUT.exists()
+    save(name="out/model.onnx")
+    with pytest.raises(bisect_onnx.Error, match="not empty"):
+        work_around(rejects("Abs"))
+
+
+def test_an_unchanged_script_and_external_data():
+    model = parse("g (float[600] x) => (float[600] y) { a = Abs(x) y = Mul(a, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(weight := np.arange(600, dtype=np.float32), "w"))
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="net.onnx.data")
+    Path("convert.sh").write_text("if grep -aq '\"\x03Abs' net.onnx; then echo 'error: no Abs'; exit 1; fi")
+    result = bisect_onnx.workaround("net.onnx", "sh convert.sh", output=OUT)
+    assert result.status == "cured" and (OUT / "model.onnx.data").exists()
+    assert np.array_equal(numpy_helper.to_array(result.model.graph.initializer[0]), weight)
+
+
+def test_a_model_that_converts_into_wrong_values_is_not_cured():
+    Path("convert.py").write_text("import sys\nif b'\"\\x03Neg' in open(sys.argv[1], 'rb').read(): sys.exit('error: no Neg')\n")
+    command = f"{sys.executable} -S convert.py {{model}} && cp {{inputs}}/input_0.npy {{outputs}}/output_0.npy"
+    result = bisect_onnx.workaround(chain("Neg"), command)
+    assert result.status == "blocked" and result.details["remaining"][0]["after_conversion"]

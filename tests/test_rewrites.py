@@ -86,9 +86,7 @@ CASES = {
         case("y = LayerNormalization<axis=1>(x, S)", 17, **X, S="fN,M"),
     ],
     "instance-norm-by-formula": [case("y = InstanceNormalization(x, S, B)", **IMAGE, S="f4", B="f4")],
-    "lp-norm-by-formula": [
-        case(f"y = LpNormalization<p={p}>(x)", x=np.float32([[0, 0], [3, -4]])) for p in (1, 2)
-    ],
+    "lp-norm-by-formula": [case(f"y = LpNormalization<p={p}>(x)", x=np.float32([[0, 0], [3, -4]])) for p in (1, 2)],
     "softmax-by-formula": [case("y = Softmax<axis=1>(x)", **X), case("y = LogSoftmax(x)", **X)],
     "reduction-as-sum": [
         *(case(f"y = Reduce{op}<axes=[1], keepdims=0>(x)", until=13, **X) for op in ("Mean", "L1", "L2", "SumSquare")),
@@ -118,10 +116,15 @@ CASES = {
         case("y = AveragePool<kernel_shape=[3], pads=[1,2], count_include_pad=1>(x)", **ROW),
     ],
     "explicit-padding": [
-        *(case(f'y = Conv<auto_pad="{m}", strides=[2,1]>(x, W)', **IMAGE, W="f2,4,3,2") for m in ("SAME_LOWER", "VALID")),
+        *(
+            case(f'y = Conv<auto_pad="{m}", strides=[2,1]>(x, W)', **IMAGE, W="f2,4,3,2")
+            for m in ("SAME_LOWER", "VALID")
+        ),
         case('y = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[2]>(x)', **ROW),
     ],
-    "conv-without-dilation": [case("y = Conv<dilations=[2,1], pads=[1,1,1,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2")],
+    "conv-without-dilation": [
+        case("y = Conv<dilations=[2,1], pads=[1,1,1,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2")
+    ],
     "conv-by-group": [case("y = Conv<group=2>(x, W, B)", **IMAGE, W="f6,2,2,2", B="f6")],
     "in-two-spatial-dims": [
         case("y = Conv<pads=[1,2], strides=[2]>(x, W, B)", **ROW, W="f2,4,3", B="f2"),
@@ -298,8 +301,11 @@ def test_only_static_shapes_are_folded():
 
 
 def test_inlining_leaves_no_function():
-    model = parse('g (float[2] x) => (float[2] y) { y = local.f(x) } <domain: "local", opset_import: ["": 17]>\n'
-                  "f (a) => (b) { r = Relu(a) b = Neg(r) }", local=1)
+    model = parse(
+        'g (float[2] x) => (float[2] y) { y = local.f(x) } <domain: "local", opset_import: ["": 17]>\n'
+        "f (a) => (b) { r = Relu(a) b = Neg(r) }",
+        local=1,
+    )
     new = rewritten(model, feeds := {"x": floats(-1, 2)}, apply_change, "Inline the model's functions.")
     assert op_types(new) == ["Relu", "Neg"] and not new.functions
     assert_equivalent(model, new, feeds)

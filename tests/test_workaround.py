@@ -56,7 +56,11 @@ def test_each_blocker_is_cured_and_nothing_else_changes():
 def test_a_barrier_goes_only_to_the_pair_that_is_fused():
     def fuses(run):
         made_by = {node.output[0]: node.op_type for node in run.model.graph.node}
-        return segfault() if any((made_by.get(n.input[0]), n.op_type) == ("Sin", "Cos") for n in run.model.graph.node) else None
+        return (
+            segfault()
+            if any((made_by.get(n.input[0]), n.op_type) == ("Sin", "Cos") for n in run.model.graph.node)
+            else None
+        )
 
     result = work_around(fuses, chain("Cos", "Sin", "Cos", "Sin"))
     assert op_types(result["model"]) == ["Cos", "Sin", "Neg", "Neg", "Cos", "Sin"]
@@ -134,7 +138,11 @@ def test_a_pass_by_chance_is_no_cure():
 
 def test_max_time_delivers_the_furthest_model(clock):
     def slow(run):
-        return error(f"error: no layer for {'Abs' if run.has('Abs') else 'Neg'}", seconds=1) if run.has("Abs") or run.has("Neg") else passes(seconds=1)
+        return (
+            error(f"error: no layer for {'Abs' if run.has('Abs') else 'Neg'}", seconds=1)
+            if run.has("Abs") or run.has("Neg")
+            else passes(seconds=1)
+        )
 
     result = work_around(slow, chain("Abs", "Relu", "Neg"), max_time=4)
     assert result["status"] == "stopped" and result["remaining"] and result["seconds"] < 10
@@ -163,7 +171,9 @@ def test_an_unchanged_script_and_external_data():
 
 
 def test_a_model_that_converts_into_wrong_values_is_not_cured():
-    Path("convert.py").write_text("import sys\nif b'\"\\x03Neg' in open(sys.argv[1], 'rb').read(): sys.exit('error: no Neg')\n")
+    Path("convert.py").write_text(
+        "import sys\nif b'\"\\x03Neg' in open(sys.argv[1], 'rb').read(): sys.exit('error: no Neg')\n"
+    )
     command = f"{sys.executable} -S convert.py {{model}} && cp {{inputs}}/input_0.npy {{outputs}}/output_0.npy"
     result = bisect_onnx.workaround(chain("Neg"), command)
     assert result.status == "blocked" and result.details["remaining"][0]["after_conversion"]

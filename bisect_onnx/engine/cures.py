@@ -145,7 +145,9 @@ class Cures:
             if any(self._gates.failure_of(part, self._revision, earlier) for earlier in range(gate)):
                 return Effect.NONE
             later = range(gate + 1, len(self._gates.testbeds))
-            return Effect.PASSES if any(self._gates.failure_of(part, self._revision, n) for n in later) else Effect.CURES
+            return (
+                Effect.PASSES if any(self._gates.failure_of(part, self._revision, n) for n in later) else Effect.CURES
+            )
         except (Inapplicable, Died, NoReference):
             return Effect.UNKNOWN
 

@@ -13,7 +13,6 @@ from .policy import FRESH, PATIENT, Policy
 from .revisions import Revision
 from .testbed import Testbed
 
-COMPARED_SAMPLES = 2  # and one with other shapes
 REPRO_SECONDS = 6.0  # what a healthy run on a repro is taken to last
 
 
@@ -28,8 +27,8 @@ class Gates:
     def __init__(self, testbeds: Sequence[Testbed], samples: Sequence[Sample], is_pinned: bool, policy: Policy) -> None:
         """If the shapes are pinned, the user wants the converted model for those of the first sample alone."""
         self.testbeds, self.policy = testbeds, policy
-        self.samples = [*samples[:COMPARED_SAMPLES], *(s for s in samples[COMPARED_SAMPLES:] if s.is_resized)]
-        self.samples = [sample for sample in self.samples if not (is_pinned and sample.is_resized)]
+        others = sorted((sample for sample in samples[1:] if not sample.is_resized), key=lambda sample: sample.is_flat)
+        self.samples = [samples[0], *others[:1], *(sample for sample in samples if sample.is_resized and not is_pinned)]
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
 
     def check(self, revision: Revision, fresh: bool = False) -> Blocked | None:

@@ -180,11 +180,12 @@ def summary(delivery: Delivery, folder: Path) -> Iterator[str]:
         yield from _places(entry["nodes"])
         yield f"  Repro: {folder / left.repro}" if left.repro else f"  There is no repro: {left.why_no_repro}"
         if left.repro and left.has_releases:
-            yield f"  Another release might pass. Find out with: onnx-bisect versions {shlex.quote(str(folder / left.repro))}"
+            repro = shlex.quote(str(folder / left.repro))
+            yield f"  Another release might pass. Find out with: onnx-bisect versions {repro}"
     for offer in details["offers"]:
         amount = "without bound" if offer["max_error"] is None else f"by up to {offer['max_error']:.2g}"
         effect = "converts" if offer["converts"] else "gets past this failure"
-        yield f"Not applied, since it changes the outputs {amount}: {folder / offer['model']} {effect}."
+        yield f"Not applied: {folder / offer['model']} {effect}, but its outputs differ {amount} on the samples."
         yield from _lines(offer)
     if delivery.status == "stopped":
         yield "Next: run the same command again to go on."

@@ -67,8 +67,9 @@ class Draft:
         remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
         gone = (had & read) - live - {name for node in graph.node for name in node.output}
         gone -= listed_initializers(graph) if self.proto.ir_version >= 4 else set()
-        for field in (graph.initializer, graph.input, graph.value_info):
-            remove_where(field, lambda item: item.name in gone)  # type: ignore[attr-defined]
+        remove_where(graph.initializer, lambda tensor: tensor.name in gone)
+        for values in (graph.input, graph.value_info):
+            remove_where(values, lambda value: value.name in gone)
         for name, array in self.constants.items():
             if name in live:
                 tensor = graph.initializer.add()

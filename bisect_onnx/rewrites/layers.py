@@ -224,7 +224,7 @@ def in_two_spatial_dims(g: Site) -> str:
     """Give a 1-D window a height of 1."""
     need(g.rank(g.x) == 3 and len(g.node.output) == 1 and not g.get("output_shape"))
     given = g.attributes
-    changes = {name: [1, *given[name]] for name in ("kernel_shape", "strides", "dilations") if name in given}
+    changes = {name: [1, *value] for name, value in given.items() if name in ("kernel_shape", "strides", "dilations")}
     changes |= {"pads": [0, given["pads"][0], 0, given["pads"][1]]} if "pads" in given else {}
     changes |= {"output_padding": [0, *given["output_padding"]]} if "output_padding" in given else {}
     lifted = [g.along("Unsqueeze", name, [2]) for name in g.inputs[:2]]

@@ -38,7 +38,9 @@ class Rule:
         return not self.operators or operator_of(node) in self.operators
 
 
-def rule(*operators: str, caveat: str = "", alters: bool = False, through: tuple[str, ...] = ()) -> Callable[[Body], Rule]:
+def rule(
+    *operators: str, caveat: str = "", alters: bool = False, through: tuple[str, ...] = ()
+) -> Callable[[Body], Rule]:
     return lambda body: Rule(body, operators, caveat, alters, through)
 
 

@@ -37,7 +37,7 @@ class Site:
         read = {name for node in self.draft.source.nodes for name in node.input} if names[len(results) :] else set()
         returned = {value.name for value in self.draft.graph.output}
         need((read | returned).isdisjoint(filter(None, names[len(results) :])))
-        renamed, constants = {}, {}
+        renamed, constants = dict[str, str](), dict[str, Array]()
         for result, name in zip(results, names, strict=False):
             is_own = any(result in node.output for node in self.nodes) and result not in (*renamed, *returned)
             if name and self.facts.is_constant(result) and name not in returned and not is_own:
@@ -122,7 +122,9 @@ class Site:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.draft.add_constant(self.draft.fresh(f"{self.y}_const"), np.array(value, dtype))
 
-    def write(self, op: str, operands: Sequence[Operand], results: int = 1, fold: bool = True, **given: Any) -> list[str]:
+    def write(
+        self, op: str, operands: Sequence[Operand], results: int = 1, fold: bool = True, **given: Any
+    ) -> list[str]:
         """Numbers and arrays get the type of the first operand that is a tensor."""
         like = next((item for item in operands if isinstance(item, str)), self.x if self.inputs else "")
         names = [item if isinstance(item, str) else self.constant(item, self.dtype(like)) for item in operands]

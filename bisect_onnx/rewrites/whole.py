@@ -70,7 +70,9 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
         arrays = {name: value for name, value in model.samples.items() if isinstance(value, np.ndarray)}
         shapes = ", ".join(f"{name}:{'x'.join(map(str, value.shape))}" for name, value in arrays.items())
         caveat = f"The input shapes are frozen to {shapes}. Choose others with --input-shape."
-        yield WholeChange("static-shapes", "Freeze the input shapes, and store what follows from them.", _freeze, caveat)
+        yield WholeChange(
+            "static-shapes", "Freeze the input shapes, and store what follows from them.", _freeze, caveat
+        )
 
 
 def _pair_data(draft: Draft) -> None:

@@ -4,12 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...engine.cures import Blocker
 from ...engine.gates import Blocked, Gates
 from ...engine.progress import Listener, Progress
 from ...engine.revisions import Revision
-from ...engine.settings import Settings
 from ...errors import Error, Stopped
 from ...model.files.load import load
 from ...model.graph.scopes import node_id
@@ -84,7 +84,7 @@ class Blockers:
         return left
 
     def _reduce(
-        self, revision: Revision, blocked: Blocked, place: Path, share: float, reports: bool = False, **changes: object
+        self, revision: Revision, blocked: Blocked, place: Path, share: float, reports: bool = False, **changes: Any
     ) -> Outcome:
         if (seconds := self._gates.policy.deadline - time.monotonic()) <= 0:
             raise OutOfTime
@@ -95,7 +95,7 @@ class Blockers:
             (inputs / f"input_{position}.pb").write_bytes(data)
         settings = self._gates.testbeds[blocked.gate].settings
         changes |= {"inputs": inputs, "max_time": settings.max_time and seconds * share}
-        reduction = Reduction(Settings(**vars(settings) | changes), self._listener, reports)
+        reduction = Reduction(replace(settings, **changes), self._listener, reports)
         try:
             return reduction.run(path, self._setups[blocked.gate], place)
         finally:

@@ -94,7 +94,10 @@ class Workaround:
             label = gates.testbeds[0].oracle.label
             raise NoFailure(f"The model does not fail with {label}, so it needs no workaround.", *self._caveats())
         deadline = self._began + (self._settings.max_time or math.inf)
-        gates.policy, self._reviser.bound = replace(gates.policy, deadline=deadline), Bound(FIRST_CHECK_SECONDS, deadline)
+        gates.policy, self._reviser.bound = (
+            replace(gates.policy, deadline=deadline),
+            Bound(FIRST_CHECK_SECONDS, deadline),
+        )
         return blocked
 
     def _deliver(self, blocked: Blocked, output: Path) -> Delivery:
@@ -124,7 +127,9 @@ class Workaround:
         steps = Cures(blocker, self._reviser, self._gates, self._listener).steps()
         for step in steps if len(revision.changes) < MOST_CHANGES else ():
             change = step.revision.changes[-1]
-            places = ", ".join(node.name or node.op_type for node in change.nodes[:3]) + ", ..." * (len(change.nodes) > 3)
+            places = ", ".join(node.name or node.op_type for node in change.nodes[:3]) + ", ..." * (
+                len(change.nodes) > 3
+            )
             self._listener.say(f"Trying {change.rewrite.name}{places and f' at {places}'}: {change.rewrite.summary}")
             if not (after := step.blocked or self._gates.check(step.revision, fresh=True)):
                 return step.revision
@@ -146,7 +151,9 @@ class Workaround:
         delivery = Delivery(revision, status, self._caveats() if cured else [])
         delivery.samples = [sample.label for sample in self._reviser.samples if sample.fits(revision.model)]
         delivery.run_by = [_describe(bed.oracle.describe()) for bed in self._gates.testbeds if bed.settings.compare]
-        delivery.blockers = len({change.failure for change in revision.changes}.union([str(blocker.blocked.failure)] if blocker else ()))
+        delivery.blockers = len(
+            {change.failure for change in revision.changes}.union([str(blocker.blocked.failure)] if blocker else ())
+        )
         try:
             if blocker:
                 delivery.remaining = [self._blockers.remaining(blocker, self._reviser.original, None)]
@@ -166,7 +173,8 @@ class Workaround:
     def _caveats(self) -> list[str]:
         """About what the gates could not see."""
         if any(testbed.settings.compare for testbed in self._gates.testbeds):
-            return []
+            flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
+            return [flat] if all(sample.is_flat for sample in self._gates.samples) else []
         why = self._unchecked or " The oracle gives no outputs."
         unrun = f"What was converted has not been run, so check that it loads and agrees.{why}"
         return [unrun, *filter(None, [" ".join(line.strip() for line in self._gates.remarks)])]

@@ -20,6 +20,7 @@ STYLES = ("varied", "positive", "wide", "bland")
 # A value may be off by this share of its own size plus the tensor's mean size.
 TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
 FLOOR = 1e-6  # for outputs alone: a saturated Sigmoid is right only to about this
+FLAT = 1e-3
 MASKS_FROM = 1e4  # larger values stand for infinity, and say nothing about the size of the others
 
 
@@ -28,6 +29,7 @@ class Sample:
     label: str
     values: Mapping[str, Value]
     is_resized: bool = False  # its dynamic dimensions differ from the first sample's
+    is_flat: bool = False  # the outputs are about the same everywhere, so a wrong model may give them too
 
     def fits(self, model: Model) -> bool:
         return all(
@@ -60,7 +62,7 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
                 problem = str(error)
                 continue
             if any(not is_float(a.dtype) or np.isfinite(a.astype(np.float64)).any() for a in arrays):
-                return [Sample(label, values, is_resized)]
+                return [Sample(label, values, is_resized, all(map(_is_flat, arrays)))]
         return []
 
     found = first_usable("--inputs", made_up.guesses(model, shapes, given, STYLES[0])) if given else []
@@ -81,6 +83,13 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
                 if larger != sizes and (more := first_usable("other shapes", choices, is_resized=True)):
                     return found + more
     return found
+
+
+def _is_flat(array: Array) -> bool:
+    if array.dtype.kind in "Oc" or array.size < 2:
+        return False
+    with np.errstate(invalid="ignore"):
+        return bool(np.ptp(array.astype(np.float64)) < FLAT)
 
 
 def _shapes_of(sample: Sample, model: Model) -> dict[str, Shape]:

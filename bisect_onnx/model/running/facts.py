@@ -1,4 +1,4 @@
-"""What holds for a graph's tensors whatever its inputs are. Finding that out runs onnxruntime, so only the worker may."""
+"""What holds for a graph's tensors whatever its inputs are. It takes onnxruntime, so it runs in the worker."""
 
 import math
 from collections.abc import Sequence

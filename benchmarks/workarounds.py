@@ -58,7 +58,9 @@ def samples_for(path):
 def reference(path, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-    return onnxruntime.InferenceSession(path, options).run(None, feeds)
+    session = onnxruntime.InferenceSession(path, options)
+    halves = [value.name for value in session.get_inputs() if value.type == "tensor(float16)"]
+    return session.run(None, feeds | {name: feeds[name].astype(np.float16) for name in halves})
 
 
 def agree(expected, actual, share):

@@ -107,6 +107,7 @@ CASES = {
     ],
     "matmul-in-two-dims": [case("y = MatMul(x, W)", **X, W="fM,3"), case("y = MatMul(x, W)", x="fM", W="fM,3")],
     "matmul-in-halves": [case("y = MatMul(x, z)", **X, z="fM,3")],
+    "matmul-as-sum": [case("y = MatMul(x, z)", **X, z=z) for z in ("fM,3", "f3,1,M,2")],
     "einsum-as-matmul": [
         case('y = Einsum<equation="bij,kbj->kib">(x, z)', 13, **X, z="f3,2,M"),
         case('y = Einsum<equation="i,j->ij">(x, z)', 13, x="fN", z="fM"),
@@ -196,6 +197,7 @@ CASES = {
     "function-body": [case("y = Elu<alpha=0.5>(x)", 18, **X), case("y = LogSoftmax(x)", 13, **X)],
     "barrier-after": [case("y = Relu(x)", **X)],
     "barrier-before": [case("y = Sub(x, z)", **X, z="fM")],
+    "firm-barrier-before": [case("y = Sub(x, z)", x="f2,4", z=floats(-np.inf, -1, 0, 2))],
     "extra-output": [case("r = Relu(x) y = Neg(r)", **X)],
 }
 

@@ -177,3 +177,12 @@ def test_a_model_that_converts_into_wrong_values_is_not_cured():
     command = f"{sys.executable} -S convert.py {{model}} && cp {{inputs}}/input_0.npy {{outputs}}/output_0.npy"
     result = bisect_onnx.workaround(chain("Neg"), command)
     assert result.status == "blocked" and result.details["remaining"][0]["after_conversion"]
+
+
+def test_a_change_to_the_whole_model_takes_the_place_of_earlier_ones():
+    def script(run):
+        is_half = run.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        return is_half and (segfault() if run.has("Abs") else error("error: half precision"))
+
+    result = work_around(script, parse("g (float16[4] x) => (float16[4] y) { a = Abs(x) y = Sin(a) }"))
+    assert changes(result) == [("float32-interface", [])] and "float32 now" in result["caveats"][0]

@@ -16,6 +16,7 @@ from ..model.running.reference import NoReference
 from ..rewrites import BARRIERS, RULES, changes_for
 from ..rewrites.rule import Rule, operator_of
 from ..rewrites.whole import WholeChange
+from ..runners.job import OutOfTime
 from ..runners.worker import Died
 from .gates import Blocked, Gates
 from .progress import Listener
@@ -91,7 +92,7 @@ class Cures:
             yield from self._tier(own, Effect.CURES, Effect.PASSES)
             yield from self._tier([*own, *changes], Effect.UNKNOWN)
         exact = [(rule, at) for rule, at in self._places(rules) if rule.operators and not rule.caveat]
-        yield from self._tier([*exact, *((change, ()) for change in whole)], Effect.CHANGES)
+        yield from self._tier([*((change, ()) for change in whole), *exact], Effect.CHANGES)
 
     def offers(self) -> Iterator[Offer]:
         """What gets past it with other results."""
@@ -237,6 +238,20 @@ class Cures:
             return rewrite.summary.removesuffix(".")
         first = self._revision.model.nodes[min(numbers)]
         return f"{rewrite.name} at {first.name or first.op_type}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
+
+
+def without_early_rules(cured: Revision, reviser: Reviser, gates: Gates) -> Revision:
+    """A change to the whole model may have made those to single nodes needless."""
+    whole, revision = [c for c in cured.changes if isinstance(c.rewrite, WholeChange)], reviser.original
+    if not whole or isinstance(cured.changes[0].rewrite, WholeChange):
+        return cured
+    with suppress(Inapplicable, Died, NoReference, OutOfTime):
+        for change in whole:
+            revision = reviser.revise(revision, change.rewrite, (), change.failure)
+        if not (reviser.objection(revision) or gates.check(revision) or gates.check(revision, fresh=True)):
+            comparison = reviser.compare(revision)
+            return cured if comparison.objection else replace(revision, max_error=comparison.max_error)
+    return cured
 
 
 def _anchors(model: Model, rewrite: Rewrite, numbers: Collection[int]) -> set[int]:

@@ -37,7 +37,7 @@ class Gates:
             model = self.prepare(revision, gate)
             for sample in self.samples if testbed.settings.compare else self.samples[:1]:
                 if sample.fits(model.model):
-                    candidate = replace(model, model=replace(model.model, samples=sample.values))
+                    candidate = replace(model, model=replace(model.model, samples=sample.values_for(model.model)))
                     first = self._run(testbed, candidate, self.policy, fresh, is_users=not (gate or revision.changes))
                     if first.failure:
                         return Blocked(gate, first.failure, sample)

@@ -24,7 +24,7 @@ def _rules_in(*modules: ModuleType) -> list[Rule]:
 
 
 OPERATOR_RULES = _rules_in(arithmetic, layers, movement)
-BARRIERS = [spellings.barrier_after, spellings.barrier_before, spellings.extra_output]
+BARRIERS = [spellings.barrier_after, spellings.barrier_before, spellings.firm_barrier_before, spellings.extra_output]
 SPELLINGS = [found for found in _rules_in(spellings) if found not in (*BARRIERS, spellings.function_body)]
 # In the order in which they are tried: those that change least come first.
 RULES = {found.name: found for found in (*SPELLINGS, *OPERATOR_RULES, spellings.function_body, *BARRIERS)}

@@ -8,7 +8,7 @@ from ..model.graph.operators import REDUCTIONS
 from .rule import need, rule
 from .site import Site
 
-MOST_GROUPS, MOST_WEIGHTS = 32, 1 << 24
+MOST_GROUPS, MOST_WEIGHTS, MOST_TERMS = 32, 1 << 24, 1 << 20
 
 
 def _standardized(g: Site, x: str, axes: list[int]) -> str:
@@ -146,6 +146,15 @@ def matmul_in_halves(g: Site) -> str:
     need(inner > 1 and min(ranks) > 1)
     halves = ((0, inner // 2), (inner // 2, inner))
     return g.Add(*(g.MatMul(g.slice(g.x, ranks[0] - 1, *h), g.slice(g.inputs[1], ranks[1] - 2, *h)) for h in halves))
+
+
+@rule("MatMul")
+def matmul_as_sum(g: Site) -> str:
+    """Write a small product with Mul and ReduceSum."""
+    left, right = g.floats(), g.inputs[1]
+    need(min(g.rank(left), g.rank(right)) > 1 and math.prod(g.shape(g.y)) * g.size(left, -1) <= MOST_TERMS)
+    terms = g.Mul(g.along("Unsqueeze", left, [g.rank(left)]), g.along("Unsqueeze", right, [g.rank(right) - 2]))
+    return g.along("ReduceSum", terms, [g.rank(terms) - 2], keepdims=0)
 
 
 @rule("Einsum")

@@ -164,6 +164,15 @@ def barrier_before(g: Site) -> list[str]:
     return g.again(*(_negated_twice(g, name) if slot == slots[-1] else name for slot, name in enumerate(g.inputs)))
 
 
+@rule()
+def firm_barrier_before(g: Site) -> list[str]:
+    """Put its last computed operand together from two Relus, which an optimizer does not see through."""
+    need(slots := _float_operands(g))
+    name = g.inputs[slots[-1]]
+    rebuilt = g.Sub(g.Relu(name), g.Relu(g.Neg(name)))
+    return g.again(*(rebuilt if slot == slots[-1] else other for slot, other in enumerate(g.inputs)))
+
+
 @rule(caveat="The model has a further output, after its own. Ignore it.")
 def extra_output(g: Site) -> list[str]:
     """Return its result too, so that it is not fused with what follows."""

@@ -63,6 +63,8 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
     for target in dict.fromkeys(targets):
         yield WholeChange("opset", f"Use opset {target}.", partial(_set_opset, target, rules))
     yield WholeChange("float32", "Compute in float32, between casts at the inputs and outputs.", _to_float32)
+    caveat = "The inputs and outputs that had half precision are float32 now."
+    yield WholeChange("float32-interface", "Use float32 throughout.", partial(_to_float32, with_casts=False), caveat)
     if version >= 4:
         caveat = "The initializers that were inputs too can no longer be fed."
         yield WholeChange("unlist-initializers", "List no initializer as an input.", _unlist, caveat)
@@ -132,17 +134,23 @@ def _freeze(draft: Draft) -> None:
     _fold(draft)
 
 
-def _to_float32(draft: Draft) -> None:
+def _to_float32(draft: Draft, with_casts: bool = True) -> None:
     graph, nodes = draft.graph, list(draft.graph.node)
     need(nodes and not draft.proto.functions and not any(map(subgraphs, nodes)))
     tensors = [tensor for tensor in all_tensors(draft.proto) if tensor.data_type in HALVES]
     ends = [v for v in (*fed_inputs(graph), *graph.output) if v.type.tensor_type.elem_type in HALVES]
-    need(tensors or ends)
+    need(ends or (tensors and with_casts))
     for tensor in tensors:
         weights.write(tensor, weights.read(tensor).astype(np.float32), draft.model.store, draft.model.seed)
     for value in (*graph.value_info, *(v for v in graph.input if v.name in listed_initializers(graph))):
         if value.type.tensor_type.elem_type in HALVES:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
+    if not with_casts:
+        for value in ends:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+        samples = dict(draft.model.samples)
+        samples |= {value.name: samples[value.name].astype(np.float32) for value in ends if value.name in samples}
+        draft.model, ends = replace(draft.model, samples=samples), []
     inner = {value.name: draft.fresh(f"{value.name}_float32") for value in ends}
     remove_where(graph.value_info, lambda value: value.name in inner)
     for node in nodes:

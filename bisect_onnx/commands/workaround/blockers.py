@@ -91,7 +91,7 @@ class Blockers:
         path = save_model(revision.candidate, self._folder / "revision") if revision.changes else self._path
         (inputs := self._folder / "sample").mkdir(exist_ok=True)
         for position, value in enumerate(revision.model.inputs):
-            data = to_bytes(blocked.sample.values[value.name], value.type, value.name)
+            data = to_bytes(blocked.sample.values_for(revision.model)[value.name], value.type, value.name)
             (inputs / f"input_{position}.pb").write_bytes(data)
         settings = self._gates.testbeds[blocked.gate].settings
         changes |= {"inputs": inputs, "max_time": settings.max_time and seconds * share}

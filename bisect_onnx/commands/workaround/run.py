@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...engine.cures import Blocker, Cures
+from ...engine.cures import Blocker, Cures, without_early_rules
 from ...engine.gates import Blocked, Gates
 from ...engine.policy import FIRST_CHECK_SECONDS, Policy
 from ...engine.progress import Listener
@@ -106,6 +106,7 @@ class Workaround:
             with suppress(OutOfTime):
                 cured = self._solve(original, blocked, 0)
                 status = "cured" if cured else "blocked"
+                cured = cured and without_early_rules(cured, self._reviser, self._gates)
         except (KeyboardInterrupt, Error):
             self._write(None, "stopped", output, finish=False)
             raise

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from ..model import Model
 from ..samples import made_up
@@ -30,6 +30,11 @@ class Sample:
     values: Mapping[str, Value]
     is_resized: bool = False  # its dynamic dimensions differ from the first sample's
     is_flat: bool = False  # the outputs are about the same everywhere, so a wrong model may give them too
+
+    def values_for(self, model: Model) -> dict[str, Value]:
+        """It may take float32 where the original takes half precision."""
+        wide = [value.name for value in model.inputs if value.type.tensor_type.elem_type == TensorProto.FLOAT]
+        return {**self.values, **{name: self.values[name].astype(np.float32, copy=False) for name in wide}}
 
     def fits(self, model: Model) -> bool:
         return all(
@@ -138,7 +143,9 @@ def _session(path: Path, inner: Sequence[str]) -> Any:
 
 
 def _results(session: Any, sample: Sample) -> dict[str, list[Array]]:
-    pairs = zip(session.get_outputs(), run_session(session, sample.values), strict=True)
+    wide = [value.name for value in session.get_inputs() if value.type == "tensor(float)"]
+    feeds = {**sample.values, **{name: sample.values[name].astype(np.float32, copy=False) for name in wide}}
+    pairs = zip(session.get_outputs(), run_session(session, feeds), strict=True)
     return {output.name: list(arrays_in(value)) for output, value in pairs}
 
 

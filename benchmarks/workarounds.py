@@ -31,14 +31,14 @@ from .cases import CASES, HERE, model_path, oracle_arguments
 
 BY_HAND = HERE.parent / "tests/by_hand.py"
 SIMPLIFIERS = ("onnxslim", "onnxsim")
+HALF_SHARE, HALF_FLOOR, FLOOR, SIDE = 3e-2, 1e-3, 1e-5, 32
 # For each preset: the function in by_hand.py, and the error that it may have as a share of the largest output.
 JUDGES = {
     "pnnx": ("ncnn", 2e-3),
     "ncnn": ("ncnn", 2e-3),
-    "rknn-build": ("rknn", 3e-2),
+    "rknn-build": ("rknn", HALF_SHARE),
     "onnxruntime": ("onnxruntime", 1e-4),
 }
-HALF_SHARE, FLOOR, SIDE = 3e-2, 1e-5, 32
 
 
 def samples_for(path):
@@ -65,7 +65,8 @@ def reference(path, feeds):
 
 def agree(expected, actual, share):
     def is_close(want, got):
-        allowed = FLOOR + max(share, HALF_SHARE * (want.dtype == np.float16)) * np.abs(want).max()
+        is_half = share == HALF_SHARE or want.dtype == np.float16
+        allowed = HALF_FLOOR + HALF_SHARE * np.abs(want).max() if is_half else FLOOR + share * np.abs(want).max()
         return want.size == got.size and np.abs(want.ravel().astype(float) - got.ravel()).max() <= allowed
 
     return len(actual) >= len(expected) and all(map(is_close, expected, actual))

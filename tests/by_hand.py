@@ -42,6 +42,10 @@ def ncnn(model):
         status, result = extractor.extract(name)
         assert status == 0
         results.append(result.numpy(batch_index=int(axis)).copy())
+    if "batch_index" not in script:  # older releases take one item of a batch
+        for number, squeezes in re.findall(r'input\("in(\d+)", ncnn.Mat\(in\d+(\.squeeze)?', script):
+            extractor.input(f"in{number}", ncnn.Mat(feeds[int(number)][0 if squeezes else ...]).clone())
+        results = [extractor.extract(name)[1].numpy().copy() for name in re.findall(r'extract\("(out\d+)', script)]
     return results
 
 

@@ -11,7 +11,7 @@ from ..texts import parse_shapes, parse_size
 if TYPE_CHECKING:
     from ..presets.resolve import OracleRequest
 
-COMMANDS = ("reduce", "check", "replay", "nightly", "versions", "oracles", "clean")
+COMMANDS = ("reduce", "workaround", "check", "replay", "nightly", "versions", "oracles", "clean")
 NIGHTLY_FOLDER = "onnx-bisect-nightly"
 ORACLE_HELP = "a preset (see: onnx-bisect oracles), preset@version, or your own command"
 EXAMPLES = """examples:
@@ -41,11 +41,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return sub
 
     reduce = command("reduce", "shrink a failing model, and write a bug report")
+    workaround = command("workaround", "change a failing model into an equivalent one that the converter accepts")
     check = command("check", "run the oracle once, and print the verdict and the signature")
     replay = command("replay", "see whether a repro still fails in the same way")
     nightly = command("nightly", "check many models, reduce each distinct failure, and compare with last time")
     versions = command("versions", "find the releases of the converter that have a repro's failure")
-    for sub in (reduce, check):
+    for sub in (reduce, workaround, check):
         sub.add_argument("model", type=Path, metavar="MODEL")
         _add_oracle(sub, required=True, help=ORACLE_HELP)
         _add_failure(sub, one_model=True)
@@ -54,13 +55,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _add_failure(nightly, one_model=False)
     _add_reduction(reduce, "<model stem>.repro")
     reduce.add_argument("--all", action="store_true", help="find every failure that blocks the model, and reduce each")
+    _add_reduction(workaround, "<model stem>.workaround")
     _add_reduction(nightly, NIGHTLY_FOLDER)
     _add_oracle(replay, default="", help=ORACLE_HELP)
     _add_oracle(versions, anywhere=False, default="", help="a preset, if not the repro's own")
     for sub in (replay, versions):
         sub.add_argument("repro", type=Path, metavar="DIR_OR_ZIP")
         sub.add_argument("--yes", action="store_true", help="agree to run the command or install the packages it names")
-    for sub in (reduce, replay, nightly, versions):
+    for sub in (reduce, workaround, replay, nightly, versions):
         sub.add_argument(
             "--match", choices=("site", "message", "signal"), help="what must stay the same (default site)"
         )

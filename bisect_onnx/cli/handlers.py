@@ -16,6 +16,7 @@ from ..commands.nightly.summary import exit_code
 from ..commands.reduce import Reduction
 from ..commands.setup import Setup, outside_errors
 from ..commands.versions import versions as find_versions
+from ..commands.workaround.run import Workaround
 from ..engine.settings import Settings
 from ..errors import CANNOT_TELL
 from ..failures.signature import Failure, Verdict
@@ -25,6 +26,7 @@ from ..output.night_reports import blocker_lines, headline, repro_text
 from ..output.releases import add_to_reports
 from ..output.summary import summary
 from ..output.text import count, printable, shortened
+from ..output.workaround import summary as workaround_summary
 from ..presets import PRESETS
 from ..runners import scratch
 from .arguments import NIGHTLY_FOLDER, request_of, settings_of
@@ -59,6 +61,18 @@ def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
         if blockers and blockers.summary:
             _show(arguments, blocker_lines(blockers.summary, output), blockers.summary)
     return 0
+
+
+def workaround(arguments: Namespace) -> int:
+    output, search = arguments.output or Path(f"{arguments.model.stem}.workaround"), None
+    validity.warm_up()
+    try:
+        with progress_display(arguments.verbose) as listener:
+            search = Workaround(Settings(**settings_of(arguments)), listener)
+            return int(search.run(arguments.model, request_of(arguments), output).status != "cured")
+    finally:
+        if search and search.delivery:
+            _show(arguments, workaround_summary(search.delivery, output), search.delivery.to_json())
 
 
 def check(arguments: Namespace) -> int:

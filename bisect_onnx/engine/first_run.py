@@ -75,7 +75,7 @@ def first_run(
     for style in COMPARE_STYLES[: 1 if settings.inputs else None] if settings.compare else ("bland",):
         if model.files:
             original = _with_samples(testbed, model, style, policy, listener, to_reduce)
-            original = _as_given(original, testbed) if as_given else original
+            original = from_own_files(original, testbed) if as_given else original
         else:  # a part of the user's model: it has its samples, and the oracle's options speak of the whole
             original = render(model, shared_pack(model))
         runs = testbed.known(original, policy, mode)
@@ -96,7 +96,7 @@ def first_run(
     return first
 
 
-def _as_given(ours: Candidate, testbed: Testbed) -> Candidate:
+def from_own_files(ours: Candidate, testbed: Testbed) -> Candidate:
     (name, path), *data = (files := own_files(ours.model)).items()
     if text_form(path):  # converters read only the binary form
         return ours

@@ -8,7 +8,7 @@ from ..failures.sameness import Rules, is_alike
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..model.running.equivalence import Sample
-from .first_run import FirstRun, _as_given, against_control, check_ending, reader_for, remarks
+from .first_run import FirstRun, against_control, check_ending, from_own_files, reader_for, remarks
 from .policy import FRESH, PATIENT, Policy
 from .revisions import Revision
 from .testbed import Testbed
@@ -48,7 +48,7 @@ class Gates:
         """From now on, the oracle's options speak of this revision. One without changes is the user's own files."""
         testbed, ours = self.testbeds[gate], revision.candidate
         model, _ = testbed.oracle.prepare(revision.model, testbed.settings.input_shapes)
-        return replace(ours, model=model) if revision.changes else _as_given(replace(ours, model=model), testbed)
+        return replace(ours, model=model) if revision.changes else from_own_files(replace(ours, model=model), testbed)
 
     def failure_of(self, part: Candidate, revision: Revision, gate: int) -> Failure | None:
         """For a small part of the revision, with its own samples."""

@@ -17,6 +17,8 @@ def next_step(report: ReportData, folder: Path, is_newest: bool) -> Iterator[str
     yield from outcome.oracle.explain(outcome.shown_failure.cause)
     if opinion and opinion.fails_alike is None:
         yield f"The bundle's own script was not checked, because {shortened(opinion.why, 200)}."
+    if outcome.advice != "unfinished":
+        yield "To get your model converted, give the same model and oracle to: onnx-bisect workaround"
     if outcome.advice == "unfinished":
         yield from _unfinished(outcome, folder)
     elif whole := outcome.whole_model:

@@ -15,7 +15,7 @@ from bisect_onnx.engine.settings import Settings
 from bisect_onnx.errors import NoFailure
 from bisect_onnx.output.night_reports import blocker_lines
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("clock")]
+pytestmark = pytest.mark.usefixtures("clock")
 OUT = Path("out")
 
 

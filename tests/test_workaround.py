@@ -18,7 +18,6 @@ from bisect_onnx.engine.settings import Settings
 from bisect_onnx.model.running import equivalence
 from bisect_onnx.output.workaround import summary
 
-pytestmark = pytest.mark.quick
 OUT = Path("out")
 
 

@@ -43,6 +43,11 @@ def positive(*shape):
     return lambda rng: rng.uniform(0.1, 3, shape).astype(np.float32)
 
 
+def codes(*shape):
+    return lambda rng: rng.integers(0, 256, shape, np.uint8)
+
+
+ZEROS = np.int8([-3, 0, 5, 100])
 X, IMAGE, ROW = {"x": "f2,N,M"}, {"x": "f1,4,6,N"}, {"x": "f1,4,9"}
 NONE, WITH_NAN = floats(), floats(1, np.nan, -np.inf, 0)
 CASES = {
@@ -54,6 +59,7 @@ CASES = {
     "in-pairs": [case(f"y = {op}(x, z, x)", **X, z="fM") for op in ("Sum", "Mean", "Max", "Min")][::2]
     + [case(f"y = {op}(x, z, x)", **X, z="f2,N,M") for op in ("Mean", "Min")],
     "bound-as-clip": [case(f"y = {op}(B, x)", x=floats(-np.inf, -3, 3, np.inf), B="f") for op in ("Max", "Min")],
+    "bound-as-relu": [case(f"y = {op}(x, z)", **X, z="f2,N,M") for op in ("Max", "Min")],
     "clip-as-bounds": [
         case("y = Clip(x, L, H)", 11, **X, L=np.float32(-1), H=np.float32(0.5)),
         case("y = Clip<min=0.0>(x)", until=9, **X),
@@ -88,6 +94,27 @@ CASES = {
     "instance-norm-by-formula": [case("y = InstanceNormalization(x, S, B)", **IMAGE, S="f4", B="f4")],
     "lp-norm-by-formula": [case(f"y = LpNormalization<p={p}>(x)", x=np.float32([[0, 0], [3, -4]])) for p in (1, 2)],
     "softmax-by-formula": [case("y = Softmax<axis=1>(x)", **X), case("y = LogSoftmax(x)", **X)],
+    "softmax-over-rows": [case("y = Softmax<axis=1>(x)", **X), case("y = LogSoftmax(x)", **X)],
+    "log-sum-exp-by-formula": [
+        case("y = ReduceLogSumExp<axes=[1], keepdims=0>(x)", until=13, x=np.float32([[200, 199], [-301, -300]])),
+        case("y = ReduceLogSumExp(x, A)", 18, **X, A=ints(-1, 0)),
+    ],
+    "round-in-floats": [
+        case("q = QuantizeLinear(x, S, Z) y = DequantizeLinear(q, S, Z)", 11, **X, S=np.float32(0.02), Z=np.uint8(99)),
+        case("q = QuantizeLinear(x, S, Z) y = DequantizeLinear(q, S, Z)", 13, **ROW, S=positive(4), Z=ZEROS),
+    ],
+    "dequantize-by-formula": [
+        case("y = DequantizeLinear(x, S)", 11, x=np.uint8([0, 7, 255]), S=np.float32(0.1)),
+        case("y = DequantizeLinear<axis=0>(x, S, Z)", 13, x=np.int8([[-128, 9]] * 4), S=positive(4), Z=ZEROS),
+    ],
+    "quantize-by-formula": [
+        case("y = QuantizeLinear(x, S)", 11, x=floats(-1, 0.25, 0.75, 300), S=np.float32(0.5)),
+        case("y = QuantizeLinear(x, S, Z)", 13, **ROW, S=positive(4), Z=ZEROS),
+    ],
+    "integer-product-in-floats": [
+        case("y = MatMulInteger(x, W, A, Z)", 11, x=codes(2, 3), W=codes(3, 4), A=np.uint8(9), Z=codes(4)),
+        case("y = ConvInteger<pads=[1,0,0,1]>(x, W, A)", 11, x=codes(1, 2, 3, 3), W=codes(2, 2, 2, 2), A=np.uint8(9)),
+    ],
     "reduction-as-sum": [
         *(case(f"y = Reduce{op}<axes=[1], keepdims=0>(x)", until=13, **X) for op in ("Mean", "L1", "L2", "SumSquare")),
         case("y = ReduceLogSum(x)", x=positive(2, 3)),
@@ -157,6 +184,7 @@ CASES = {
         case("a, b = Split<axis=1>(x) y = Sub(a, b)", until=13, **ROW),
     ],
     "concat-in-pairs": [case("y = Concat<axis=1>(x, z, x)", **X, z="f2,1,M")],
+    "concat-without-empty": [case(f"y = Concat<axis=1>({names})", **X, z="f2,0,M") for names in ("x, z", "x, z, x")],
     "gather-as-slices": [case("y = Gather<axis=1>(x, I)", **X, I=i) for i in (np.int64(-1), ints(1, 0, -1))],
     "gather-from-longer-table": [case("y = Gather(T, i)", T="f8,3", i="i1,N")],
     "cast-as-lookup": [case("f = Flatten<axis=0>(i) y = Cast<to=1>(f)", i="i2,N")],
@@ -299,6 +327,28 @@ def test_only_static_shapes_are_folded():
         rewritten(model, feeds, apply_change, "Store all that follows from constants and static shapes.")
     new = rewritten(model, feeds, apply_change, "Freeze the input shapes, and store what follows from them.")
     assert op_types(new) == ["Relu", "Reshape"] and "batch" not in str(new)
+    assert_equivalent(model, new, feeds)
+
+
+def test_nodes_get_names_and_constants_are_stored():
+    text = "c = Constant<value=float[1] {2}>() [first] a = Add(x, c) b = Relu(a) y = Neg(b)"
+    model, feeds = build(text, 13, X, 0)
+    named = rewritten(model, feeds, apply_change, "Give each node a name of its own.")
+    assert [node.name for node in named.graph.node] == ["Constant_0", "first", "Relu_0", "Neg_0"]
+    stored = rewritten(model, feeds, apply_change, "Store the values of Constant nodes as initializers.")
+    assert op_types(stored) == ["Add", "Relu", "Neg"]
+    assert_equivalent(model, stored, feeds)
+
+
+@pytest.mark.parametrize("condition", [True, False])
+def test_a_rule_reaches_into_bodies_that_share_their_names(condition):
+    text = """y = If(c) <
+        then_branch = t () => (float[2,3] r) { k = Constant<value=float {3}>() p = Pow(x, k) r = Relu(p) },
+        else_branch = e () => (float[2,3] r) { k = Constant<value=float {2}>() r = Pow(x, k) }>"""
+    model, feeds = build(text, 13, {"x": "f2,3", "c": np.array(condition)}, 0)
+    new = rewritten(model, feeds, apply_rule, "pow-as-products", range(9))
+    bodies = [[node.op_type for node in found.g.node] for found in new.graph.node[0].attribute]
+    assert bodies == [["Mul", "Mul", "Relu"], ["Mul"]]
     assert_equivalent(model, new, feeds)
 
 

@@ -185,3 +185,14 @@ def test_a_change_to_the_whole_model_takes_the_place_of_earlier_ones():
 
     result = work_around(script, parse("g (float16[4] x) => (float16[4] y) { a = Abs(x) y = Sin(a) }"))
     assert changes(result) == [("float32-interface", [])] and "float32 now" in result["caveats"][0]
+
+
+def test_a_blocker_inside_a_loop_is_cured_there():
+    model = parse("""g (float[3] x) => (float[3] y) <int64 rounds = {2}, bool go = {1}> {
+        y = Loop(rounds, go, x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
+            d = Identity(c) s = Sin(v) [culprit] w = Abs(s)
+        }>
+    }""")
+    result = work_around(lambda run: b'"\x03Abs' in run.model.SerializeToString() and error("error: no Abs"), model)
+    assert (result["status"], changes(result)) == ("cured", [("abs-as-max", ["culprit"])])
+    assert_valid(result["model"])

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ..model.files.render import render
 from ..model.files.weights import Inapplicable
 from ..model.graph.instances import instances
-from ..model.graph.scopes import node_id
+from ..model.graph.scopes import node_id, nodes_within
 from ..model.graph.topology import Topology
 from ..model.model import Model
 from ..model.running.reference import NoReference
@@ -37,7 +37,7 @@ class Blocker:
 
     @property
     def culprits(self) -> list[int]:
-        nodes = self.repro.proto.graph.node if self.repro and not self.is_whole else []
+        nodes = nodes_within(self.repro.proto.graph.node) if self.repro and not self.is_whole else []
         found = [node_id(node) for node in nodes]
         return found if len(found) <= MOST_CULPRITS else []
 

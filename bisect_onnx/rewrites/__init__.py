@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from ..model.files.weights import Inapplicable
-from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.running.facts import Facts
-from . import arithmetic, layers, movement, spellings
+from . import arithmetic, layers, movement, quantized, spellings
 from .draft import Draft
 from .rule import Rule, need
 from .site import Site
@@ -23,7 +22,7 @@ def _rules_in(*modules: ModuleType) -> list[Rule]:
     return [found for module in modules for found in vars(module).values() if isinstance(found, Rule)]
 
 
-OPERATOR_RULES = _rules_in(arithmetic, layers, movement)
+OPERATOR_RULES = _rules_in(arithmetic, layers, movement, quantized)
 BARRIERS = [spellings.barrier_after, spellings.barrier_before, spellings.firm_barrier_before, spellings.extra_output]
 SPELLINGS = [found for found in _rules_in(spellings) if found not in (*BARRIERS, spellings.function_body)]
 # In the order in which they are tried: those that change least come first.
@@ -42,12 +41,11 @@ def changes_for(model: Model) -> list[WholeChange]:
 
 
 def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) -> Rewritten:
-    """At each of these nodes of the main graph that it fits. Raises `Inapplicable` if that is none."""
+    """At each of these nodes that it fits, outside functions. Raises `Inapplicable` if that is none."""
     draft = Draft(model, facts)
-    for node in model.proto.graph.node:
-        if node_id(node) in numbers:
-            with suppress(Inapplicable):
-                Site(draft, node).apply(RULES[name])
+    for node in draft.visit(numbers):
+        with suppress(Inapplicable):
+            Site(draft, node).apply(RULES[name])
     need(draft.replaced)
     return Rewritten(draft.finish(), list(draft.replaced))
 

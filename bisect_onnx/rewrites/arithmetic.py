@@ -66,6 +66,14 @@ def bound_as_clip(g: Site) -> str:
     return g.clip(x, *((value.item(), math.inf) if g.op == "Max" else (-math.inf, value.item())))
 
 
+@rule("Max", "Min", caveat="The operands of the Max or Min must be finite, and not far apart in size.")
+def bound_as_relu(g: Site) -> str:
+    """Write it with Relu."""
+    need(len(g.inputs) == 2 and all(np.isfinite(g.value(n)).all() for n in g.inputs if g.facts.is_constant(n)))
+    excess = g.Relu(g.Sub(g.floats(), g.inputs[1]))
+    return g.Add(g.inputs[1], excess) if g.op == "Max" else g.Sub(g.x, excess)
+
+
 @rule("Clip")
 def clip_as_bounds(g: Site) -> str:
     """Write it as Max and Min."""

@@ -1,13 +1,23 @@
-"""A model whose main graph is being rewritten."""
+"""A model that is being rewritten."""
 
 import itertools
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from ..model.files import weights
 from ..model.graph.names import tensor_names
-from ..model.graph.scopes import ID_KEY, listed_initializers, node_id, reads, remove_where
+from ..model.graph.scopes import (
+    ID_KEY,
+    defined_names,
+    listed_initializers,
+    node_id,
+    nodes_within,
+    reads,
+    remove_where,
+    subgraphs,
+)
 from ..model.model import Model, copy_of
 from ..model.running.facts import Facts
 from ..model.samples.fills import Array
@@ -25,10 +35,27 @@ class Draft:
         self.source, self.facts, self.proto = model, facts.copy(), copy_of(model.proto)
         self.model = replace(model, proto=self.proto, files={})
         self.graph = self.proto.graph
-        self.producers = {name: node for node in model.proto.graph.node for name in node.output}
+        self._enter(model.proto.graph, self.facts)
         self.replaced: dict[int, list[NodeProto]] = {}
         self.constants: dict[str, Array] = {}  # only those that end up being read become initializers
         self._taken = {*tensor_names(model.proto), *(node.name for node in model.nodes)}
+
+    def _enter(self, graph: GraphProto, facts: Facts) -> None:
+        """The next nodes to be rewritten are in this graph of the source."""
+        self.facts, self.returned = facts, {value.name for value in graph.output}
+        self.producers = {name: node for node in graph.node for name in node.output}
+
+    def visit(self, numbers: Collection[int], graph: GraphProto | None = None) -> Iterator[NodeProto]:
+        """These nodes, also in the bodies of If, Loop and Scan. At each, the draft knows the graph that it is in."""
+        graph, facts = graph or self.source.proto.graph, self.facts
+        for node in graph.node:
+            if node_id(node) in numbers:
+                yield node
+            for _, body in subgraphs(node) if node_id(node) not in self.replaced else ():
+                if any(node_id(inner) in numbers for inner in nodes_within(body.node)):
+                    self._enter(body, _facts_inside(body, facts, self.source))
+                    yield from self.visit(numbers, body)
+                    self._enter(graph, facts)
 
     def fresh(self, stem: str) -> str:
         name = next(name for index in itertools.count() if (name := f"{stem}_{index}") not in self._taken)
@@ -52,19 +79,8 @@ class Draft:
     def finish(self) -> Model:
         """What nothing reads any more goes. What nothing read before stays, as the user had it."""
         graph, before = self.graph, self.source.proto.graph
-        if self.replaced:
-            nodes = [new for old in graph.node for new in self.replaced.get(node_id(old), [old])]
-            nodes = list(GraphProto(node=nodes).node)
-            graph.ClearField("node")
-            graph.node.extend(nodes)
         had = {name for node in before.node for name in node.output} | {t.name for t in before.initializer}
-        read = {name for node in before.node for name in reads(node)} | {value.name for value in before.output}
-        idle = {node.output[0] for node in before.node if node.output and read.isdisjoint(node.output)}
-        live = {value.name for value in graph.output} | idle
-        for node in reversed(graph.node):
-            if not live.isdisjoint(filter(None, node.output)):
-                live.update(reads(node))
-        remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
+        read, live = _read_names(before), self._replace_nodes(graph)
         gone = (had & read) - live - {name for node in graph.node for name in node.output}
         gone -= listed_initializers(graph) if self.proto.ir_version >= 4 else set()
         remove_where(graph.initializer, lambda tensor: tensor.name in gone)
@@ -78,3 +94,42 @@ class Draft:
                 if self.proto.ir_version < 4:
                     graph.input.append(helper.make_value_info(name, tensor_type(array)))
         return replace(self.model)
+
+    def _replace_nodes(self, graph: GraphProto) -> set[str]:
+        """Returns the names that are still read."""
+        read = _read_names(graph)
+        live = {value.name for value in graph.output}
+        live |= {node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output)}
+        for body in (body for node in graph.node for _, body in subgraphs(node)):
+            self._replace_nodes(body)
+        if any(node_id(node) in self.replaced for node in graph.node):
+            nodes = [new for old in graph.node for new in self.replaced.get(node_id(old), [old])]
+            nodes = list(GraphProto(node=nodes).node)
+            graph.ClearField("node")
+            graph.node.extend(nodes)
+        for node in reversed(graph.node):
+            if not live.isdisjoint(filter(None, node.output)):
+                live.update(reads(node))
+        remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
+        return live
+
+
+def _read_names(graph: GraphProto) -> set[str]:
+    return {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
+
+
+def _facts_inside(body: GraphProto, outer: Facts, model: Model) -> Facts:
+    """What a loop carries may change its shape from round to round, so only the inputs' element types count."""
+    facts = outer.copy()
+    for name in defined_names(body):  # the outer graph may use the name again, further on
+        facts.types.pop(name, None)
+        facts.stored.pop(name, None)
+        facts.computed.pop(name, None)
+    for value in body.input:
+        if element := value.type.tensor_type.elem_type:
+            facts.types[value.name] = helper.make_tensor_type_proto(element, None)
+    for tensor in body.initializer:
+        facts.store(tensor.name, tensor)
+    for node in body.node:
+        facts.learn(node, model)
+    return facts

@@ -69,6 +69,28 @@ def softmax_by_formula(g: Site) -> str:
     return g.Div(powers, total) if g.op == "Softmax" else g.Sub(shifted, g.Log(total))
 
 
+@rule("Softmax", "LogSoftmax")
+def softmax_over_rows(g: Site) -> str:
+    """Take it over the rows of a matrix."""
+    shape = g.shape(g.x)
+    axis, order = g.get("axis") % len(shape), list(range(len(shape)))
+    need((len(shape), axis) != (2, 1))
+    if not (g.schema and g.schema.since_version >= 13) or axis == order[-1]:
+        return g.reshape(g.again(g.reshape(g.x, [-1, math.prod(shape[axis:])]), axis=1)[0], shape)
+    order[axis], order[-1] = order[-1], order[axis]
+    rows = g.again(g.reshape(g.Transpose(g.x, perm=order), [-1, shape[axis]]), axis=1)[0]
+    return g.Transpose(g.reshape(rows, [shape[index] for index in order]), perm=order)
+
+
+@rule("ReduceLogSumExp")
+def log_sum_exp_by_formula(g: Site) -> str:
+    """Write it with Exp and ReduceSum, in the form that cannot overflow."""
+    axes, limit = _reduced_axes(g), float(np.finfo(g.dtype(g.floats())).max)
+    top = g.clip(g.along("ReduceMax", g.x, axes), -limit, limit)
+    result = g.Add(g.Log(g.along("ReduceSum", g.Exp(g.Sub(g.x, top)), axes)), top)
+    return result if g.get("keepdims") else g.along("Squeeze", result, axes)
+
+
 @rule("ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 def reduction_as_sum(g: Site) -> str:
     """Write it with ReduceSum."""

@@ -101,6 +101,14 @@ def concat_in_pairs(g: Site) -> str:
     return result
 
 
+@rule("Concat")
+def concat_without_empty(g: Site) -> list[str] | str:
+    """Leave out the operands that are empty."""
+    kept = [name for name in g.inputs if g.dims(name)[g.get("axis")] != 0]
+    need(0 < len(kept) < len(g.inputs))
+    return g.again(*kept) if len(kept) > 1 else kept[0]
+
+
 @rule("Gather")
 def gather_as_slices(g: Site) -> str:
     """Take constant indices with Slice."""

@@ -35,7 +35,7 @@ class Site:
         """The results get the names that the node's had."""
         results, names = [results] if isinstance(results, str) else list(results), list(self.node.output)
         read = {name for node in self.draft.source.nodes for name in node.input} if names[len(results) :] else set()
-        returned = {value.name for value in self.draft.graph.output}
+        returned = self.draft.returned
         need((read | returned).isdisjoint(filter(None, names[len(results) :])))
         renamed, constants = dict[str, str](), dict[str, Array]()
         for result, name in zip(results, names, strict=False):

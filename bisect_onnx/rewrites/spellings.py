@@ -176,7 +176,7 @@ def firm_barrier_before(g: Site) -> list[str]:
 @rule(caveat="The model has a further output, after its own. Ignore it.")
 def extra_output(g: Site) -> list[str]:
     """Return its result too, so that it is not fused with what follows."""
-    need(all(value.name != g.y for value in g.draft.graph.output) and not g.facts.is_constant(g.y))
+    need(g.node in g.draft.source.proto.graph.node and g.y not in g.draft.returned and not g.facts.is_constant(g.y))
     g.dims(g.y)
     results = g.again()
     g.draft.graph.output.append(helper.make_value_info(g.y, g.facts.types[g.y]))

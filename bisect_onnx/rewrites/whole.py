@@ -53,6 +53,8 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
     yield WholeChange("pair-data", "Keep the external data in <model>.data.", _pair_data)
     yield WholeChange("declare-types", "Declare the types and shapes that inference finds.", _declare_types)
     yield WholeChange("drop-declarations", "Drop the declared shapes of inner tensors.", _drop_declarations)
+    yield WholeChange("name-nodes", "Give each node a name of its own.", _name_nodes)
+    yield WholeChange("store-constants", "Store the values of Constant nodes as initializers.", _store_constants)
     if version < 4:
         yield WholeChange("ir-version", "Use IR version 4, and list no initializer as an input.", _unlist)
     for older in (number for number in OLDER_IR_VERSIONS if number < version):
@@ -99,6 +101,21 @@ def _declare_outputs(draft: Draft) -> None:
 
 def _drop_declarations(draft: Draft) -> None:
     draft.graph.ClearField("value_info")
+
+
+def _name_nodes(draft: Draft) -> None:
+    taken = {""}
+    for node in all_nodes(draft.proto):
+        if node.name in taken:
+            node.name = draft.fresh(node.name or node.op_type)
+        taken.add(node.name)
+
+
+def _store_constants(draft: Draft) -> None:
+    for node in draft.source.proto.graph.node:
+        if node.op_type == "Constant" and node.output[0] not in draft.returned:
+            with suppress(Inapplicable):
+                Site(draft, node).apply(fold)
 
 
 def _unlist(draft: Draft) -> None:

@@ -1,4 +1,4 @@
-"""The real failures in cases.toml: their models, and their oracles."""
+"""The real failures in cases.toml and more_cases.toml: their models, and their oracles."""
 
 import fcntl
 import shlex
@@ -7,11 +7,12 @@ import sys
 import tomllib
 from pathlib import Path
 
-from . import public_models, rebuilt_reports
+from . import more_reports, public_models
 
 HERE = Path(__file__).parent
 CASES = tomllib.loads((HERE / "cases.toml").read_text())
-CHECK = "import onnx, sys; onnx.checker.check_model(onnx.load(sys.argv[1]), full_check=True)"
+MORE_CASES = tomllib.loads((HERE / "more_cases.toml").read_text())
+CHECK = "{bin}/python -c 'import onnx, sys; onnx.checker.check_model(onnx.load(sys.argv[1]), full_check=True)' {model}"
 
 
 def model_path(case, folder):
@@ -20,20 +21,38 @@ def model_path(case, folder):
     with (folder / "lock").open("w") as lock:  # tests run side by side, and must not see half a model
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists() and path.name == "host.onnx":
-            rebuilt_reports.main(folder, path.parent.name)
+            more_reports.main(folder, path.parent.name)
         elif not path.exists():
             public_models.main(folder, path.name)
     return path
 
 
-def oracle_arguments(case, folder, extras):
+def environment(case, folder):
+    """The `bin` folder of a tool that has no preset. It is installed on first use."""
     tool, _, version = case["oracle"].partition("@")
-    if tool == "onnx-check":
-        environment = folder.absolute() / f"onnx-{version}"
-        if not environment.exists():
-            subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-            subprocess.run([environment / "bin/pip", "install", "-qq", f"onnx=={version}"], check=True)
-        return ["--oracle", shlex.join([str(environment / "bin/python"), "-c", CHECK]) + " {model}"]
-    arguments = ["--oracle", case["oracle"]]
-    arguments += [f"--with={extra}" for extra in extras if tool == "rknn-build"]
+    place = folder.absolute() / f"{tool.removesuffix('-check')}-{version}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with place.with_name(f"{place.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (place / "whole").exists():
+            subprocess.run([sys.executable, "-m", "venv", "--without-pip", place], check=True)
+            pip = [sys.executable, "-m", "pip", "--python", place / "bin/python"]
+            subprocess.run([*pip, "install", "-qq", *case.get("needs", [f"onnx=={version}"])], check=True)
+            (place / "whole").touch()
+    return place / "bin"
+
+
+def oracle_arguments(case, folder, extras):
+    """The oracle is the second. `extras` are for rknn's environment."""
+    tool = case["oracle"].partition("@")[0]
+    if command := CHECK if tool == "onnx-check" else case.get("command"):
+        for key, path in {"{bin}": environment(case, folder), "{here}": HERE.absolute()}.items():
+            command = command.replace(key, shlex.quote(str(path)))
+        arguments = ["--oracle", command]
+    else:
+        arguments = ["--oracle", case["oracle"]]
+        arguments += [f"--with={extra}" for extra in (extras if tool == "rknn-build" else case.get("needs", ()))]
+    arguments += [word for option in case.get("options", ()) for word in ("-O", option)]
+    arguments += [f"--expect={case['expect']}"] if "expect" in case else []
+    arguments += [f"--inputs={folder.absolute() / case['inputs']}"] if "inputs" in case else []
     return arguments + (["--compare"] if case["ends"] == "mismatch" else [])

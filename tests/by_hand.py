@@ -18,6 +18,22 @@ import sys
 import traceback
 from pathlib import Path
 
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+SKIPS_ONNXSIM = "--not_use_onnxsim" in sys.argv  # onnx2tf starts it three times for each model
+IMPORTS = {  # once for all models
+    "rknn": ["rknn.api"],
+    "ncnn": ["numpy"],
+    "onnxruntime": ["onnxruntime"],
+    "tensorrt": ["numpy", "tensorrt_rtx_bindings"],
+    "mnn": ["onnx", "MNN"],
+    "opencv": ["onnx", "cv2"],
+    "openvino": ["openvino"],
+    "tvm": ["tvm.relax.frontend.onnx"],
+    "iree": ["iree.compiler.tools.import_onnx.__main__", "iree.runtime"],
+    "onnx2tf": ["onnx2tf.onnx2tf", "onnx2tf.tflite_builder", "ai_edge_litert.interpreter"],
+    "onnxruntime_quantize": ["onnxruntime.quantization"],
+}
+
 
 def pnnx(model, *flags):
     binary = Path(importlib.util.find_spec("pnnx").submodule_search_locations[0], "pnnx")
@@ -78,6 +94,128 @@ def onnxruntime(model):
     return [np.stack([np.zeros_like(halves), halves], 1).view("float32").reshape(result.shape())]
 
 
+def tensorrt(model):
+    import tensorrt_rtx_bindings as trt
+
+    logger = trt.Logger(trt.Logger.WARNING)
+    builder = trt.Builder(logger)
+    network, config = builder.create_network(0), builder.create_builder_config()
+    parser, profile = trt.OnnxParser(network, logger), builder.create_optimization_profile()
+    assert parser.parse_from_file(model)
+    for tensor, data in zip(map(network.get_input, range(network.num_inputs)), samples(), strict=True):
+        if tensor.is_shape_tensor:
+            profile.set_shape_input(tensor.name, *[data.ravel().tolist()] * 3)
+        elif -1 in tensor.shape:
+            profile.set_shape(tensor.name, *[data.shape] * 3)
+    config.add_optimization_profile(profile)
+    assert builder.build_serialized_network(network, config) is not None
+    return []
+
+
+def mnn(model):
+    import _tools  # what the mnnconvert command calls, before it reports usage
+    import MNN
+
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", "m.mnn"])
+    assert Path("m.mnn").exists()
+    feeds = [data.astype("f4" if data.dtype.kind == "f" else "i4") for data in samples()]
+    kinds = {"f": MNN.expr.float, "i": MNN.expr.int}
+    values = [MNN.expr.const(data, list(data.shape), MNN.expr.NCHW, kinds[data.dtype.kind]) for data in feeds]
+    results = MNN.nn.load_module_from_file("m.mnn", *ends(model)).forward(values)
+    assert results
+    plain = [MNN.expr.convert(result, MNN.expr.NCHW) for result in results]
+    return [result.read().copy() for result in plain]
+
+
+def opencv(model):
+    import cv2
+
+    net, (inputs, outputs) = cv2.dnn.readNetFromONNX(model), ends(model)
+    for name, data in zip(inputs, samples(), strict=True):
+        net.setInput(cv2.Mat(data, wrap_channels=False), name)
+    return net.forward(outputs)
+
+
+def openvino(model):
+    import openvino as ov
+
+    compiled = ov.compile_model(ov.convert_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    Path("converted").touch()
+    results = compiled(samples())
+    return [
+        (data.view("u2").astype("u4") << 16).view("f4") if port.element_type == ov.Type.bf16 else data
+        for port, data in results.items()
+    ]
+
+
+def tvm(model):
+    import numpy as np
+    import onnx
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    shapes = {name: list(data.shape) for name, data in zip(ends(model)[0], samples(), strict=True)}
+    module = from_onnx(onnx.load(model), shapes if Path("dynamic").exists() else None)
+    built = tvm.compile(tvm.relax.transform.DecomposeOpsForInference()(module), "llvm")
+    machine = tvm.relax.VirtualMachine(built, tvm.cpu())
+    Path("converted").touch()
+    results = machine["main"](*map(tvm.runtime.tensor, samples()))
+    results = [results] if len(ends(model)[1]) == 1 else results
+    return [np.array(result.numpy() if hasattr(result, "numpy") else result, "f8") for result in results]
+
+
+def iree(model):
+    import iree.compiler
+    import iree.runtime
+    import onnx
+    from iree.compiler.tools.import_onnx import __main__ as importer
+
+    is_old = any(not entry.domain and entry.version < 17 for entry in onnx.load(model).opset_import)
+    importer.main(importer.parse_arguments([model, "-o", "m.mlir", *["--opset-version", "17"] * is_old]))
+    flags = ["--iree-llvmcpu-target-cpu=generic"]
+    iree.compiler.compile_file("m.mlir", output_file="m.vmfb", target_backends=["llvm-cpu"], extra_args=flags)
+    module = iree.runtime.load_vm_flatbuffer_file("m.vmfb", driver="local-sync")
+    Path("converted").touch()
+    results = module[module.vm_module.function_names[0].removesuffix("$async")](*samples())
+    return [result.to_host().astype("f8") for result in (results if isinstance(results, tuple) else [results])]
+
+
+def onnx2tf(model):
+    """It takes a tensor whose shape is not the model's to have its channels last."""
+    import numpy as np
+    import onnx
+    import onnx2tf
+    import onnxruntime
+    from ai_edge_litert.interpreter import Interpreter
+
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    onnx.save(onnx.load(model), "m.onnx")  # it rewrites its input
+    feeds = dict(zip(ends(model)[0], samples(), strict=True))
+    shapes = [f"{name}:{','.join(map(str, data.shape))}" for name, data in feeds.items()]
+    fixed = shapes if Path("dynamic").exists() else None
+    onnx2tf.convert("m.onnx", output_folder_path="m", overwrite_input_shape=fixed, not_use_onnxsim=SKIPS_ONNXSIM)
+    net = Interpreter("m/m_float32.tflite")
+    net.allocate_tensors()
+    Path("converted").touch()
+    for detail, data in zip(net.get_input_details(), feeds.values(), strict=True):
+        data = data if tuple(detail["shape"]) == data.shape or data.ndim < 3 else np.moveaxis(data, 1, -1)
+        net.set_tensor(detail["index"], data.astype(detail["dtype"]).reshape(detail["shape"]))
+    net.invoke()
+    shapes = [result.shape for result in onnxruntime.InferenceSession(model).run(None, feeds)]
+    results = [net.get_tensor(detail["index"]) for detail in net.get_output_details()]
+    return [r if r.shape == s or r.ndim < 3 else np.moveaxis(r, -1, 1) for r, s in zip(results, shapes, strict=True)]
+
+
+def onnxruntime_quantize(model):
+    import onnx
+    from onnxruntime import InferenceSession, quantization
+
+    quantization.quantize_dynamic(onnx.load(model), "m.onnx")
+    InferenceSession("m.onnx")
+    Path("converted").touch()
+    return onnxruntime("m.onnx")
+
+
 def trtexec(model):
     shapes = Path("shapes").read_text() if Path("dynamic").exists() else ""
     subprocess.run(["trtexec", f"--onnx={model}", *[f"--shapes={shapes}"] * bool(shapes)], check=True)
@@ -89,10 +227,19 @@ def connxr(model):
     return []
 
 
+def ends(model):
+    """The names of its inputs, and of its outputs."""
+    import onnx
+
+    graph = onnx.load(model, load_external_data=False).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    return [value.name for value in graph.input if value.name not in constants], [value.name for value in graph.output]
+
+
 def samples():
     import numpy as np
 
-    return [np.load(path) for path in sorted(glob.glob("x?.npy"))]
+    return [np.load(f"x{index}.npy") for index in range(len(glob.glob("x*.npy")))]
 
 
 def run(convert, model):
@@ -110,9 +257,9 @@ def run(convert, model):
 
 
 if __name__ == "__main__":
-    for module in {"rknn": ["rknn.api"], "ncnn": ["numpy"], "onnxruntime": ["onnxruntime"]}.get(sys.argv[1], []):
+    for module in IMPORTS.get(sys.argv[1], []):
         importlib.import_module(module)
-    for path in map(Path, sys.argv[2:]):
+    for path in (Path(word) for word in sys.argv[2:] if not word.startswith("--")):
         if not os.fork():
             run(globals()[sys.argv[1]], path)
         path.with_name("status").write_text(str(os.wait()[1]))

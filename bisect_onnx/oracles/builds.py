@@ -17,7 +17,7 @@ from .preset import Converter
 def locate_package(module: str, wanted: Converter, words: Sequence[str], managed: bool) -> Located:
     """The preset comes from that machine's own `module`, since its driver has another path there."""
     preset, found = importlib.import_module(module).PRESET, None
-    if probed := installed.probe(wanted.python, preset.package):
+    if probed := installed.probe(wanted.python, *preset.distributions):
         found = probed[0]
     elif managed:
         with suppress(Error):

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,10 +26,14 @@ PLACEHOLDERS = {
     "{model}": (FILES_VARIABLE, f"/{MODEL_FILE}"),
     "{inputs}": (FILES_VARIABLE, "/inputs"),
     "{outputs}": (FILES_VARIABLE, "/outputs"),
+    "{converted}": (FILES_VARIABLE, "/converted.onnx"),
     # The command runs in a mirror of the user's folder, whose parent is not the real one.
     "../": (FOLDER_VARIABLE, "/../"),
 }
 NAME_VARIABLE = "ONNX_BISECT_MODEL_NAME"
+CHECK = Path(__file__).with_name("check_converted.py")
+CHECK_VARIABLE = "ONNX_BISECT_CHECK"  # brings that script's text, so that another machine needs no file of ours
+CHECK_IN_BUNDLE = f'"${{CHECK_PYTHON:-${{PYTHON:-python3}}}}" "${FILES_VARIABLE}/{CHECK.name}"'
 PROGRAM = re.compile(r"\s*([\w.+/-]+)\s")
 SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "case", "eval", "trap", "umask", "unset"}
 SHELL_WORDS |= {".", "exit", "command", "until", "source"}
@@ -52,10 +57,19 @@ def is_command(spec: str) -> bool:
 
 class CommandOracle(Oracle):
     def __init__(
-        self, command: str, preload: Sequence[str], model: Path | None, elsewhere: bool, advice: Sequence[ScriptAdvice]
+        self,
+        command: str,
+        preload: Sequence[str],
+        model: Path | None,
+        elsewhere: bool,
+        advice: Sequence[ScriptAdvice],
+        compare: bool = False,
     ) -> None:
         """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here."""
         original = None if "{model}" in command else _opened_model(model, elsewhere)
+        self._converts, self._compares = "{converted}" in command, compare
+        if self._converts:
+            _check_converting(command, preload)
         try:
             self._words = {part for word in shlex.split(command) for part in (word, word.rpartition("=")[2])}
         except ValueError as error:
@@ -69,18 +83,24 @@ class CommandOracle(Oracle):
             variables[str(original)] = (VIEW_VARIABLE, str(original))
 
         self.label, self._folder, self._advice = command, folder, advice
-        self.traits = Traits(writes_outputs="{outputs}" in command, parallel="in a sandbox", minds_name=not original)
+        self.traits = Traits(
+            writes_outputs="{outputs}" in command or self._converts, parallel="in a sandbox", minds_name=not original
+        )
         self.spec = Spec(command=command, in_place_of=str(original) if original else None)
         named = (shutil.which(word) or word for word in sorted(self._words))
         self.files = tuple(Path(path).absolute() for path in named if os.path.isfile(path))
         self._variables, self._preload = variables, preload
         self._shell = ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")
         env = {} if elsewhere else {FOLDER_VARIABLE: str(folder)}
+        env |= {CHECK_VARIABLE: CHECK.read_text()} if self._converts else {}
         self.template = Job((), env=env, mirror=folder, in_place_of=original)
         self.template = self.job(None)
 
     def job(self, model: object, name: str = MODEL_FILE) -> Job:
         command, variables, env = self.label, dict(self._variables), self.template.env
+        if self._converts:  # another machine may not have our Python
+            python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'
+            command = self._checked(command, f'{python} -c "${CHECK_VARIABLE}"')
         if name != MODEL_FILE:  # a variable brings the name, so that it never becomes shell code
             command, env = command.replace("{model}", "{model}{\1}"), {**env, NAME_VARIABLE: name}
             variables |= {"{model}": (FILES_VARIABLE, "/"), "{\1}": (NAME_VARIABLE, "")}
@@ -93,11 +113,16 @@ class CommandOracle(Oracle):
         warm = warm_form(command, self._preload, expand) if self._preload else None
         return replace(self.template, argv=(*self._shell, substitute(command, variables)), env=env, warm=warm)
 
+    def _checked(self, command: str, check: str) -> str:
+        """The command, and then the check of the model that it wrote."""
+        outputs = " {outputs}" * (self._compares and "{outputs}" not in command)
+        return f"(\n{command}\n) && {check} {{model}} {{converted}} {{inputs}}{outputs}"
+
     def tool(self, read: Sequence[Path], blamed: Sequence[str]) -> str:
-        return converter_among(read, blamed) or self.name
+        return converter_among(read, blamed, ["onnxruntime"] * self._converts) or self.name
 
     def needs_inputs(self, model: object) -> bool:
-        return "{inputs}" in self.label
+        return "{inputs}" in self.label or self._converts
 
     def describe(self) -> dict[str, str]:
         return {"Converter": "see the command"}
@@ -134,15 +159,28 @@ class CommandOracle(Oracle):
         needs = "the converter" + (", and to be started where the files that report.md lists are" if own else "")
         if variables:
             needs += f". Private parts of the command are taken from {', '.join(f'${name}' for name in variables)}"
+        run, files = command, {}
+        if self._converts:
+            run, files = self._checked(command, CHECK_IN_BUNDLE), {CHECK.name: CHECK.read_bytes()}
+            needs += ". Its result is checked with onnx and onnxruntime, in python3 or in $CHECK_PYTHON"
+            env["CHECK_PYTHON"] = sys.executable
         return Recipe(
             Spec(command=command),
-            run=(IN_PLACE if original else "") + substitute(command, PLACEHOLDERS),
+            run=(IN_PLACE if original else "") + substitute(run, PLACEHOLDERS),
+            files=files,
             needs=needs,
             env=env,
             own_files=[
                 scrub(str(p.relative_to(folder) if p.is_relative_to(folder) and folder.name else p)) for p in own
             ],
         )
+
+
+def _check_converting(command: str, preload: Sequence[str]) -> None:
+    if "{model}" not in command:
+        raise BadInput("{converted} needs {model} too.", "Write both, as in: --oracle 'onnxslim {model} {converted}'")
+    if preload:
+        raise BadInput("--preload does not work with {converted}, as a second program checks that.", "Leave it out.")
 
 
 def _check_program(program: str) -> None:

@@ -71,7 +71,8 @@ def obtain(preset: Preset, version: str, extras: Sequence[str], say: Callable[[s
             return found
         suffix = hashlib.sha256(repr((sorted(extras), sys.version_info[:2])).encode()).hexdigest()[:8]
         folder = root() / f"{preset.name}-{_version(version)}-{suffix}"
-        say(f"Installing {preset.package} {version} into {folder}. {'' if extras else preset.advice}".strip())
+        remarks = filter(None, (preset.notice, "" if extras else preset.advice))
+        say(" ".join([f"Installing {preset.package} {version} into {folder}.", *remarks]))
         try:
             converter = _install_somehow(preset, version, overrides, folder, say)
             (folder / MARKER).write_text(json.dumps({"format": 1, "with": list(extras)}))
@@ -155,6 +156,8 @@ def install_command(preset: Preset, converter: Converter, pins: Sequence[str] = 
     """What somebody else types to get this converter. `pins` are the releases of its companions."""
     release = converter.version.partition("+")[0]
     wanted = [f"{preset.package}=={release}", *preset.requirements(release)] if release else [preset.package]
+    if converter.package in preset.relatives:
+        wanted = [f"{converter.package}=={release}", "numpy"]
     pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare), *pins)}
     bare = [pinned.pop(name) for name in preset.bare if name in pinned]
     lines = [["--no-deps", *bare]] * bool(bare) + [list(pinned.values())] * bool(pinned)

@@ -15,29 +15,30 @@ PROBE_SECONDS = 60
 PROBE = """
 import importlib.metadata as metadata, json, platform, sys
 del sys.path[0]
-for name in (sys.argv[1], sys.argv[1] + "-gpu"):
-    for found in metadata.distributions(name=name):
+for name, suffix in ((name, suffix) for name in sys.argv[1:] for suffix in ("", "-gpu")):
+    for found in metadata.distributions(name=name + suffix):
         record = next((file for file in found.files or [] if file.name == "RECORD"), "")
-        print(json.dumps([platform.python_version(), found.version, str(found.locate_file(record)), found.requires]))
+        location = str(found.locate_file(record))
+        print(json.dumps([platform.python_version(), name, found.version, location, found.requires]))
         sys.exit()
 sys.exit(1)
 """
 
 
-def probe(python: Path, package: str) -> tuple[Converter, list[str]] | None:
-    """The package as this interpreter has it, and its declared requirements."""
+def probe(python: Path, *packages: str) -> tuple[Converter, list[str]] | None:
+    """The first of the packages that this interpreter has, and its declared requirements."""
     try:
-        done = subprocess.run([python, "-c", PROBE, package], capture_output=True, timeout=PROBE_SECONDS, check=True)
-        python_version, version, location, requires = json.loads(done.stdout.splitlines()[-1])
+        done = subprocess.run([python, "-c", PROBE, *packages], capture_output=True, timeout=PROBE_SECONDS, check=True)
+        python_version, name, version, location, requires = json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         return None
-    return Converter(python, python_version, version, Path(location)), requires or []
+    return Converter(python, python_version, version, Path(location), package=name), requires or []
 
 
 def in_active_environment(preset: Preset) -> Converter | None:
     program = shutil.which(preset.program) if preset.program else None
     for python in dict.fromkeys(_interpreters(program) if preset.package else ()):
-        if found := probe(python, preset.package):
+        if found := probe(python, *preset.distributions):
             return found[0]
     return Converter(Path(sys.executable), "", "", Path(program).absolute()) if program else None
 

@@ -45,13 +45,17 @@ class Preset:
     needs_inputs: Callable[[Values, Model], bool] = lambda settings, model: True
     harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
     advice: str = ""  # on getting the converter
+    notice: str = ""  # what a user must be told whenever it is installed for them
     passes_on: Mapping[str, str] = field(default_factory=dict)  # where other arguments of the converter come from
     script_advice: ScriptAdvice | None = None
     remarks: Callable[[str], list[str]] = lambda log: []  # on a run that passed
 
     package: str = ""  # the converter's distribution, whose version `preset@version` names
+    aliases: tuple[str, ...] = ()  # other distributions of the same converter, which a user may have in its place
+    relatives: tuple[str, ...] = ()  # those of another product that the driver runs too, and prefers. Never installed
     driver: Path | None = None
-    preload: tuple[str, ...] = ()  # what the driver imports, if that is worth a warm process
+    preload: tuple[str, ...] = ()  # what the driver imports, or the driver itself, if that is worth a warm process
+    file_options: tuple[str, ...] = ()  # settings that are lists of the user's files
     # For a version: what is added to, or overrides, its declared requirements.
     requirements: Callable[[str], list[str]] = lambda version: []
     dropped: tuple[str, ...] = ()  # declared requirements that the driver does without
@@ -76,6 +80,11 @@ class Preset:
     without_compare: Mapping[str, str] = field(default_factory=dict)  # the defaults that `for_compare` converts without
     run_by: str = ""  # a preset that takes the same options, runs this converter, and then runs the result
 
+    @property
+    def distributions(self) -> tuple[str, ...]:
+        """Those that count as the converter. The first one that an interpreter has is the one."""
+        return (*self.relatives, self.package, *self.aliases)
+
 
 @dataclass(frozen=True)
 class Converter:
@@ -87,3 +96,4 @@ class Converter:
     location: Path  # the package's list of files, or the program
     extras: tuple[str, ...] = ()  # the `--with` requirements of its managed environment
     help: str = ""
+    package: str = ""  # the distribution that was found

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ..scrub import Scrubber
     from .fitting import Original
 
+SHARED_SCRIPT = "shared/driving.py"  # among the presets' folders
+
 
 class PresetOracle(Oracle):
     """It may serve several models at once, as in `nightly`. A model and its candidates are known by their `store`."""
@@ -114,15 +116,15 @@ class DriverOracle(PresetOracle):
     def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str]) -> None:
         probed = {name: installed.probe(converter.python, name) for name in preset.companions}
         self._companions = {name: found[0] for name, found in probed.items() if found}
-        releases = (
-            f"{name} {c.version}".strip() for name, c in {preset.package: converter, **self._companions}.items()
-        )
+        parts = {converter.package or preset.package: converter, **self._companions}
+        releases = (f"{name} {part.version}".strip() for name, part in parts.items())
         super().__init__(preset, converter, options, " with ".join(releases))
         assert preset.driver
         self._driver = preset.driver
-        self.traits = replace(self.traits, installable=True)
+        self._scripts = (preset.driver, preset.driver.parent.parent / SHARED_SCRIPT)
+        self.traits = replace(self.traits, installable=converter.package not in preset.relatives)
         self.template = self._job(MODEL_FILE, self._settings)
-        self.files = (preset.driver, *(found.location for found in (converter, *self._companions.values())))
+        self.files = (*self._scripts, *(found.location for found in (converter, *self._companions.values())))
 
     def job(self, model: Model, name: str = MODEL_FILE) -> Job:
         return self._job(name, self._settings_for(model))
@@ -137,18 +139,20 @@ class DriverOracle(PresetOracle):
     def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
         settings = shlex.quote(scrub(self.job(model).argv[-1]))
         pins = [f"{name}=={found.version}" for name, found in self._companions.items()]
+        paths = [value for key, value in self.spec.options.items() if key not in self._preset.file_options]
+        paths += [path for key in self._preset.file_options for path in self._settings.get(key, ())]
         return replace(
             self._recipe(model, scrub),
             run=f'cd "${FILES_VARIABLE}" && {PYTHON} {self._driver.name} {MODEL_FILE} {settings}',
             needs=f"{self.label} in python3, or in the interpreter that $PYTHON names",
             install=scrub(environments.install_command(self._preset, self._converter, pins)),
             env={"PYTHON": str(self._converter.python)},
-            files={self._driver.name: self._driver.read_bytes()},
-            own_files=[scrub(path) for path in self.spec.options.values() if "/" in path and os.path.exists(path)],
+            files={script.name: script.read_bytes() for script in self._scripts},
+            own_files=[scrub(path) for path in dict.fromkeys(paths) if "/" in path and os.path.exists(path)],
         )
 
     def private_folders(self) -> dict[Path, str]:
-        return {self._converter.python.parent.parent: "<environment>", self._driver.parent: "."}
+        return {self._converter.python.parent.parent: "<environment>"} | {path.parent: "." for path in self._scripts}
 
     def demand(self) -> Demand:
         managed = self._converter.python.is_relative_to(environments.root())

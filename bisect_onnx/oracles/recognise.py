@@ -14,9 +14,10 @@ IN_PACKAGES = re.compile(r"(/[^\s\"':]*/(?:site|dist)-packages)/([^\s\"':]+)")
 EVERYWHERE = {"numpy", "onnx", "protobuf", "ml-dtypes", "setuptools", "pip", "typing-extensions", "onnx-bisect"}
 
 
-def converter_among(read: Sequence[Path], blamed: Sequence[str]) -> str | None:
+def converter_among(read: Sequence[Path], blamed: Sequence[str], ours: Sequence[str] = ()) -> str | None:
     """Its name and release. `blamed` has the paths of the failing code, outermost first.
 
+    `ours` are packages that we run beside it.
     None unless the failure is in one package, or only one was read that no other needs.
     """
     files: dict[str, set[str]] = defaultdict(set)
@@ -28,7 +29,7 @@ def converter_among(read: Sequence[Path], blamed: Sequence[str]) -> str | None:
             listed = {line.partition(",")[0] for line in (distribution.read_text("RECORD") or "").splitlines()}
             if not listed.isdisjoint(name for name in names if not name.endswith(".pth")):
                 used[distribution] = listed
-    needed = EVERYWHERE.union(*map(_requirements, used))
+    needed = EVERYWHERE.union(ours, *map(_requirements, used))
     left = [distribution for distribution in used if canonicalize_name(distribution.name) not in needed]
     for _, name in (found for text in blamed for found in IN_PACKAGES.findall(text)):
         owner = next((distribution for distribution, listed in used.items() if name in listed), None)

@@ -2,12 +2,15 @@
 
 import ast
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import BadInput
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+RUN = {"run": "true also runs the result (default false; true with --compare)"}
+STATIC = {"static": "true fixes the shapes to those of the samples (default false; true with --input-shape)"}
 
 
 def literal(text: str) -> Any:
@@ -47,3 +50,28 @@ def rows(key: str, value: Any) -> list[list[float]]:
     except (TypeError, ValueError, IndexError, KeyError):
         pass
     raise BadInput(f"{key}={value} is not a list of numbers.", f"Write it as in: -O '{key}=[[1,2,3]]'")
+
+
+def switches(options: Mapping[str, str], *keys: str) -> dict[str, bool]:
+    """Those that are given."""
+    return {key: switch(options, key) for key in keys if key in options}
+
+
+def numbers(options: Mapping[str, str], **allowed: range) -> dict[str, int]:
+    """Those that are given."""
+    for key, span in allowed.items():
+        if key in options and not (options[key].isdecimal() and int(options[key]) in span):
+            raise BadInput(f"There is no {key}={options[key]}.", f"Use a whole number from {span[0]} to {span[-1]}.")
+    return {key: int(options[key]) for key in allowed if key in options}
+
+
+def words(options: Mapping[str, str], key: str) -> list[str]:
+    try:
+        return shlex.split(options.get(key, ""))
+    except ValueError as error:
+        raise BadInput(f"{key}={options[key]} cannot be split: {error}.", "Check its quotes.") from None
+
+
+def needs_samples(settings: Mapping[str, Any], model: object) -> bool:
+    """For a preset with the options `RUN` and `STATIC`."""
+    return bool(settings.get("run") or settings.get("static"))

@@ -54,7 +54,7 @@ def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
         if callable(spec):
             return FunctionOracle(spec)
         advice = [known.script_advice for known in PRESETS.values() if known.script_advice]
-        return CommandOracle(spec, request.preload, at.model, bool(at.device or at.on_workers), advice)
+        return CommandOracle(spec, request.preload, at.model, bool(at.device or at.on_workers), advice, at.compare)
     name, _, version = spec.strip().partition("@")
     if not preset:
         close = difflib.get_close_matches(name, PRESETS, 1, 0.5)
@@ -111,15 +111,16 @@ def find_anywhere(preset: Preset) -> Converter | None:
 
 
 def _find(preset: Preset, python: Path | None) -> Converter:
-    get_one = f"--oracle {preset.name}@latest installs it in an environment of its own."
+    get_one = f"--oracle {preset.name}@latest installs it in an environment of its own. {preset.notice}".strip()
+    wanted = " or ".join([*preset.relatives[:1], preset.package])
     if python is None:
         if found := find_anywhere(preset):
             return found
         raise UnusableOracle(
-            f"{preset.package} is not installed.", get_one, "If another interpreter has it, pass --oracle-python PATH."
+            f"{wanted} is not installed.", get_one, "If another interpreter has it, pass --oracle-python PATH."
         )
     if not (path := shutil.which(python / "bin" / "python" if python.is_dir() else python)):
         raise UnusableOracle(f"--oracle-python: {python} is not a program.", "Give the path of a Python interpreter.")
-    if probed := installed.probe(Path(path).absolute(), preset.package):
+    if probed := installed.probe(Path(path).absolute(), *preset.distributions):
         return probed[0]
-    raise UnusableOracle(f"{python} does not have {preset.package}.", f"Install it there. Without it, {get_one}")
+    raise UnusableOracle(f"{python} does not have {wanted}.", f"Install it there. Without it, {get_one}")

@@ -65,7 +65,7 @@ def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
         flag, _, value = word.partition("=")
         if index in tables:
             is_same = fit.is_original and tables[index] == by_input(table_of(word) or {}, fit.model.declared_shapes)
-            fitted += [word] if is_same else [_written(flag, tables[index])] * bool(tables[index])
+            fitted += [word] if is_same else [written(flag, tables[index])] * bool(tables[index])
         elif fit.is_original:
             fitted.append(word)
         elif flag in ("--inputIOFormats", "--outputIOFormats"):
@@ -75,12 +75,12 @@ def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
         elif flag not in ("--profile", "--useProfile") or any(tables.values()):
             fitted.append(word)
     if not tables and (samples := _of_samples(fit)):
-        fitted += [_written(flag, samples) for flag in PROFILE]
+        fitted += [written(flag, samples) for flag in PROFILE]
     rest = {key: value for key, value in options.items() if key != "flags"}
     return rest | ({"flags": shlex.join(fitted)} if fitted else {})
 
 
-def _written(flag: str, table: Table) -> str:
+def written(flag: str, table: Table) -> str:
     def quoted(name: str) -> str:
         return name if re.fullmatch(r"[\w./*-]+", name) else f"'{name}'"
 

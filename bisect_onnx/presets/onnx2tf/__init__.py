@@ -1,0 +1,38 @@
+"""The `onnx2tf` preset."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...oracles.preset import Preset
+from ...oracles.protocol import Traits
+from ..options import RUN, STATIC, needs_samples, numbers, switches
+
+OPTIONS = {
+    "batch_size": "as for convert: the size of a dynamic first dimension",
+    "not_use_onnxsim": "true leaves out its first step, onnxsim (default false)",
+    **STATIC,
+    **RUN,
+}
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    return {**switches(options, "not_use_onnxsim", "static", "run"), **numbers(options, batch_size=range(1, 65537))}
+
+
+PRESET = Preset(
+    name="onnx2tf",
+    summary="onnx2tf: convert, and load the float32 result in LiteRT",
+    options=OPTIONS,
+    settings=_settings,
+    needs_inputs=needs_samples,
+    harmless=tuple(OPTIONS),
+    package="onnx2tf",
+    driver=Path(__file__).with_name("run_onnx2tf.py"),
+    preload=("run_onnx2tf",),
+    requirements=lambda version: ["opencv-python-headless"],  # the usual OpenCV needs a desktop's libraries
+    dropped=("opencv-python", "pytest"),
+    for_compare={"run": "true"},
+    for_input_shape={"static": "true"},
+    traits=lambda settings: Traits(writes_outputs=True),
+)

@@ -1,0 +1,117 @@
+"""Convert a model with onnx2tf, load the float32 result in LiteRT, and run that if the option `run` is set.
+
+Usage: python run_onnx2tf.py MODEL [OPTIONS_AS_JSON]
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import sys
+from typing import Any
+
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
+import driving
+from driving import converter
+
+os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])  # it calls onnxsim
+with driving.importing():
+    import numpy as np
+    import onnx
+    import onnxruntime as ort
+    from ai_edge_litert.interpreter import Interpreter
+    from onnx2tf.onnx2tf import convert
+
+COPY, RESULT = "converted/net.onnx", "converted/net_float32.tflite"
+MOST_LAYOUTS = 16
+
+
+def in_order(details: list[Any], names: list[str]) -> dict[str, Any]:
+    """By the model's name for each. onnx2tf changes the characters that TensorFlow does not take."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", re.sub(r"^wa/|^serving_default_", "", name))
+
+    for key in (str, letters):
+        known = {key(name): name for name in names}
+        found = {known.get(key(detail["name"]), ""): detail for detail in details}
+        if "" not in found and len(found) == len(details):
+            return found
+    if len(details) != len(names):
+        driving.no_verdict("The result's inputs or outputs cannot be matched with the model's")
+    return dict(zip(names, details))
+
+
+def layouts(data: Any, shape: Any) -> list[Any]:
+    """Those that fit a shape, in which -1 is any size: channels last, or as it is."""
+    both = [np.moveaxis(data, 1, -1), data] if data.ndim > 2 else [data]
+    if len(shape) != data.ndim:  # a scalar becomes a list of one
+        return [data.reshape([1] * len(shape))] if data.size == 1 else [data]
+    return [one for one in both if all(size in (-1, ours) for size, ours in zip(shape, one.shape))] or both[:1]
+
+
+def distance(actual: Any, expected: Any) -> float:
+    if actual.shape != expected.shape:
+        return float("inf")
+    return float(np.nan_to_num(np.abs(actual.astype(np.float64) - expected), nan=0.0, posinf=1e30).sum())
+
+
+def restored(output: Any, expected: Any) -> Any:
+    if output.size == expected.size == 1:
+        return output.reshape(expected.shape)
+    both = [output, np.moveaxis(output, -1, 1)] if output.ndim > 2 else [output]
+    return min(both, key=lambda one: distance(one, expected))
+
+
+def infer(inputs: list[Any], feeds: tuple[Any, ...], outputs: list[Any]) -> list[Any]:
+    interpreter = Interpreter(RESULT)
+    for detail, data in zip(inputs, feeds):
+        converter(interpreter.resize_tensor_input, detail["index"], data.shape)
+    converter(interpreter.allocate_tensors)
+    for detail, data in zip(inputs, feeds):
+        converter(interpreter.set_tensor, detail["index"], np.array(data, detail["dtype"], order="C"))
+    converter(interpreter.invoke)
+    return [converter(interpreter.get_tensor, detail["index"]) for detail in outputs]
+
+
+def run(model: str, graph: Any, interpreter: Any) -> list[Any]:
+    """onnx2tf moves the channels of some tensors to the end, and does not say of which.
+
+    Where the sizes do not tell, it gets the benefit of the doubt: the layouts nearest to onnxruntime's results.
+    """
+    samples, names = driving.samples(graph), [value.name for value in graph.output]
+    inputs = in_order(interpreter.get_input_details(), list(samples))
+    outputs = in_order(interpreter.get_output_details(), names)
+    if len(outputs) != len(names):
+        sys.exit("error: the result lacks an output of the model")
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
+    expected = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"]).run(names, samples)
+    choices = itertools.product(*(layouts(samples[name], one["shape_signature"]) for name, one in inputs.items()))
+    attempts = []
+    for feeds in itertools.islice(choices, MOST_LAYOUTS):
+        results = infer(list(inputs.values()), feeds, [outputs[name] for name in names])
+        attempts.append(list(map(restored, results, expected)))
+    return min(attempts, key=lambda results: sum(map(distance, results, expected)))
+
+
+def main(model: str, options: dict[str, Any]) -> None:
+    proto, static, runs = onnx.load(model), options.pop("static", False), options.pop("run", False)
+    if static:
+        shapes = {name: ",".join(map(str, data.shape)) for name, data in driving.samples(proto.graph).items()}
+        options["overwrite_input_shape"] = [f"{name}:{shape}" for name, shape in shapes.items() if shape] or None
+    os.makedirs(os.path.dirname(COPY), exist_ok=True)
+    onnx.save(proto, COPY, save_as_external_data=proto.ByteSize() >= 2**31)  # it rewrites the file that it is given
+    converter(convert, COPY, output_folder_path=os.path.dirname(COPY), verbosity="error", **options)
+    if not os.path.exists(RESULT):
+        sys.exit("convert wrote no model")
+    interpreter = converter(Interpreter, RESULT)
+    converter(interpreter.allocate_tensors)  # it converts an unknown operator to one that LiteRT refuses here
+    if runs:
+        driving.save_outputs(run(model, proto.graph, interpreter))
+
+
+if __name__ == "__main__":
+    driving.start(main)

@@ -1,0 +1,59 @@
+"""The `onnxruntime-quantize` preset."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...errors import BadInput
+from ...oracles.preset import Preset
+from ...oracles.protocol import Traits
+from .. import onnxruntime
+from ..options import RUN, check_choices, names, switches
+
+TYPES = ("QInt8", "QUInt8", "QInt16", "QUInt16", "QInt4", "QUInt4")
+CHOICES = {
+    "mode": ("dynamic", "static"),
+    "weight_type": TYPES,
+    "activation_type": TYPES,
+    "quant_format": ("QDQ", "QOperator"),
+    "calibrate_method": ("MinMax", "Entropy", "Percentile"),
+}
+ONLY_STATIC = ("activation_type", "quant_format", "calibrate_method")
+OPTIONS = {
+    "mode": "dynamic, or static, which calibrates with each candidate's samples (default dynamic)",
+    "preprocess": "true calls quant_pre_process first (default false)",
+    "weight_type": f"{', '.join(TYPES)} (default QInt8)",
+    "per_channel": "default false",
+    "reduce_range": "default false",
+    "op_types_to_quantize": "such as MatMul,Gemm",
+    "activation_type": "as weight_type. It implies mode=static",
+    "quant_format": "QDQ or QOperator (default QDQ). It implies mode=static",
+    "calibrate_method": "MinMax, Entropy or Percentile (default MinMax). It implies mode=static",
+    **RUN,
+}
+
+
+def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    check_choices(options, CHOICES)
+    static = [key for key in ONLY_STATIC if key in options]
+    settings = {"mode": "static" if static else "dynamic", **options}
+    if static and settings["mode"] != "static":
+        raise BadInput(f"{static[0]} is for static quantization.", "Leave it out, or use -O mode=static.")
+    listed = {key: names(options[key]) for key in ("op_types_to_quantize",) if key in options}
+    return {**settings, **listed, **switches(options, "preprocess", "per_channel", "reduce_range", "run")}
+
+
+PRESET = Preset(
+    name="onnxruntime-quantize",
+    summary="onnxruntime.quantization: quantize, and load the result",
+    options=OPTIONS,
+    settings=_settings,
+    needs_inputs=lambda settings, model: bool(settings.get("run")) or settings["mode"] == "static",
+    harmless=tuple(OPTIONS),
+    package="onnxruntime",
+    driver=Path(__file__).with_name("run_onnxruntime_quantize.py"),
+    preload=("run_onnxruntime_quantize",),
+    requirements=lambda version: [*onnxruntime.PRESET.requirements(version), "sympy"],
+    for_compare={"run": "true"},
+    traits=lambda settings: Traits(writes_outputs=True, half_precision=True),
+)

@@ -6,7 +6,7 @@ import pytest
 from real import MODELS
 
 import bisect_onnx
-from benchmarks import cases, workarounds
+from benchmarks import cases, cure_judge
 
 pytestmark = pytest.mark.converter
 
@@ -24,5 +24,5 @@ def test_a_cure_holds_by_hand(name, rewrites):
     model = cases.model_path(case, MODELS)
     result = bisect_onnx.workaround(model, case["oracle"], output="out")
     assert (result.status, [change["rewrite"] for change in result.changes]) == ("cured", rewrites)
-    assert workarounds.works(model, Path("out/model.onnx").absolute(), case["oracle"], "")
-    assert not workarounds.works(model, model, case["oracle"], "")
+    assert cure_judge.works(case, MODELS, Path("out/model.onnx").absolute())
+    assert not cure_judge.works(case, MODELS, model)

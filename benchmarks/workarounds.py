@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.workarounds [CASE ...] [--more | --published] [--with REQUIREMENT] [--keep DIR]
 
 It takes the cases in cases.toml, with --more those in more_cases.toml, and with --published each published model on
-each preset. CASE is a name or a pattern for names. `--keep DIR` keeps the output folders, and takes up those that are there.
+each preset. CASE is a name, or a pattern for names. `--keep DIR` keeps the results, and takes up those that are there.
 """
 
 import argparse

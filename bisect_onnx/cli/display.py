@@ -1,5 +1,6 @@
 """Progress on standard error: a live line on a terminal, plain lines elsewhere."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -23,8 +24,15 @@ def complain(message: str) -> None:
 
 def _describe(progress: Progress, seconds: float) -> str:
     sizes = f"{count(progress.nodes, 'node')}, {count(progress.bytes, 'byte')}"
-    clock = f"{int(seconds // 60)}:{int(seconds % 60):02}"
+    clock = _clock(seconds)
+    if progress.seconds_left is not None:
+        left = progress.seconds_left - (seconds - progress.seconds)
+        clock += f" ({_clock(math.ceil(left))} left)" if left > 0 else " (time is up)"
     return f"{clock}  {sizes}  {count(progress.oracle_calls, 'call')}  {progress.step}"
+
+
+def _clock(seconds: float) -> str:
+    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
 
 class PlainDisplay(Listener):

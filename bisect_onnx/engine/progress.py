@@ -17,6 +17,7 @@ class Progress:
     oracle_calls: int
     seconds: float
     step: str
+    seconds_left: float | None = None  # of --max-time
 
 
 class Listener:

@@ -1,26 +1,25 @@
 """Run a strategy's steps until none helps, and end with the sweep over single nodes that `minimal` rests on."""
 
 import random
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-
-import networkx as nx
 
 from ..model.editing.edits import Edit
 from ..model.files.render import shared_pack
 from ..model.graph.scopes import node_id
 from ..passes import PASSES, SINGLE_NODE_PASSES
-from ..passes.cut import Form, NodeSets, removal
+from ..passes.cut import Form, removal
 from ..runners.job import OutOfTime
 from ..search import chunks
-from ..search.ddmin import ddmin
-from ..search.guided import guided
 from .baseline import Baseline
+from .evidence import Evidence, Rejected
 from .goals import Other, Same, Trial, Unknown
 from .policy import USUAL, RunMode
 from .progress import Watcher
 from .remainder import try_remainder
+from .set_search import SetSearch
 from .shrinker import Shrinker
 from .strategy import NODE_SET_SEARCHES, Step, Strategy
 from .suspects import suspects
@@ -28,7 +27,6 @@ from .testbed import Testbed
 from .trials import Trials
 
 EDIT_SEARCHES = {"each": chunks.each, "halves": chunks.halves, "together": chunks.together, "pairs": chunks.pairs}
-WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
 Sweep = list[tuple[int, Trial]]  # for each way of taking out each node, the node and what came of it
 
 
@@ -85,15 +83,17 @@ class Schedule:
         self, shrinker: Shrinker, strategy: Strategy, suspects: Sequence[int] = (), shuffle: random.Random | None = None
     ) -> None:
         """With `shuffle`, the guided search makes no guesses and takes the nodes in another order."""
-        self._shrinker, self._strategy, self._suspects, self._shuffle = shrinker, strategy, suspects, shuffle
+        self._shrinker, self._strategy, self._shuffle = shrinker, strategy, shuffle
+        self._evidence = Evidence(shrinker)
+        self._sets = SetSearch(shrinker, self._evidence, suspects, shuffle)
         self._exhausted: dict[Step, Same] = {}  # the model on which each step has nothing more to find
 
     def run(self) -> Sweep:
         while True:
             # Earlier stages are the cheaper and the greater gains, so any gain starts them again.
-            while stage := next(filter(self._pending, self._strategy.stages), None):
-                while self._pending(stage):
-                    for step in stage:
+            while stage := next((stage for stage in self._strategy.stages if any(map(self._pending, stage))), None):
+                while any(map(self._pending, stage)):
+                    for step in filter(self._pending, stage):
                         self._run_step(step)
             if (sweep := self._sweep()) is not None and not self._second_thoughts(sweep):
                 return sweep
@@ -110,18 +110,23 @@ class Schedule:
             goal.loosen()
         return one_can_go()
 
-    def _pending(self, stage: Sequence[Step]) -> bool:
-        return any(self._exhausted.get(step) is not self._shrinker.best for step in stage)
+    def _pending(self, step: Step) -> bool:
+        best = self._shrinker.best
+        return best.candidate.extent[0] > step.above and self._exhausted.get(step) is not best
 
     def _run_step(self, step: Step) -> None:
-        if not self._pending([step]):
-            return
         self._shrinker.watcher.began(str(step))
         before = self._shrinker.best
         if step.search in NODE_SET_SEARCHES:
-            self._search_node_sets(step.search)
+            self._sets.run(step.search)
         else:
-            EDIT_SEARCHES[step.search](partial(self._propose, step.passes), self._shrinker.first)
+            # The closing sweep makes up for the cuts of single nodes that are given up.
+            self._evidence.begin(may_give_up=step.passes == ("cut",))
+            first = (
+                self._shrinker.first if step.search == "pairs" else partial(self._evidence.first, "+".join(step.passes))
+            )
+            with suppress(Rejected):
+                EDIT_SEARCHES[step.search](partial(self._propose, step.passes), first)
         self._exhausted[step] = self._shrinker.best if step.search in NODE_SET_SEARCHES else before
 
     def _propose(self, passes: Sequence[str]) -> list[list[Edit]]:
@@ -130,26 +135,6 @@ class Schedule:
             for edit in PASSES[name](self._shrinker.analysis):
                 entries.setdefault((name, edit.target) if edit.node is None else edit.node, []).append(edit)
         return list(entries.values())
-
-    def _search_node_sets(self, search: str) -> None:
-        """Go through the scopes from the outside in. All sets of a scope are cut from one model, with one trace."""
-        done: set[str] = set()
-        while scope := next((s for s in self._shrinker.analysis.topology.scopes.values() if s.id not in done), None):
-            done.add(scope.id)
-            sets = NodeSets(self._shrinker.analysis, scope, attach=search == "guided")
-            first = partial(self._first_failing, sets)
-            if scope.in_function or (search == "guided" and len(sets.order) < WORTH_GUIDING):
-                continue
-            if search == "ddmin":
-                ddmin(sets.order, first)
-            elif self._shuffle:
-                rank = {node: self._shuffle.random() for node in sets.order}
-                guided(sets.dag, list(nx.lexicographical_topological_sort(sets.dag, rank.__getitem__)), first)
-            else:
-                guided(sets.dag, sets.order, first, [node for node in self._suspects if node in sets.dag], sets.kinds)
-
-    def _first_failing(self, sets: NodeSets, tries: Iterable[list[int]]) -> int | None:
-        return self._shrinker.first(map(sets.keeping, tries), sets.analysis)
 
     def _sweep(self) -> Sweep | None:
         """Try each single node in each way, and again with more time where that was unknown. None if one could go."""

@@ -4,7 +4,7 @@ import gc
 import reprlib
 import time
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -50,8 +50,12 @@ class Shrinker:
         return None if self.best is before else tried - 1
 
     def attempts(
-        self, tries: Iterable[Sequence[Edit]], base: Analysis | None = None, mode: RunMode = USUAL
-    ) -> Iterator[Trial]:
+        self,
+        tries: Iterable[Sequence[Edit]],
+        base: Analysis | None = None,
+        mode: RunMode = USUAL,
+        hopeless: Callable[[Candidate], bool] | None = None,
+    ) -> Generator[Trial]:
         """The trials up to the first that meets the goal, which is kept. `base` is by default the best model."""
         targets: deque[tuple[Hashable, ...]] = deque()
         base = base or (replace(self.analysis, bound=self.trials.policy.bound(mode)) if mode.patient else self.analysis)
@@ -61,6 +65,8 @@ class Shrinker:
                 targets.append(tuple(edit.target for edit in edits))
                 known = None if mode.patient else self._too_costly.get(targets[-1])
                 built = known or self.build(edits, base)
+                if hopeless and isinstance(built, Candidate) and hopeless(built):
+                    built = Invalid("it lacks a node that the failure was seen to need")
                 admitted = not isinstance(built, Candidate) or self.trials.goal.admits(built, self.best.candidate)
                 if isinstance(built, Unknown):  # it would cost the same wait on each smaller model
                     self._too_costly[targets[-1]] = built

@@ -1,7 +1,7 @@
 """Read a strategy file: which passes, in which order, with which search."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -24,6 +24,7 @@ MOST_RESTARTS = 100
 class Step:
     passes: tuple[str, ...]
     search: str
+    above: int = field(default=0, compare=False)  # it is left out for a model with no more nodes than this
 
     def __str__(self) -> str:
         return f"{'+'.join(self.passes)} ({self.search})"
@@ -39,13 +40,13 @@ class Strategy:
         return any(name in step.passes for stage in self.stages for step in stage)
 
     def for_nodes(self) -> "Strategy":
-        """The stages up to the last that has no pass but those which lower the node count."""
-        lowers = [all(set(step.passes) <= NODE_PASSES and step.search != "pairs" for step in s) for s in self.stages]
-        return Strategy(self.stages[: max((i + 1 for i, found in enumerate(lowers) if found), default=1)])
+        """The first stage, and those that have no pass but the ones which lower the node count."""
+        lowers = (s for s in self.stages[1:] if all(set(p.passes) <= NODE_PASSES and p.search != "pairs" for p in s))
+        return Strategy((self.stages[0], *lowers))
 
     def without(self, name: str) -> "Strategy":
         def kept(stage: tuple[Step, ...]) -> tuple[Step, ...]:
-            steps = (Step(tuple(other for other in step.passes if other != name), step.search) for step in stage)
+            steps = (replace(step, passes=tuple(other for other in step.passes if other != name)) for step in stage)
             return tuple(step for step in steps if step.passes)
 
         return Strategy(tuple(map(kept, self.stages)), self.explain, self.restarts)
@@ -68,6 +69,7 @@ class _Step(Table):
 
 
 class _Stage(Table):
+    above: int = Field(0, ge=0)
     steps: list[_Step] = Field(default_factory=list)
 
 
@@ -97,7 +99,8 @@ def _parse(data: dict[str, Any]) -> Strategy:
         raise ValueError(f"format {found} needs a newer onnx-bisect" if newer else f"it must say format = {FORMAT}")
     file = _File.model_validate(data)
     base = load_strategy(file.extends) if file.extends else Strategy(())
-    stages = (*base.stages, *(tuple(Step(tuple(s.passes), s.search) for s in stage.steps) for stage in file.stages))
+    own = (tuple(Step(tuple(s.passes), s.search, stage.above) for s in stage.steps) for stage in file.stages)
+    stages = (*base.stages, *own)
     if not any(stages):
         raise ValueError("it has no steps")
     return Strategy(stages, data.get("explain", base.explain), data.get("restarts", base.restarts))

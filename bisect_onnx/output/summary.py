@@ -1,9 +1,11 @@
 """What the user reads when a reduction ends."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from onnx import NodeProto
 
 from ..engine.remainder import Remainder
 from ..model.graph.scopes import node_id
@@ -74,17 +76,24 @@ def _where(outcome: Outcome) -> Iterator[str]:
     if outcome.whole_model:
         yield f"Ordinary one-layer models with {outcome.whole_model.has} fail like this too."
         return
-    yield "Nodes left, by their original names:"
-    for node in nodes[:MOST_NODES]:
-        yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
-        if came_from := str(outcome.provenance(node)):
-            yield f"    from {came_from.removeprefix('in ').removeprefix('at ')}"
     if len(nodes) > MOST_NODES:
-        yield f"  and {len(nodes) - MOST_NODES} more (see result.json)"
+        yield f"Operators left: {_operators(nodes)}. result.json has the nodes' original names."
+    else:
+        yield "Nodes left, by their original names:"
+        for node in nodes:
+            yield f"  {outcome.original_name(node_id(node))} ({node.op_type})"
+            if came_from := str(outcome.provenance(node)):
+                yield f"    from {came_from.removeprefix('in ').removeprefix('at ')}"
     if outcome.instances:
         yield f"The original has this pattern in {count(outcome.instances, 'place')}."
     if outcome.remainder:
         yield _remainder(outcome.remainder)
+
+
+def _operators(nodes: Iterable[NodeProto]) -> str:
+    """The commonest first. Constants say nothing about a failure, so they come last."""
+    counts = sorted(Counter(node.op_type for node in nodes).most_common(), key=lambda pair: pair[0] == "Constant")
+    return ", ".join(f"{number} {operator}" for operator, number in counts)
 
 
 def _remainder(remainder: Remainder) -> str:

@@ -18,22 +18,24 @@ MOST_SOURCES = 3
 
 
 def bypass_nodes(analysis: Analysis) -> Iterator[Edit]:
-    """Offer each node, with each operand that could stand in for its results. Those of the same type come first."""
-    facts = analysis.trace.facts
     for scope, node in analysis.topology.in_order():
-        number = node_id(node)
-        if not any(name in analysis.used for name in node.output):
-            continue
-        result = facts.get((scope.id, node.output[0]))
-        slots = [
-            (not (result and (fact := facts.get(scope.key(name))) and fact.type == result.type), slot)
-            for slot, name in enumerate(node.input)
-            if name and node.input[:slot].count(name) == 0
-            # Joining to a weight or a shape brings no two nodes together, unless a node computes it.
-            if not _is_parameter(analysis, scope, node, slot) or analysis.topology.producer(scope.key(name)) is not None
-        ]
-        for _, slot in sorted(slots, key=lambda pair: (_is_parameter(analysis, scope, node, pair[1]), pair)):
-            yield Edit(number, partial(_bypass, number=number, slot=slot), node=number)
+        if any(name in analysis.used for name in node.output):
+            yield from bypasses(analysis, scope, node)
+
+
+def bypasses(analysis: Analysis, scope: Scope, node: NodeProto) -> Iterator[Edit]:
+    """Offer each operand that could stand in for the node's results. Those of the same type come first."""
+    facts, number = analysis.trace.facts, node_id(node)
+    result = facts.get((scope.id, node.output[0]))
+    slots = [
+        (not (result and (fact := facts.get(scope.key(name))) and fact.type == result.type), slot)
+        for slot, name in enumerate(node.input)
+        if name and node.input[:slot].count(name) == 0
+        # Joining to a weight or a shape brings no two nodes together, unless a node computes it.
+        if not _is_parameter(analysis, scope, node, slot) or analysis.topology.producer(scope.key(name)) is not None
+    ]
+    for differs, slot in sorted(slots, key=lambda pair: (_is_parameter(analysis, scope, node, pair[1]), pair)):
+        yield Edit(number, partial(_bypass, number=number, slot=slot), node=number, is_seamless=not differs)
 
 
 def _is_parameter(analysis: Analysis, scope: Scope, node: NodeProto, slot: int) -> bool:

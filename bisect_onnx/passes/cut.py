@@ -1,12 +1,11 @@
 """Take nodes out. Each edge into the rest becomes an input or a constant with its recorded value."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from functools import partial
 
-import networkx as nx
-from onnx import AttributeProto, NodeProto
+from onnx import NodeProto
 
 from ..model.analysis import Analysis
 from ..model.editing.edits import Draft, Edit, batched
@@ -49,41 +48,6 @@ def removal(number: int, form: Form) -> Edit:
 def _cut_sparing(draft: Draft, number: int, names: list[str]) -> None:
     draft.spared.update(names)
     draft.batch(_cut, (number, Form.NATURAL))
-
-
-class NodeSets:
-    """One scope's nodes, for searches that choose a set to keep.
-
-    With `attach`, what only computes constants is no item of its own, and stays while its readers stay.
-    """
-
-    def __init__(self, analysis: Analysis, scope: Scope, attach: bool) -> None:
-        self.analysis, topology = analysis, analysis.topology
-        self._whole = topology.dag(scope)
-        self._attached = {
-            number
-            for number in self._whole
-            if attach
-            and self._whole.out_degree(number)
-            and all((scope.id, name) in topology.constants for name in topology.nodes[number].output)
-            and not any(scope.bodies(topology.nodes[number]))
-        }
-        self.order = [number for number in topology.order(scope) if number not in self._attached]
-        self.dag: nx.DiGraph[int] = self._whole.subgraph(self.order).copy()
-        self.kinds = {number: _kind(topology.nodes[number]) for number in self.order}
-
-    def keeping(self, numbers: Iterable[int]) -> list[Edit]:
-        kept, pending = set(), list(numbers)
-        while pending:
-            if (number := pending.pop()) not in kept:
-                kept.add(number)
-                pending += self._attached.intersection(self._whole.predecessors(number))
-        gone = [(number, Form.NATURAL) for number in self._whole if number not in kept]
-        return [Edit(("keep", *sorted(kept)), batched(_cut, *gone))]
-
-
-def _kind(node: NodeProto) -> Hashable:
-    return node.domain, node.op_type, *(a.s for a in node.attribute if a.type == AttributeProto.STRING)
 
 
 def _cut(draft: Draft, removals: list[tuple[int, Form]]) -> None:

@@ -25,8 +25,7 @@ def each(propose: Propose[T], first: First[T]) -> None:
 def halves(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, then each half, each quarter, and at last one at a time."""
     entries = propose()
-    ranks = range(max(map(len, entries))) if len(entries) > 1 else ()
-    if first([entry[min(rank, len(entry) - 1)] for entry in entries] for rank in ranks) is not None:
+    if len(entries) > 1 and _all_at_once(entries, first):
         entries = propose()
     size = len(entries)
     while (size := -(-min(size, len(entries)) // 2)) > 1:
@@ -53,4 +52,10 @@ def pairs(propose: Propose[T], first: First[T]) -> None:
 def together(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, and no more."""
     if entries := propose():
-        first([[entry[0] for entry in entries]])
+        _all_at_once(entries, first)
+
+
+def _all_at_once(entries: Sequence[Sequence[T]], first: First[T]) -> bool:
+    """With the first alternative of each, then with the second, and so on."""
+    ranks = range(max(map(len, entries)))
+    return first([entry[min(rank, len(entry) - 1)] for entry in entries] for rank in ranks) is not None

@@ -135,6 +135,7 @@ class Edit:
     target: Hashable
     apply: Callable[[Draft], None]
     node: int | None = None  # the node that it takes out, if that is its purpose
+    is_seamless: bool = False  # the node's readers get a tensor of the same type and shape in its place
 
 
 def batched(step: Callable[[Draft, list[T]], None], *items: T) -> Callable[[Draft], None]:

@@ -47,7 +47,7 @@ def test_guided_search_keeps_only_the_needed_nodes_and_paths_between_them(size, 
 def test_neighbours_cost_little_more_than_one_bisection(needed):
     tried = []
     assert set(guided(nx.path_graph(1000, nx.DiGraph), range(1000), counting(needed, tried))) == needed
-    assert len(tried) <= math.log2(1000) + 3 * len(needed)
+    assert len(tried) <= math.log2(1000) + 3 * len(needed) + 1  # the last one pays for dropping the start
 
 
 def test_a_right_suspect_costs_one_call():
@@ -74,3 +74,25 @@ def test_only_pairs_removes_what_must_go_together(search, left):
 
     search(lambda: [[item] for item in items], one_by_one(attempt))
     assert items == left
+
+
+def blocks_with_one_odd_pair(size, odd):
+    """A path of two kinds in turns, but for one place."""
+    return nx.path_graph(size, nx.DiGraph), {node: node % 2 if node <= odd else 1 - node % 2 for node in range(size)}
+
+
+def test_the_bisection_goes_to_where_the_model_does_not_repeat_itself():
+    (dag, kinds), tried = blocks_with_one_odd_pair(140, 90), []
+    assert set(guided(dag, range(140), counting({90, 91}, tried), kinds=kinds)) == {90, 91}
+    assert len(tried) <= 8
+
+
+def test_a_long_start_that_is_not_enough_is_dropped_at_once():
+    tried = []
+    assert guided(nx.path_graph(1000, nx.DiGraph), range(1000), counting({990}, tried)) == [990]
+    assert sum(map(len, tried)) < 2500  # prefixes alone would have 9,000
+
+
+@given(st.sets(st.integers(0, 399), min_size=1, max_size=2))
+def test_a_start_that_is_needed_stays(needed):
+    assert needed <= set(guided(nx.path_graph(400, nx.DiGraph), range(400), counting(needed, [])))

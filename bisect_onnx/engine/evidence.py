@@ -1,7 +1,7 @@
 """What the trials so far say about which edits are worth a call. It orders the search, and no claim rests on it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from ..model.model import Model
 from .goals import Judged, Other, Passed, Same, Trial
 from .shrinker import Shrinker
 
+FEW = 12  # nodes: so few are soon tried one by one
 REJECTIONS = 3  # in a row. Each candidate that was taken raises this by as many again
 
 
@@ -64,39 +65,56 @@ def _names(model: Model) -> tuple[set[str], set[str]]:
     return {value.name for value in model.inputs}, {value.name for value in model.proto.graph.output}
 
 
+@dataclass(frozen=True)
+class _Single:
+    trial: type[Trial]
+    is_seamless: bool
+
+
 class Evidence:
     """Puts a search's tries to the shrinker, and learns from what comes of them."""
 
     def __init__(self, shrinker: Shrinker) -> None:
         self._shrinker, self.interface = shrinker, Interface()
         self._patience: int | None = None
-        # For each pass and node of the best model: the edits that take out that node alone, and whether they passed.
-        self._singles: dict[str, dict[int, list[tuple[Edit, bool]]]] = defaultdict(lambda: defaultdict(list))
-        self._singles_of = shrinker.best
+        self._best = shrinker.best
+        # For each pass and node, what came of taking out that node alone: from the best model, and from earlier ones.
+        self._singles: dict[tuple[str, int], list[_Single]] = defaultdict(list)
+        self._earlier: dict[tuple[str, int], list[_Single]] = {}
 
     def begin(self, may_give_up: bool) -> None:
         """If the step that begins `may_give_up`, its tries raise `Rejected` once the interface is seen to be fixed."""
         self._patience = REJECTIONS if may_give_up else None
 
     def first(self, name: str, tries: Iterable[Sequence[Edit]]) -> int | None:
-        """As `Shrinker.first`, for the edits of the pass `name`. Those that take out a needed node are not run."""
-        if self._singles_of is not self._shrinker.best:
-            self._singles.clear()
-            self._singles_of = self._shrinker.best
-        needed, offered = self._needed(name), list[Sequence[Edit]]()
+        """As `Shrinker.first`, for the edits of the pass `name`. What is seen to be futile is not run."""
+        self._catch_up()
+        needed, offered = self._needed(name), list[tuple[int, Sequence[Edit]]]()
 
-        def noted(edits: Sequence[Edit]) -> Sequence[Edit]:
-            offered.append(edits)
-            return edits
+        def worth_trying() -> Iterator[Sequence[Edit]]:
+            for index, edits in enumerate(tries):
+                if (name, _single_node(edits)) not in self._earlier:
+                    offered.append((index, edits))
+                    yield edits
 
         def is_hopeless(candidate: Candidate) -> bool:
-            return not _is_single(offered[-1]) and not needed <= set(candidate.model.ids)
+            return _single_node(offered[-1][1]) is None and not needed <= set(candidate.model.ids)
 
-        trials = self.trials(map(noted, tries), hopeless=is_hopeless if needed else None)
-        for edits, trial in zip(offered, trials, strict=False):
-            if _is_single(edits):
-                self._singles[name][edits[0].node or 0].append((edits[0], isinstance(trial, Passed)))
-        return position(trials)
+        trials = self.trials(worth_trying(), hopeless=is_hopeless if needed else None)
+        for (_, edits), trial in zip(offered, trials, strict=False):
+            if (node := _single_node(edits)) is not None and not isinstance(trial, Same):
+                self._singles[name, node].append(_Single(type(trial), edits[0].is_seamless))
+        return None if (found := position(trials)) is None else offered[found][0]
+
+    def _catch_up(self) -> None:
+        """A node that had to stay most likely still has to. Among many, it is left to the closing sweep to make sure."""
+        if self._best is not self._shrinker.best:
+            self._best = self._shrinker.best
+            left = set(self._best.candidate.model.ids)
+            judged = {key: tried for key, tried in self._singles.items() if issubclass(tried[0].trial, Judged)}
+            known = self._earlier | judged if len(left) > FEW else {}
+            self._earlier = {key: tried for key, tried in known.items() if key[1] in left}
+            self._singles.clear()
 
     def trials(
         self,
@@ -120,13 +138,10 @@ class Evidence:
         # A wrong value may need two nodes that undo each other to stay or go together.
         if name not in ("cut", "bypass", "bypass-chains", "reconnect") or self._shrinker.best.observation.difference:
             return set()
-        cured = {
-            way: {node: tried[0][0] for node, tried in self._singles[way].items() if all(ok for _, ok in tried)}
-            for way in ("cut", "bypass")
-        }
-        # A cut or a bypass that changes shapes may cure the model by the gap that it leaves, which other edits close.
-        seamless = {node for node, edit in cured["bypass"].items() if edit.is_seamless}
-        return seamless.union(cured["cut"]) if name == "cut" else seamless
+        known = self._earlier | self._singles
+        cured = {key: tried[0] for key, tried in known.items() if all(single.trial is Passed for single in tried)}
+        # A cut, or a bypass that changes shapes, may cure the model by the gap that it leaves, which other edits close.
+        return {node for (way, node), single in cured.items() if single.is_seamless or way == name == "cut"}
 
 
 def position(trials: Sequence[Trial]) -> int | None:
@@ -134,5 +149,5 @@ def position(trials: Sequence[Trial]) -> int | None:
     return len(trials) - 1 if trials and isinstance(trials[-1], Same) else None
 
 
-def _is_single(edits: Sequence[Edit]) -> bool:
-    return len(edits) == 1 and edits[0].node is not None
+def _single_node(edits: Sequence[Edit]) -> int | None:
+    return edits[0].node if len(edits) == 1 else None

@@ -11,12 +11,11 @@ from ..model.editing.edits import Edit
 from ..passes.node_sets import Keep, NodeSets
 from ..search.ddmin import ddmin
 from ..search.guided import guided
-from .evidence import Evidence, Rejected, position
+from .evidence import FEW, Evidence, Rejected, position
 from .goals import Passed
 from .shrinker import Shrinker
 
 WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
-FEW = 12  # nodes: once a search has left no more, trying each is as quick as searching again
 
 
 class SetSearch:
@@ -25,7 +24,7 @@ class SetSearch:
     ) -> None:
         self._shrinker, self._evidence, self._suspects, self._shuffle = shrinker, evidence, suspects, shuffle
         self._left: set[tuple[str, int]] = set()  # by the last guided search, each node with its scope
-        self._passed: list[set[int]] = []  # sets of nodes that are not enough
+        self._passed: list[set[int]] = []  # prefixes, which are the same model whatever stays of the inputs
 
     def run(self, search: str) -> None:
         self._passed = []
@@ -33,7 +32,7 @@ class SetSearch:
             self._evidence.begin(may_give_up=False)
             for sets in self._scopes(attach=False):
                 ddmin(sets.order, partial(self._first_failing, sets, Keep.NOTHING, infers=False))
-        elif (nodes := self._nodes()) != self._left and not (nodes < self._left and len(nodes) <= FEW):
+        elif not self._nodes() <= self._left:  # among those that it left, it would find the same again
             self._guide_in_turns()
             self._left = self._nodes()
 
@@ -77,7 +76,7 @@ class SetSearch:
                 yield NodeSets(self._shrinker.analysis, scope, attach)
 
     def _first_failing(self, sets: NodeSets, keep: Keep, tries: Iterable[list[int]], infers: bool) -> int | None:
-        """If it `infers`, a part of a set that passed is taken to pass too, where both have the same edges."""
+        """If it `infers`, a part of a prefix that passed is taken to pass too."""
         left = set(self._shrinker.best.candidate.model.ids).intersection(sets.order)
         asked: list[tuple[int, set[int]]] = []
         same_as_best: list[int] = []

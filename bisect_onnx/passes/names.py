@@ -11,9 +11,11 @@ from ..model.graph.scopes import all_nodes
 
 
 def rename(analysis: Analysis) -> Iterator[Edit]:
+    """A neutral name gives way too, once a shorter one is free."""
     for kind, found in names.names(analysis.model.proto).items():
+        longest = len(f"{PREFIXES[kind]}{len(found) - 1}")
         for name in found:
-            if not NEUTRAL.fullmatch(name):
+            if not NEUTRAL.fullmatch(name) or len(name) > longest:
                 yield Edit((kind, name), batched(_rename, (kind, name)))
 
 

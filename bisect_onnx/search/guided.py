@@ -13,7 +13,7 @@ T = TypeVar("T", bound=Hashable)
 MOST_SUSPECTS, MOST_COMPANIONS = 2, 3
 RADII = (0, 2)
 # Beyond these, the failure probably needs a path or the oracle is not monotone. Other searches do better then.
-MOST_NEEDED, LONGEST_PATH = 8, 3
+MOST_NEEDED, LONGEST_PATH, MOST_PATHS = 8, 3, 2
 DENSE_FROM = 4  # nodes that lie nearer to the first needed node than the second does
 # Of the chance that the failure ends at a node: the share of those that repeat earlier ones, and of the suspect.
 FOR_REPEATS, FOR_THE_SUSPECT = 0.15, 0.3
@@ -43,7 +43,7 @@ def guided(
     guesses = [guess for guess in guesses if len(guess) <= len(order) // 2]
     pool = list(order) if (found := first(guesses)) is None else guesses[found]
     pool = _up_to_last_needed(dag, pool, _chances(dag, pool, suspects, kinds), first)
-    needed: list[T] = []
+    needed, long_paths = list[T](), 0
     while pool:
         *pool, last = pool[: _shortest_prefix(needed, pool, first)] if needed else pool
         needed.append(last)
@@ -56,7 +56,8 @@ def guided(
         if len(path) > LONGEST_PATH and (len(path) == len(pool) or fails(needed + path)):
             return needed + path
         ancestors = set().union(*(nx.ancestors(rest, node) for node in needed))
-        if len(needed) == MOST_NEEDED:
+        long_paths += len(path) > LONGEST_PATH
+        if len(needed) == MOST_NEEDED or long_paths == MOST_PATHS:
             cone = [node for node in pool if node in ancestors]
             return needed + (cone if 0 < len(cone) < len(pool) and fails(needed + cone) else pool)
         distance = nx.multi_source_dijkstra_path_length(around, set(needed))

@@ -1,5 +1,6 @@
 """Which calls the search makes, and which it saves, on scripted converters."""
 
+import itertools
 from pathlib import Path
 
 import onnx
@@ -51,8 +52,8 @@ def test_a_script_that_names_the_outputs_gets_models_that_have_them():
 
 
 def test_errors_that_only_look_like_a_fixed_interface_do_not_keep_nodes():
-    model = parse("""g (float[4,4] x) => (float[16] y) <int64[1] s={16}, int64[2] u={4,4}> { a = Relu(x) b = Reshape(a, s)
-        c = Neg(b) d = Reshape(c, u) e = Det(d) f = Sigmoid(e) g = Expand(f, s) y = Exp(g) }""")
+    model = parse("""g (float[4,4] x) => (float[16] y) <int64[1] s={16}, int64[2] u={4,4}> { a = Relu(x)
+        b = Reshape(a, s) c = Neg(b) d = Reshape(c, u) e = Det(d) f = Sigmoid(e) g = Expand(f, s) y = Exp(g) }""")
 
     def script(run):
         return error("error: busy") if 3 <= run.number <= 6 else run.has("Sigmoid") and segfault()
@@ -62,9 +63,10 @@ def test_errors_that_only_look_like_a_fixed_interface_do_not_keep_nodes():
 
 def test_a_dynamic_shape_stays_computed_while_the_rest_is_cut():
     before, after = (" ".join(f"{v}{n + 1} = Relu({v}{n})" for n in range(30)) for v in "ab")
-    model = parse(f"""g (float[n,4] a0) => (float[n,2,2] b30) <int64[1] zero={{0}}, int64[1] one={{1}}, int64[2] two={{2,2}}>
-        {{ {before} s = Shape(a30) i = Cast<to=6>(s) j = Slice(i, zero, one) k = Cast<to=7>(j) t = Concat<axis=0>(k, two)
-        b0 = Reshape(a30, t) {after} }}""")
+    model = parse(f"""g (float[n,4] a0) => (float[n,2,2] b30)
+        <int64[1] zero={{0}}, int64[1] one={{1}}, int64[2] two={{2,2}}>
+        {{ {before} s = Shape(a30) i = Cast<to=6>(s) j = Slice(i, zero, one) k = Cast<to=7>(j)
+        t = Concat<axis=0>(k, two) b0 = Reshape(a30, t) {after} }}""")
 
     def script(run):
         needed = {("Shape", "Cast"), ("Slice", "Cast"), ("Concat", "Reshape"), ("Cast", "Concat"), ("Cast", "Slice")}
@@ -77,7 +79,7 @@ def test_a_dynamic_shape_stays_computed_while_the_rest_is_cut():
 
 def test_a_fused_group_is_not_taken_apart_in_every_way_twice():
     group = ("Sigmoid", "Abs", "Tanh", "Softsign", "Exp", "Floor", "Sin", "Cos")
-    needed = set(zip(group, group[1:], strict=False))
+    needed = set(itertools.pairwise(group))
     model = chain(*["Relu", "Neg"] * 10, *group, *["Relu", "Neg"] * 10)
     Path("own.toml").write_text('format = 1\nextends = "default"\nexplain = false')
     result = reduce(lambda run: needed <= edges(run.model) and segfault(), model, strategy="own.toml")

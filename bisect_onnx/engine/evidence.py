@@ -107,7 +107,7 @@ class Evidence:
         return None if (found := position(trials)) is None else offered[found][0]
 
     def _catch_up(self) -> None:
-        """A node that had to stay most likely still has to. Among many, it is left to the closing sweep to make sure."""
+        """A node that had to stay most likely still has to. Among many, the closing sweep makes sure."""
         if self._best is not self._shrinker.best:
             self._best = self._shrinker.best
             left = set(self._best.candidate.model.ids)

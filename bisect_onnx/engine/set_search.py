@@ -57,15 +57,25 @@ class SetSearch:
     def _guide(self, keep: Keep) -> None:
         self._evidence.begin(may_give_up=keep is not Keep.BOTH)
         for sets in self._scopes(attach=True):
-            first = partial(self._first_failing, sets, keep, infers=True)
-            if len(sets.order) < WORTH_GUIDING:
-                continue
-            if self._shuffle:
-                rank = {node: self._shuffle.random() for node in sets.order}
-                guided(sets.dag, list(nx.lexicographical_topological_sort(sets.dag, rank.__getitem__)), first)
-            else:
-                suspects = [node for node in self._suspects if node in sets.dag]
-                guided(sets.dag, sets.order, first, suspects, sets.kinds, FEW)
+            self._guide_in(sets, keep)
+            # What computes a shape has only come along so far, and the failure may need just a part of it.
+            analysis = self._shrinker.analysis
+            if sets.has_shapes and (scope := analysis.topology.scopes.get(sets.scope.id)):
+                rest = NodeSets(analysis, scope, attach=True)
+                if len(rest.order) <= FEW and NodeSets(analysis, scope, attach=True, shapes=True).has_shapes:
+                    self._guide_in(rest, keep)
+
+    def _guide_in(self, sets: NodeSets, keep: Keep) -> None:
+        first = partial(self._first_failing, sets, keep, infers=True)
+        if len(sets.order) < WORTH_GUIDING:
+            return
+        if self._shuffle:
+            rank = {node: self._shuffle.random() for node in sets.order}
+            guided(sets.dag, list(nx.lexicographical_topological_sort(sets.dag, rank.__getitem__)), first)
+        else:
+            suspects = [node for node in self._suspects if node in sets.dag]
+            # Once the nodes before it are bypassed, the operands of a node that joins two branches seldom fit.
+            guided(sets.dag, sets.order, first, suspects, sets.kinds, FEW, guesses_joins=keep is Keep.NOTHING)
 
     def _scopes(self, attach: bool) -> Iterator[NodeSets]:
         """From the outside in. All sets of a scope are cut from one model, with one trace."""
@@ -73,7 +83,7 @@ class SetSearch:
         while scope := next((s for s in self._shrinker.analysis.topology.scopes.values() if s.id not in done), None):
             done.add(scope.id)
             if not scope.in_function:
-                yield NodeSets(self._shrinker.analysis, scope, attach)
+                yield NodeSets(self._shrinker.analysis, scope, attach, shapes=attach)
 
     def _first_failing(self, sets: NodeSets, keep: Keep, tries: Iterable[list[int]], infers: bool) -> int | None:
         """If it `infers`, a part of a prefix that passed is taken to pass too."""

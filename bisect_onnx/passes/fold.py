@@ -9,8 +9,7 @@ import numpy as np
 from ..model.analysis import Analysis
 from ..model.editing.edits import Draft, Edit
 from ..model.files import weights
-from ..model.graph.scopes import MAIN, Key, node_id, remove_where
-from ..model.graph.topology import Topology
+from ..model.graph.scopes import MAIN, node_id, remove_where
 from ..model.samples.values import tensor_type
 from .cut import Form, removal
 
@@ -26,20 +25,14 @@ def fold_nodes(analysis: Analysis) -> Iterator[Edit]:
 def fold_constants(analysis: Analysis) -> Iterator[Edit]:
     """The same, but only for the nodes that compute constants and shapes, which can usually all go at once.
 
-    The failure may need a dynamic shape, so the alternative for the nodes that compute one is to stay.
+    The failure may need something to be computed, so the alternative for all but Constant nodes is to stay.
     """
-    shapes = dynamic_shapes(analysis.topology)
     for scope, node in analysis.topology.in_order():
         keys = [(scope.id, name) for name in node.output if analysis.topology.readers((scope.id, name))]
         if keys and analysis.topology.foldable.issuperset(keys) and not scope.in_function:
             yield removal(node_id(node), Form.NATURAL)
-            if not shapes.isdisjoint(keys):
+            if node.op_type != "Constant":
                 yield Edit(node_id(node), lambda draft: None, node=node_id(node))
-
-
-def dynamic_shapes(topology: Topology) -> set[Key]:
-    """The tensors that are computed from dynamic shapes and constants alone."""
-    return topology.foldable & topology.dynamic
 
 
 def turn_constants_into_inputs(analysis: Analysis) -> Iterator[Edit]:

@@ -12,7 +12,6 @@ from ..model.editing.edits import Draft, Edit
 from ..model.graph.scopes import Scope
 from .bypass import bypasses
 from .cut import Form, removal
-from .fold import dynamic_shapes
 
 LARGEST_TOLD_APART = 2  # of an attribute's numbers. Larger ones follow the layer's size
 
@@ -28,18 +27,19 @@ class Keep(Enum):
 class NodeSets:
     """With `attach`, what only computes constants is no item of its own, and stays while its readers stay.
 
-    What computes a dynamic shape then stays with its readers too. A cut would put a constant in its place, and the
-    rest of the model would no longer be dynamic.
+    With `shapes`, what computes a dynamic shape stays with its readers too. A cut would put a constant in its place,
+    and the rest of the model would no longer be dynamic.
     """
 
-    def __init__(self, analysis: Analysis, scope: Scope, attach: bool) -> None:
-        self.analysis, self._scope, topology = analysis, scope, analysis.topology
+    def __init__(self, analysis: Analysis, scope: Scope, attach: bool, shapes: bool = False) -> None:
+        self.analysis, self.scope, topology = analysis, scope, analysis.topology
         self._whole = topology.dag(scope)
         self._results = {n: {(scope.id, name) for name in topology.nodes[n].output} for n in topology.order(scope)}
-        shapes = dynamic_shapes(topology)
+        dynamic = topology.foldable & topology.dynamic if shapes else set()
         plain = [n for n in self._whole if attach and not any(scope.bodies(topology.nodes[n]))]
         constant = {n for n in plain if self._whole.out_degree(n) and self._results[n] <= topology.constants}
-        self._attached = constant | {n for n in plain if self._results[n] <= shapes}
+        self._attached = constant | {n for n in plain if self._results[n] <= dynamic}
+        self.has_shapes = self._attached != constant
         self.order = [number for number in topology.order(scope) if number not in constant]
         self.dag: nx.DiGraph[int] = self._whole.subgraph(self.order).copy()
 
@@ -51,7 +51,7 @@ class NodeSets:
         """What a converter is likely to treat alike, whatever the sizes are."""
         topology, facts = self.analysis.topology, self.analysis.trace.facts
         node = topology.nodes[number]
-        keys = [self._scope.key(name) for name in node.input if name]
+        keys = [self.scope.key(name) for name in node.input if name]
         types = [(key, facts[key].type.tensor_type) for key in keys if key in facts]
         operands = tuple((key in topology.constants, kind.elem_type, len(kind.shape.dim)) for key, kind in types)
         return node.domain, node.op_type, operands, *sorted(map(_setting, node.attribute))
@@ -59,7 +59,7 @@ class NodeSets:
     def with_attached(self, numbers: Iterable[int], keep: Keep = Keep.NOTHING) -> set[int]:
         kept, pending = set(), list(numbers)
         if keep is Keep.BOTH:
-            producers = (self.analysis.topology.producer(self._scope.key(name)) for name in self._scope.outputs)
+            producers = (self.analysis.topology.producer(self.scope.key(name)) for name in self.scope.outputs)
             pending += [number for number in producers if number in self._whole]
         while pending:
             if (number := pending.pop()) not in kept:
@@ -77,9 +77,9 @@ class NodeSets:
         before = {n for layer in layers for n in layer if not self._results[n] <= topology.foldable}
 
         def take_out_the_rest(draft: Draft) -> None:
-            for number in topology.order(self._scope):
+            for number in topology.order(self.scope):
                 if number not in kept:
-                    ways = bypasses(self.analysis, self._scope, topology.nodes[number]) if number in before else ()
+                    ways = bypasses(self.analysis, self.scope, topology.nodes[number]) if number in before else ()
                     next(iter(ways), removal(number, Form.NATURAL)).apply(draft)
 
         return [Edit(("keep", *sorted(kept)), take_out_the_rest)]

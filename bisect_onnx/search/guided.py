@@ -28,6 +28,7 @@ def guided(
     suspects: Sequence[T] = (),
     kinds: Mapping[T, Hashable] | None = None,
     few: int = 0,
+    guesses_joins: bool = True,
 ) -> list[T]:
     """A failing subset of `order`, which is a topological order and fails as a whole.
 
@@ -39,8 +40,9 @@ def guided(
         return first([kept]) is not None
 
     around = dag.to_undirected(as_view=True)
-    guesses = [*_near_suspects(dag, order, suspects), *([_one_of_each(order, suspects, kinds)] if kinds else [])]
-    guesses = [guess for guess in guesses if len(guess) <= len(order) // 2]
+    sample = _one_of_each(order, suspects, kinds) if kinds else []
+    sample = [node for node in sample if guesses_joins or dag.in_degree(node) < 2]
+    guesses = [guess for guess in (*_near_suspects(dag, order, suspects), sample) if 0 < len(guess) <= len(order) // 2]
     pool = list(order) if (found := first(guesses)) is None else guesses[found]
     pool = _up_to_last_needed(dag, pool, _chances(dag, pool, suspects, kinds), first)
     needed, long_paths = list[T](), 0

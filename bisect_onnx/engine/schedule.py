@@ -1,7 +1,8 @@
 """Run a strategy's steps until none helps, and end with the sweep over single nodes that `minimal` rests on."""
 
+import itertools
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from ..passes.cut import Form, removal
 from ..runners.job import OutOfTime
 from ..search import chunks
 from .baseline import Baseline
-from .evidence import Evidence, Rejected
+from .evidence import FEW, Evidence, Rejected
 from .goals import Other, Same, Trial, Unknown
 from .policy import USUAL, RunMode
 from .progress import Watcher
@@ -27,6 +28,7 @@ from .testbed import Testbed
 from .trials import Trials
 
 EDIT_SEARCHES = {"each": chunks.each, "halves": chunks.halves, "together": chunks.together, "pairs": chunks.pairs}
+MISSES_AFTER_A_GAIN = 2
 Sweep = list[tuple[int, Trial]]  # for each way of taking out each node, the node and what came of it
 
 
@@ -92,9 +94,7 @@ class Schedule:
         while True:
             # Earlier stages are the cheaper and the greater gains, so any gain starts them again.
             while stage := next((stage for stage in self._strategy.stages if any(map(self._pending, stage))), None):
-                while any(map(self._pending, stage)):
-                    for step in filter(self._pending, stage):
-                        self._run_step(step)
+                self._run_stage(stage)
             if (sweep := self._sweep()) is not None and not self._second_thoughts(sweep):
                 return sweep
 
@@ -110,6 +110,13 @@ class Schedule:
             goal.loosen()
         return one_can_go()
 
+    def _run_stage(self, stage: Sequence[Step]) -> None:
+        while any(map(self._pending, stage)):
+            for step in filter(self._pending, stage):
+                self._run_step(step)
+            if len(stage) == 1:  # no other step could build on its gain
+                return
+
     def _pending(self, step: Step) -> bool:
         best = self._shrinker.best
         return best.candidate.extent[0] > step.above and self._exhausted.get(step) is not best
@@ -122,12 +129,18 @@ class Schedule:
         else:
             # The closing sweep makes up for the cuts of single nodes that are given up.
             self._evidence.begin(may_give_up=step.passes == ("cut",))
-            first = (
-                self._shrinker.first if step.search == "pairs" else partial(self._evidence.first, "+".join(step.passes))
-            )
             with suppress(Rejected):
-                EDIT_SEARCHES[step.search](partial(self._propose, step.passes), first)
+                EDIT_SEARCHES[step.search](partial(self._propose, step.passes), partial(self._first, step, before))
         self._exhausted[step] = self._shrinker.best if step.search in NODE_SET_SEARCHES else before
+
+    def _first(self, step: Step, before: Same, tries: Iterable[list[Edit]]) -> int | None:
+        best = self._shrinker.best
+        if step.search == "pairs":
+            return self._shrinker.first(tries)
+        # Among few nodes, earlier stages may change the model again after a gain, and the misses would be for nothing.
+        if step.search == "each" and step.passes[0] in SINGLE_NODE_PASSES and best is not before:
+            tries = itertools.islice(tries, MISSES_AFTER_A_GAIN if best.candidate.extent[0] <= FEW else None)
+        return self._evidence.first("+".join(step.passes), tries)
 
     def _propose(self, passes: Sequence[str]) -> list[list[Edit]]:
         entries: dict[Hashable, list[Edit]] = {}

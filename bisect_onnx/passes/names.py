@@ -11,12 +11,15 @@ from ..model.graph.scopes import all_nodes
 
 
 def rename(analysis: Analysis) -> Iterator[Edit]:
-    """A neutral name gives way too, once a shorter one is free."""
+    gaps = {}
     for kind, found in names.names(analysis.model.proto).items():
-        longest = len(f"{PREFIXES[kind]}{len(found) - 1}")
-        for name in found:
-            if not NEUTRAL.fullmatch(name) or len(name) > longest:
-                yield Edit((kind, name), batched(_rename, (kind, name)))
+        own = [name for name in found if not NEUTRAL.fullmatch(name)]
+        yield from (Edit((kind, name), batched(_rename, (kind, name))) for name in own)
+        if kind in ("tensor", "node") and not own:
+            gaps |= {(kind, name): f"{PREFIXES[kind]}{index}" for index, name in enumerate(found)}
+    # Nodes that went after the renaming leave gaps among the numbers.
+    if sum(len(old) - len(new) for (_, old), new in gaps.items()) > 0:
+        yield Edit("numbers", batched(_change, *gaps.items()))
 
 
 def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
@@ -26,8 +29,7 @@ def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
     def fresh(kind: str) -> str:
         return next(name for index in counters[kind] if (name := f"{PREFIXES[kind]}{index}") not in taken)
 
-    changes = {(kind, name): fresh(kind) for kind, name in targets}
-    names.rename(draft.proto, changes)
+    _change(draft, [((kind, name), fresh(kind)) for kind, name in targets])
     # Nodes that shared a name make onnxruntime refuse the model, so each gets its own.
     seen: set[str] = set()
     for node in all_nodes(draft.proto):
@@ -35,7 +37,10 @@ def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
             node.name = fresh("node")
         if node.name and node.name not in taken:
             seen.add(node.name)
+
+
+def _change(draft: Draft, pairs: list[tuple[tuple[str, str], str]]) -> None:
+    changes = dict(pairs)
+    names.rename(draft.proto, changes)
     draft.samples = {changes.get(("tensor", name), name): value for name, value in draft.samples.items()}
-    for (kind, old), new in changes.items():
-        if kind == "tensor":
-            draft.origins[new] = draft.origins.pop(old, old)
+    draft.origins |= {new: draft.origins.pop(old, old) for (kind, old), new in pairs if kind == "tensor"}

@@ -60,7 +60,7 @@ class NodeSets:
         kept, pending = set(), list(numbers)
         if keep is Keep.BOTH:
             producers = (self.analysis.topology.producer(self.scope.key(name)) for name in self.scope.outputs)
-            pending += [number for number in producers if number in self._whole]
+            pending += [number for number in producers if number is not None and number in self._whole]
         while pending:
             if (number := pending.pop()) not in kept:
                 kept.add(number)

@@ -11,7 +11,7 @@ from ..model.graph.scopes import all_nodes
 
 
 def rename(analysis: Analysis) -> Iterator[Edit]:
-    gaps = {}
+    gaps: dict[tuple[str, str], str] = {}
     for kind, found in names.names(analysis.model.proto).items():
         own = [name for name in found if not NEUTRAL.fullmatch(name)]
         yield from (Edit((kind, name), batched(_rename, (kind, name))) for name in own)

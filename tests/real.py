@@ -22,7 +22,7 @@ from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.graph.scopes import MAIN
 from bisect_onnx.oracles import environments
-from bisect_onnx.passes.cut import NodeSets
+from bisect_onnx.passes.node_sets import NodeSets
 from bisect_onnx.presets import PRESETS
 from bisect_onnx.presets.resolve import Circumstances, OracleRequest, resolve
 

@@ -104,7 +104,8 @@ def test_narrow_types_keep_their_type(name, source):
         model.graph.initializer.append(numpy_helper.from_array(values, "n"))
 
     def condition(model):
-        return any(node.name == "culprit" and node.input[0] == "n" for node in model.graph.node)
+        has_type = all(node.attribute for node in model.graph.node if node.op_type == "QuantizeLinear")
+        return has_type and any(node.name == "culprit" and node.input[0] == "n" for node in model.graph.node)
 
     result = reduce(model, fails_if(condition), output="out")
     graph = result.model.graph

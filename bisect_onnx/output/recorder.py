@@ -122,7 +122,9 @@ class Recorder(Watcher):
 
     def _show(self) -> Progress:
         assert self.outcome
-        progress = Progress(*self.outcome.best.extent, self._testbed.calls, time.monotonic() - self._began, self._step)
+        seconds, most = time.monotonic() - self._began, self._testbed.settings.max_time
+        left = most - seconds if most else None
+        progress = Progress(*self.outcome.best.extent, self._testbed.calls, seconds, self._step, left)
         self._listener.update(progress)
         return progress
 

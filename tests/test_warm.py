@@ -1,5 +1,6 @@
-"""`--preload`: one import for all runs, with nothing else changed."""
+"""Warm runs: one import for all runs, with nothing else changed."""
 
+import json
 import os
 import socket
 import uuid
@@ -10,6 +11,11 @@ import pytest
 from hosts import BARE, HOSTS, lingering_child, without
 from models import chain, save
 from running import cli, cli_json, operators, running, stand_in, start, wait_until
+
+from bisect_onnx import reduce
+from bisect_onnx.engine import testbed
+from bisect_onnx.oracles.preload import LEARN, warm_form
+from bisect_onnx.output import bundle
 
 QUICK = ("--strategy", "quick")
 WARM = (*QUICK, "--preload", "library")
@@ -107,3 +113,81 @@ def test_a_changed_module_drops_what_was_stored():
     assert operators(cli_json(save(), "--oracle", oracle, *WARM)) == ["Sigmoid", "Exp"]
     Path("library.py").write_text("state = []")
     assert operators(cli_json("model.onnx", "--oracle", oracle, *WARM)) == ["Sigmoid"]
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Writes a package's code, and returns the lines with which a script finds it."""
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+
+    def install(code=""):
+        (folder / "converter.py").write_text(f"import os\nimporter = os.getpid()\n{code}")
+        return f"sys.path.append({str(folder)!r})\n"
+
+    return install
+
+
+def noting(tmp_path, expression):
+    return f"print({expression}, file=open({str(tmp_path / 'runs')!r}, 'a'), flush=True)\n"
+
+
+def test_a_script_gets_warm_by_itself_with_the_variables_and_the_path_that_it_sets(tmp_path, installed):
+    Path("mine.py").write_text("import os\nimporter = os.getpid()\nos.environ['MODE'] = os.getenv('MODE', '') + 'x'")
+    oracle = stand_in(
+        installed("mode = os.environ['MODE']")
+        + "import mine\ndef load():\n import converter\n return converter\n"
+        + "assert (load().mode, os.environ['MODE'], mine.importer) == ('x', 'x', os.getpid())\n"
+        + noting(tmp_path, "int(load().importer == os.getpid())")
+        + "if has('Sigmoid', 'Exp'): segfault()"
+    )
+    result = cli_json(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
+    imports = "".join((tmp_path / "runs").read_text().split())
+    assert (operators(result), result["status"]) == (["Sigmoid", "Exp"], "minimal")
+    # The user's own run, and the control that teaches. At the end, the confirmation and the bundle's script.
+    assert (len(imports), imports[:3], imports.count("1"), imports[-1]) == (result["oracle_calls"], "110", 4, "1")
+
+
+def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, installed, monkeypatch):
+    installed()
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site-packages'}:{os.getenv('PYTHONPATH', '')}".rstrip(":"))
+    own = noting(tmp_path, "int(converter.importer == os.getpid()), int(library.importer == os.getpid())")
+    oracle = stand_in(f"{own}if has('Sigmoid'): segfault()")
+    Path("convert.py").write_text("import converter, library" + Path("convert.py").read_text())
+    cli(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
+    runs = (tmp_path / "runs").read_text().splitlines()
+    assert (runs[:2], runs.count("1 1"), set(runs)) == (["1 1", "0 1"], 3, {"1 1", "0 1"})
+
+
+@pytest.mark.parametrize(
+    ("package", "behaviour", "said"),
+    [
+        ("", "if has('Sigmoid') and not is_warm: segfault()", "No warm run gave"),
+        ("", "if has('Sigmoid') or (is_warm and has('Exp')): segfault()", "Starting again"),
+        ("import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()", "", "No warm run"),
+    ],
+    ids=["passes warm", "fails warm", "threads"],
+)
+def test_a_script_that_a_fork_does_not_suit_runs_cold(installed, package, behaviour, said):
+    start = installed(package) + "is_warm = 'converter' in sys.modules\nimport converter\n"
+    oracle = stand_in(start + (behaviour or "if has('Sigmoid'): segfault()"))
+    done = cli(save(chain("Exp", "Neg", "Abs", "Sigmoid")), "--oracle", oracle, *QUICK, "--json")
+    result = json.loads(done.stdout)
+    assert (operators(result), result["status"], said in done.stderr) == (["Sigmoid"], "minimal", True)
+
+
+@pytest.mark.parametrize("command", ["python -mtool x", "python -i x.py", "python x.py | cat", "env python x.py"])
+def test_only_a_plain_python_command_is_taken_apart(command):
+    assert warm_form("python -u -W ignore x.py", [LEARN], str).arguments == ("x.py",)
+    assert warm_form(command, [LEARN], str) is None
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_an_early_run_of_the_bundle_counts_only_for_the_same_bytes(monkeypatch, changes):
+    if changes:
+        written = bundle.script_files
+        monkeypatch.setattr(bundle, "script_files", lambda *facts: written(*facts) | {"repro.sh": b"exit 0"})
+    late, run_job = [], testbed.Testbed.run_job
+    monkeypatch.setattr(testbed.Testbed, "run_job", lambda bed, job: late.append(job) or run_job(bed, job))
+    result = reduce(save(), stand_in(), output="out", strategy="quick", jobs=2)
+    assert (result.details["bundle_fails_alike"], len(late)) == (not changes, int(changes))

@@ -1,4 +1,7 @@
-"""Each command: hand the arguments on, show the result, and return the exit code."""
+"""Each command: hand the arguments on, show the result, and return the exit code.
+
+What only one command needs is imported when that runs.
+"""
 
 import json
 import sys
@@ -8,25 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..commands import replay as replaying
-from ..commands.blockers import Blockers
 from ..commands.check import check as check_model
-from ..commands.nightly.run import nightly as run_night
-from ..commands.nightly.summary import exit_code
 from ..commands.reduce import Reduction
 from ..commands.setup import Setup, outside_errors
-from ..commands.versions import versions as find_versions
-from ..commands.workaround.run import Workaround
 from ..engine.settings import Settings
 from ..errors import CANNOT_TELL
 from ..failures.signature import Failure, Verdict
 from ..model.running import validity
 from ..oracles import environments, installed
 from ..output.night_reports import blocker_lines, headline, repro_text
-from ..output.releases import add_to_reports
 from ..output.summary import summary
 from ..output.text import count, printable, shortened
-from ..output.workaround import summary as workaround_summary
 from ..presets import PRESETS
 from ..runners import scratch
 from .arguments import NIGHTLY_FOLDER, request_of, settings_of
@@ -52,6 +47,8 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
 
 
 def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
+    from ..commands.blockers import Blockers
+
     blockers = None
     try:
         with progress_display(arguments.verbose) as listener:
@@ -64,6 +61,9 @@ def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
 
 
 def workaround(arguments: Namespace) -> int:
+    from ..commands.workaround.run import Workaround
+    from ..output.workaround import summary as workaround_summary
+
     output, search = arguments.output or Path(f"{arguments.model.stem}.workaround"), None
     validity.warm_up()
     try:
@@ -84,6 +84,8 @@ def check(arguments: Namespace) -> int:
 
 
 def replay(arguments: Namespace) -> int:
+    from ..commands import replay as replaying
+
     validity.warm_up()
     with outside_errors():
         verdict, failure, recorded = replaying.replay(
@@ -101,6 +103,9 @@ def replay(arguments: Namespace) -> int:
 
 
 def nightly(arguments: Namespace) -> int:
+    from ..commands.nightly.run import nightly as run_night
+    from ..commands.nightly.summary import exit_code
+
     folder, settings = arguments.output or Path(NIGHTLY_FOLDER), Settings(**settings_of(arguments))
     validity.warm_up()
     result = run_night(
@@ -121,6 +126,9 @@ def nightly(arguments: Namespace) -> int:
 
 
 def versions(arguments: Namespace) -> int:
+    from ..commands.versions import versions as find_versions
+    from ..output.releases import add_to_reports
+
     validity.warm_up()
     agree = partial(_agree, arguments)
     answer = find_versions(arguments.repro, request_of(arguments), settings_of(arguments), agree, PlainDisplay())

@@ -1,5 +1,6 @@
 """The entry point: exit codes, and errors without tracebacks."""
 
+import gc
 import io
 import os
 import signal
@@ -53,8 +54,11 @@ def _run(arguments: Namespace) -> int:
     """The imports take a second or two, which --help need not wait for."""
     with ExitStack() as stack:
         more = [_head_start(arguments, stack)] if arguments.command == "reduce" else []
+        gc.disable()  # imports make many objects and no garbage
         from . import handlers
 
+        gc.freeze()  # and later collections, the one at the exit too, need not look at them
+        gc.enable()
         return int(getattr(handlers, arguments.command)(arguments, *more))
 
 
@@ -72,9 +76,7 @@ def _head_start(arguments: Namespace, stack: ExitStack) -> object:
 
     with suppress(Error, OSError):
         request, settings = request_of(arguments), Settings(**settings_of(arguments))
-        if (request.preload or (request.preset and request.preset.preload)) and not (
-            settings.remote or settings.cluster
-        ):
+        if (not request.preset or request.preset.preload) and not (settings.remote or settings.cluster):
             folder = stack.enter_context(scratch_folder())
             setup = stack.enter_context(set_up(request, settings, folder, give_up, arguments.model))
             setup.warm_up()

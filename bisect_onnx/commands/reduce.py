@@ -22,7 +22,7 @@ from ..engine.testbed import Testbed
 from ..engine.trials import Trials
 from ..engine.whole_model import whole_model
 from ..model.files.load import load
-from ..model.files.render import Candidate, identity, shared_pack
+from ..model.files.render import Candidate, identity, render, shared_pack
 from ..model.graph.names import has_new_names
 from ..model.model import Model
 from ..output.bundle import write_reports
@@ -34,7 +34,7 @@ from ..presets.resolve import OracleRequest
 from ..runners.job import OutOfTime
 from ..runners.scratch import scratch_folder
 from .backtrace import backtrace
-from .second_opinion import second_opinion
+from .second_opinion import EarlyRun, second_opinion, start_early
 from .setup import Setup, outside_errors, set_up
 
 
@@ -46,6 +46,7 @@ class Reduction:
         strategy = load_strategy(settings.strategy)
         self._strategy = strategy.without("rename") if settings.keep_names else strategy
         self._goal: SameFailure | None = None
+        self._early: EarlyRun | None = None
         self.outcome: Outcome | None = None
         self.report: ReportData | None = None
 
@@ -69,7 +70,7 @@ class Reduction:
     ) -> Outcome:
         """`model` may be a part of `whole`, the user's model at `path`. The results then speak of that."""
         recorder = Recorder(folder, testbed, self._listener, whole)
-        outcome, policy = self._reduce(testbed, model, folder, recorder)
+        outcome, policy = self._reduce(testbed, model, path, folder, recorder)
         if self._reports:
             self._write(outcome, path, folder.path, testbed, policy, model.store)
             recorder.amend()
@@ -83,12 +84,12 @@ class Reduction:
         expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
         outcome.traces = write_reports(report, output, expected)
         if not outcome.stopped:
-            reader = self._goal.failures.reader
-            outcome.second_opinion = second_opinion(report, output / "repro.zip", testbed, policy, reader, scratch)
+            bundle, reader = output / "repro.zip", self._goal.failures.reader
+            outcome.second_opinion = second_opinion(report, bundle, testbed, policy, reader, scratch, self._early)
         self.report = replace(report, left=[*report.left, *outcome.traces])
 
     def _reduce(
-        self, testbed: Testbed, model: Model, folder: OutputFolder, recorder: Recorder
+        self, testbed: Testbed, model: Model, path: Path, folder: OutputFolder, recorder: Recorder
     ) -> tuple[Outcome, Policy]:
         """The only retry loop. It ends, because each retry gives up a shortcut, adds repeats, or is counted."""
         deadline, saved = time.monotonic() + (self._settings.max_time or math.inf), folder.saved(model)
@@ -99,13 +100,16 @@ class Reduction:
         result: Policy | Retry = Retry(Policy.of(self._settings, shortcuts=not testbed.store.distrusts_shortcuts))
         try:
             while isinstance(result, Retry):
+                if self._early:
+                    self._early.cancel.set()
+                    self._early = None
                 if result.reason:
                     self._listener.say(result.reason)
                 if not result.policy.shortcuts:
                     testbed.store.distrust_shortcuts()
                 if result.start is None:
                     recorder.discard()
-                result = self._attempt(testbed, model, result, saved, deadline, recorder)
+                result = self._attempt(testbed, model, path, result, saved, deadline, recorder)
         except BaseException as error:
             recorder.cut_short("it was interrupted" if isinstance(error, KeyboardInterrupt) else "of an error")
             raise
@@ -114,7 +118,14 @@ class Reduction:
         return recorder.finish(), result
 
     def _attempt(
-        self, testbed: Testbed, model: Model, retry: Retry, saved: Model | None, deadline: float, recorder: Recorder
+        self,
+        testbed: Testbed,
+        model: Model,
+        path: Path,
+        retry: Retry,
+        saved: Model | None,
+        deadline: float,
+        recorder: Recorder,
     ) -> Policy | Retry:
         """Returns the policy under which it got through."""
         baseline = take_baseline(testbed, model, retry.policy, self._listener)
@@ -131,6 +142,10 @@ class Reduction:
         shrunk = shrink(testbed, baseline, start, self._strategy, deadline, recorder)
         recorder.began("confirming")
         shrunk = without_notes(testbed, baseline, shrunk)
+        if self._reports and not (shrunk.out_of_time or resumed):
+            last = shrunk.history[-1]
+            likely = replace(outcome, best=render(last.candidate.model), observation=last.observation)
+            self._early = start_early(likely, path, testbed, baseline.policy)
         confirmed = confirm(testbed, baseline, shrunk, 1 + self._strategy.explain, fresh=resumed)
         if isinstance(confirmed, Retry):
             return confirmed

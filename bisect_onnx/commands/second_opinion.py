@@ -1,55 +1,125 @@
-"""Run a finished bundle as its reader will: unpacked, by its own `repro.sh`."""
+"""Run a finished bundle as its reader will: unpacked, by its own `repro.sh`.
+
+That takes as long as the cold confirmation, whose log the bundle waits for. So the script and its files may start
+early, beside that. Such a run counts only if the finished bundle has those very bytes.
+"""
 
 import os
 import sys
 import zipfile
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..engine.policy import FRESH, IMPORT_SECONDS, Policy
+from ..engine.policy import FRESH, IMPORT_SECONDS, Policy, jobs_in
 from ..engine.testbed import Testbed
 from ..failures.log_parser import log_end
 from ..failures.reader import Reader
 from ..failures.sameness import Rules, is_same
 from ..failures.signature import CANNOT_START, CUT_SHORT, Failure
-from ..output.outcome import SecondOpinion
-from ..output.report_data import ReportData
-from ..runners.job import FILES_VARIABLE, File, Job, Limits, Observation
+from ..output import manifest
+from ..output.folder import MINIMAL
+from ..output.outcome import Outcome, SecondOpinion
+from ..output.report_data import ReportData, gather
+from ..output.script import script_files
+from ..runners.job import FILES_VARIABLE, Cancel, File, Job, Limits, Observation
 from ..runners.scratch import need_room
 
 TIMED_OUT, SCRIPT_BROKE = 124, 125  # exit codes of `timeout`, and of `repro.sh` before it gets to the converter
 MOST_COPIED = 1 << 30  # bytes of the user's folder, which the script copies for a command without {model}
+FOR_READERS = {"report.md", "log.txt", "build_model.py", "passing.onnx", manifest.NAME}  # the script needs none of them
+
+
+@dataclass(frozen=True)
+class EarlyRun:
+    job: Job
+    result: Future[Observation]
+    cancel: Cancel
+
+    def stands_for(self, job: Job) -> bool:
+        """Whether it ran all that this job would."""
+        ours, theirs = self.job.files, job.files
+        return (
+            replace(self.job, files={}) == replace(job, files={})
+            and ours.keys() == theirs.keys() - {f"bundle/{name}" for name in FOR_READERS}
+            and all(file.content == theirs[name].read(0, file.size + 1) for name, file in ours.items())
+        )
+
+
+def start_early(outcome: Outcome, source: Path, testbed: Testbed, policy: Policy) -> EarlyRun | None:
+    """`outcome` has the model that is about to be confirmed. None unless there is room for one more run."""
+    best, run = outcome.best, outcome.observation
+    has_room = 1 < policy.jobs < jobs_in(testbed.runner.memory_limit, run.peak_memory)
+    if not has_room or best.packs or policy.repeat > 1 or testbed.settings.remote:
+        return None
+    report = gather(outcome, source, testbed.store.files)
+    if report.recipe.run is None or _obstacle(report, testbed):
+        return None
+    expected = testbed.expected(best, policy) if run.difference else {}
+    files = script_files(report.recipe, report.failure.signature.kind, outcome.settings, best) | {MINIMAL: best.data}
+    files |= {f"inputs/{name}": data for name, data in best.inputs.items()}
+    files |= {f"expected/{name}": data for name, data in expected.items()}
+    job, cancel = _job(report, {name: File(data) for name, data in files.items()}, testbed, policy), Cancel()
+    return EarlyRun(job, testbed.start_job(job, cancel), cancel)
 
 
 def second_opinion(
-    report: ReportData, bundle: Path, testbed: Testbed, policy: Policy, reader: Reader, scratch: Path
+    report: ReportData,
+    bundle: Path,
+    testbed: Testbed,
+    policy: Policy,
+    reader: Reader,
+    scratch: Path,
+    early: EarlyRun | None,
 ) -> SecondOpinion | None:
-    """None if the bundle has no script. It sees the user's folder only if it says that it needs files from there."""
-    outcome, recipe, settings = report.outcome, report.recipe, testbed.settings
-    if recipe.run is None:
+    """None if the bundle has no script. An `early` run that does not show the failure is made again, alone."""
+    if report.recipe.run is None:
         return None
-    needs_folder = bool(recipe.own_files or (testbed.oracle.spec.in_place_of and not recipe.included))
-    if settings.cluster:
-        return SecondOpinion(None, "the converter is on a cluster")
-    if needs_folder and testbed.oracle.spec.in_place_of and _is_larger(Path.cwd(), MOST_COPIED):
-        return SecondOpinion(None, "it would copy this folder, which is large")
+    if obstacle := _obstacle(report, testbed):
+        return SecondOpinion(None, obstacle)
     with zipfile.ZipFile(bundle) as archive:
         need_room(scratch, sum(entry.file_size for entry in archive.infolist()))
-        files = {f"bundle/{name}": Path(archive.extract(name, scratch / "bundle")) for name in archive.namelist()}
-    seconds = policy.seconds(FRESH, outcome.best.extent, 0)
-    job = Job(
-        ("sh", "-c", f'exec bash "${FILES_VARIABLE}/bundle/repro.sh"'),
-        {name: File(path, borrowed=True) for name, path in files.items()},
-        Limits(seconds + IMPORT_SECONDS, max(testbed.runner.memory_limit, 2 * testbed.memory_limit(policy))),
-        {**({} if settings.remote else {"PYTHON": sys.executable}), **recipe.env, **report.scrub.withheld},
-        mirror=Path.cwd() if needs_folder else None,
-    )
+        paths = {name: Path(archive.extract(name, scratch / "bundle")) for name in archive.namelist()}
+    job = _job(report, {name: File(path, borrowed=True) for name, path in paths.items()}, testbed, policy)
+    settings, failure = testbed.settings, report.outcome.shown_failure
+    rules = Rules(settings.match, loose=True)
+    if early and early.stands_for(job) and _shows(failure, early.result.result(), reader, rules):
+        return SecondOpinion(True, "")
+    if early:
+        early.cancel.set()
     for _ in range(1 if policy.repeat == 1 else 2 * policy.repeat):
-        if _shows(outcome.shown_failure, run := testbed.run_job(job), reader, Rules(settings.match, loose=True)):
+        if _shows(failure, run := testbed.run_job(job), reader, rules):
             return SecondOpinion(True, "")
     if run.ending in CUT_SHORT or (settings.remote and run.code in (SCRIPT_BROKE, *CANNOT_START)):
         return SecondOpinion(None, f"it gave no verdict ({run.ending}): {' '.join(log_end(run.log)[-1:]).strip()}")
     found = reader.failure(run)
     return SecondOpinion(False, f"it fails in another way: {found}" if found else "it passes")
+
+
+def _needs_folder(report: ReportData, testbed: Testbed) -> bool:
+    return bool(report.recipe.own_files or (testbed.oracle.spec.in_place_of and not report.recipe.included))
+
+
+def _obstacle(report: ReportData, testbed: Testbed) -> str | None:
+    if testbed.settings.cluster:
+        return "the converter is on a cluster"
+    if _needs_folder(report, testbed) and testbed.oracle.spec.in_place_of and _is_larger(Path.cwd(), MOST_COPIED):
+        return "it would copy this folder, which is large"
+    return None
+
+
+def _job(report: ReportData, files: Mapping[str, File], testbed: Testbed, policy: Policy) -> Job:
+    """It sees the user's folder only if the bundle says that it needs files from there."""
+    seconds = policy.seconds(FRESH, report.outcome.best.extent, 0)
+    python = {} if testbed.settings.remote else {"PYTHON": sys.executable}
+    return Job(
+        ("sh", "-c", f'exec bash "${FILES_VARIABLE}/bundle/repro.sh"'),
+        {f"bundle/{name}": file for name, file in files.items()},
+        Limits(seconds + IMPORT_SECONDS, max(testbed.runner.memory_limit, 2 * testbed.memory_limit(policy))),
+        {**python, **report.recipe.env, **report.scrub.withheld},
+        mirror=Path.cwd() if _needs_folder(report, testbed) else None,
+    )
 
 
 def _shows(failure: Failure, run: Observation, reader: Reader, rules: Rules) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from ..engine.settings import Settings
 from ..engine.store import Store
 from ..errors import BadInput, Stopped, UnusableOracle, out_of_memory
 from ..model.files.sniff import text_form
+from ..oracles.preload import LEARN
 from ..oracles.protocol import USE_PLACEHOLDER, Oracle
 from ..presets.resolve import Circumstances, OracleRequest, resolve
 from ..runners import isolation
@@ -83,6 +84,8 @@ def set_up(
         raise BadInput("The command lacks {model}, and it runs on another machine.", USE_PLACEHOLDER)
     if settings.remote and request.preload:
         raise BadInput("--preload does not work with --remote.", "Leave it out.")
+    if not (request.preload or request.preset or settings.remote or settings.cluster):
+        request = replace(request, preload=(LEARN,))
     with closing(_runner(request, settings, folder, say)) as runner:
         # A cluster is asked nothing until it is known which of its workers will do.
         asked = LocalRunner(folder, isolation.available()) if settings.cluster else runner

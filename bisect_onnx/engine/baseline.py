@@ -13,9 +13,9 @@ from ..model.model import Model
 from ..runners.job import MODEL_FILE
 from .blame import check_blame
 from .dataset import with_few_samples
-from .first_run import FirstRun, against_control, check_ending, first_run, remarks
+from .first_run import FirstRun, against_control, check_ending, first_run, remarks, warmed
 from .goals import Other, Passed, Retry, Same, SameFailure
-from .policy import FRESH, PATIENT, RATE_RUNS, Policy, repeats_for
+from .policy import FRESH, PATIENT, RATE_RUNS, USUAL, Policy, repeats_for
 from .progress import Listener
 from .testbed import Testbed, default_jobs
 from .trials import Trials
@@ -40,13 +40,14 @@ class Baseline:
 
 def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: Listener) -> Baseline | Retry:
     """The oracle's first runs have no deadline, since there is nothing to deliver without them."""
-    policy = replace(policy, deadline=math.inf, first_seconds=None, hung_size=None)
-    is_warm, settings = bool(policy.shortcuts and testbed.oracle.template.warm), testbed.settings
+    policy = replace(policy, deadline=math.inf, first_seconds=None, hung_size=None, learnt=False)
+    settings = testbed.settings
     try:
         first = first_run(testbed, model, policy, listener)
+        policy = warmed(testbed, first, policy)
         if first.failure is None:
             first = _fail_again(testbed, first, policy, listener)
-            if is_warm and first.failure:
+            if testbed.is_warm(policy) and first.failure:
                 return Retry(replace(policy, shortcuts=False))
         if first.failure is None:
             raise NoFailure(f"The model does not fail with {testbed.oracle.label}.", *_assumptions(testbed, first))
@@ -63,9 +64,11 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
         control = check_blame(testbed, first, policy)
     except (NoFailure, UnusableOracle) as error:
         # A plain pass has been seen cold already.
-        if is_warm and (settings.expect or isinstance(error, UnusableOracle)):
+        if testbed.is_warm(policy) and (settings.expect or isinstance(error, UnusableOracle)):
             return without_shortcuts(policy)
         raise
+    if policy.learnt and not _fails_warm(Trials(testbed, policy, goal), first.original):
+        return Retry(replace(policy, shortcuts=False), "No warm run gave the same failure, so each run is cold.")
     trials = Trials(testbed, policy, goal)
     known = trials.known(first.original, PATIENT)
     if policy.repeat == 1 and not settings.repeat and any(isinstance(trial, Passed) for trial in known):
@@ -101,9 +104,17 @@ def without_shortcuts(policy: Policy) -> Retry:
 
 def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int, start: Same | None = None) -> Retry:
     # Forks share one layout of memory, on which flaky failures often depend.
-    shortcuts = policy.shortcuts and not testbed.oracle.template.warm
+    shortcuts = policy.shortcuts and not testbed.is_warm(policy)
     policy = replace(policy, repeat=repeats_for(failed, runs), shortcuts=shortcuts)
     return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.", start)
+
+
+def _fails_warm(trials: Trials, given: Candidate) -> bool:
+    """Else every candidate could pass for the fork's sake, and the original would be taken for minimal."""
+    ours = replace(given, own={}, stands_apart=False)
+    known = [trial for trial in trials.known(ours, USUAL) if isinstance(trial, Same) and trial.observation.warm]
+    trial = known[0] if known else trials.run(ours, USUAL)
+    return isinstance(trial, Same) and trial.observation.warm
 
 
 def _as_candidate(trials: Trials, given: Same) -> Same:

@@ -50,7 +50,7 @@ def confirm(
                     return with_repeats(testbed, policy, failed, runs, trial)
                 doubt = doubt or "the failure comes and goes, so a smaller model may have it"
             return Confirmed(Same(alone, trial.observation), (failed, runs), doubt, unresolved | unsteady)
-        if policy.shortcuts and (testbed.oracle.template.warm or policy.hung_size):
+        if testbed.is_warm(policy) or (policy.shortcuts and policy.hung_size):
             return without_shortcuts(policy)
         if isinstance(trial, Other) and _is_like(trial, trials.run(baseline.control, FRESH)):
             doubt = f"it could not be confirmed, as the oracle now fails on any model: {trial.failure}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..errors import BadInput, UnusableOracle
 from ..failures.log_parser import complaints, log_end
 from ..failures.reader import Reader
-from ..failures.signature import CANNOT_START, Failure
+from ..failures.signature import CANNOT_START, CUT_SHORT, Failure, was_killed
 from ..model.files.load import own_files
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.files.sniff import text_form
@@ -17,6 +17,7 @@ from ..model.running.reference import NoReference
 from ..model.samples import made_up
 from ..model.samples.controls import control_candidates
 from ..model.samples.given import read_inputs
+from ..oracles.preload import imports_packages
 from ..runners.job import MODEL_FILE, Observation
 from ..runners.worker import Exhausted
 from .policy import FIRST, Policy, RunMode
@@ -90,10 +91,22 @@ def first_run(
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
         check_ending(observation, policy)
         first = FirstRun(original, observation, reader, reader.failure(observation))
-        first = against_control(testbed, first, policy) if with_control else first
+        if with_control:
+            first = against_control(testbed, first, warmed(testbed, first, policy) if to_reduce else policy)
         if first.failure:
             break
     return first
+
+
+def warmed(testbed: Testbed, first: FirstRun, policy: Policy) -> Policy:
+    """With warm runs for the user's Python script, if its first, cold run shows that they may suit it."""
+    warm, run = testbed.oracle.template.warm, first.observation
+    if not (warm and warm.learns and policy.shortcuts and policy.repeat == 1 and first.failure):
+        return policy
+    is_about_limits = run.ending in CUT_SHORT or was_killed(run) or first.failure.signature.kind == "memory"
+    if is_about_limits or not imports_packages(testbed.store.files):
+        return policy
+    return replace(policy, learnt=True, first_seconds=run.seconds)  # a fork may hang where a new process does not
 
 
 def from_own_files(ours: Candidate, testbed: Testbed) -> Candidate:

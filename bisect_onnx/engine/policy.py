@@ -37,6 +37,7 @@ class Policy:
     repeat: int = 1  # the runs that a model must pass
     jobs: int = 1
     shortcuts: bool = True  # warm runs, and short waits for a hang
+    learnt: bool = False  # warm runs for a script that named no modules too. Only a baseline can vouch for them
     beside_others: bool = False  # other testbeds run at the same time
     check_seconds: float = FIRST_CHECK_SECONDS  # for our own work on a model: checking, tracing, repairing shapes
     first_seconds: float | None = None  # what the original's run took

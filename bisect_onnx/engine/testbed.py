@@ -57,6 +57,7 @@ class Testbed:
         self._slowest_ended, self._aborted = 0.0, False
         self._open: list[Call] = []
         self._futures: dict[Future[Observation], Cancel] = {}
+        self._aside: list[Future[Observation]] = []
 
     def close(self) -> None:
         self.abort()
@@ -79,7 +80,13 @@ class Testbed:
             in_time = self.runner.in_process or run.seconds <= (policy.timeout or run.seconds) + 1
             return in_time and run.peak_memory <= (policy.memory_limit or run.peak_memory)
 
-        return [run for run in self.store.get(self.key(candidate)) if holds(run) and (policy.shortcuts or not run.warm)]
+        is_warm = self.is_warm(policy)
+        return [run for run in self.store.get(self.key(candidate)) if holds(run) and (is_warm or not run.warm)]
+
+    def is_warm(self, policy: Policy) -> bool:
+        """Whether runs under this policy are forks, unless their mode is cold."""
+        warm = self.oracle.template.warm
+        return bool(warm and policy.shortcuts and (policy.learnt or not warm.learns))
 
     def run(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL) -> Observation:
         """Start the oracle, whatever is known."""
@@ -88,7 +95,13 @@ class Testbed:
     def run_job(self, job: Job) -> Observation:
         """A call that is counted, but not stored, such as the converter under a debugger."""
         self.calls += 1
-        return self.runner.run(job, Cancel())
+        return self.runner.run(replace(job, warm=None), Cancel())
+
+    def start_job(self, job: Job, cancel: Cancel) -> Future[Observation]:
+        """Like `run_job`, beside whatever comes next."""
+        self.calls += 1
+        self._aside.append(self._launch(job, cancel, None))
+        return self._aside[-1]
 
     def can_overlap(self, candidate: Candidate) -> bool:
         """Whether other candidates can be prepared and run while this one runs."""
@@ -101,20 +114,19 @@ class Testbed:
             raise OutOfTime
         job, memory = self.job(candidate, policy), self.memory_limit(policy)
         seconds = policy.seconds(mode, candidate.extent, self._slowest_ended)
-        if job.warm and policy.shortcuts and mode.cold and not policy.timeout:
+        if self.is_warm(policy) and mode.cold and not policy.timeout:
             seconds += IMPORT_SECONDS
         if (policy.beside_others or not alone) and self.runner.shares_memory:
             memory = min(memory, self.runner.memory_limit // policy.jobs) if policy.jobs > 1 else memory
-        warm = job.warm if policy.shortcuts and not mode.cold else None
+        warm = job.warm if self.is_warm(policy) and not mode.cold else None
         results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected else None
         job = replace(job, limits=Limits(min(seconds, remaining), memory), audit=mode.audit, warm=warm, results=results)
         self.calls += 1
-        future, cancel = Future[Observation](), Cancel()
+        cancel = Cancel()
         if self.runner.in_process:
             return Call(candidate, policy, mode, seconds, partial(self.runner.run, job, cancel))
-        self._futures = {f: c for f, c in self._futures.items() if not f.done()} | {future: cancel}
-        threading.Thread(target=self._work, args=(future, job, cancel, expected), daemon=True).start()
-        call = Call(candidate, policy, mode, seconds, future.result, cancel, memory < self.memory_limit(policy))
+        crowded = memory < self.memory_limit(policy) or not all(future.done() for future in self._aside)
+        call = Call(candidate, policy, mode, seconds, self._launch(job, cancel, expected).result, cancel, crowded)
         self._open.append(call)
         for other in self._open if len(self._open) > 1 else ():
             other.crowded = True
@@ -169,6 +181,12 @@ class Testbed:
 
     def memory_limit(self, policy: Policy) -> int:
         return policy.memory_limit or self.runner.memory_limit
+
+    def _launch(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> Future[Observation]:
+        future = Future[Observation]()
+        self._futures = {f: c for f, c in self._futures.items() if not f.done()} | {future: cancel}
+        threading.Thread(target=self._work, args=(future, job, cancel, expected), daemon=True).start()
+        return future
 
     def _work(self, future: Future[Observation], job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> None:
         try:

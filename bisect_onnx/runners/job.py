@@ -60,6 +60,7 @@ class Warm:
     arguments: tuple[str, ...]  # a script, `-m` or `-c`, and what follows
     modules: tuple[str, ...]
     env: tuple[tuple[str, str], ...] = ()
+    learns: bool = False  # nobody named the modules: they are a first guess, and a run shows the others
 
 
 @dataclass(frozen=True)

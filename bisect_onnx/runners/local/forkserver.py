@@ -1,6 +1,7 @@
 """Our side of a warm process: start it, and have it fork a keeper for a run. See `supervisor/warm.py`."""
 
 import json
+import math
 import os
 import select
 import socket
@@ -17,6 +18,7 @@ from typing import Any
 from ..isolation import SOURCES, START
 from ..job import Cancel, Cancelled, Warm
 from ..log import BoundedLog, open_channel
+from ..supervisor.warm import RUN, TEACH
 from .keeper import POLL_SECONDS, Keeper
 
 IMPORT_SECONDS, FORK_SECONDS = 600.0, 60.0
@@ -28,7 +30,8 @@ class ForkServer:
         """The folders of its runs must be inside `folder`, since it can write nowhere else."""
         self.folder, self.log, self.usable = folder, BoundedLog(), False
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._settled, self._closing = threading.Event(), threading.Event()
+        self._settled, self._learnt, self._closing = threading.Event(), threading.Event(), threading.Event()
+        self._ready, self._wants_lessons, self._turn = self._settled, warm.learns, threading.Lock()
         # A child's "die with the parent" means the thread that started it, so that thread stays for as long.
         self._thread = threading.Thread(target=self._keep, args=(warm, request, theirs), daemon=True)
         self._thread.start()
@@ -42,21 +45,26 @@ class ForkServer:
                 question.seek(0)
                 argv = [*warm.python, "-c", START, str(SOURCES)]
                 keeper = Keeper.start(argv, question, theirs.fileno(), output.fileno(), request["env"], self.folder)
-            self.usable = self._await_imports(reader)
+            self.usable = self._await_imports(reader, IMPORT_SECONDS)
             self._settled.set()
+            if self.usable and warm.learns:  # it imports for as long as the run that teaches it lasts
+                self.usable = self._await_imports(reader, math.inf)
+                self._learnt.set()
             if self.usable:
                 self._closing.wait()
         except (OSError, subprocess.SubprocessError):
             pass  # the cold runs will show why
         finally:
+            self.usable = False
             self._settled.set()
+            self._learnt.set()
             if keeper:
                 keeper.end()
             os.close(reader)
             self._channel.close()
 
-    def _await_imports(self, reader: int) -> bool:
-        deadline = time.monotonic() + IMPORT_SECONDS
+    def _await_imports(self, reader: int, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
         while not self._closing.is_set() and time.monotonic() < deadline:
             ready = select.select([reader, self._channel.fileno()], [], [], POLL_SECONDS)[0]
             if reader in ready and self.log.read_from(reader):
@@ -67,22 +75,31 @@ class ForkServer:
 
     def is_ready(self, cancel: Cancel) -> bool:
         """Wait for the imports. False if they failed."""
-        while not self._settled.wait(POLL_SECONDS):
+        deadline = time.monotonic() + IMPORT_SECONDS
+        while not self._ready.wait(POLL_SECONDS):
             if cancel.is_set():
                 raise Cancelled
+            if time.monotonic() > deadline:
+                self.usable = False
+                self._ready.set()
         return self.usable
 
     def imported(self) -> list[str]:
         return list(json.loads((self.folder / "imported.json").read_bytes()))
 
-    def fork(self, descriptors: Sequence[int]) -> Keeper | None:
-        """None if the process has died."""
+    def fork(self, descriptors: Sequence[int], cancel: Cancel) -> Keeper | None:
+        """None if the process has died. One that learns does so from its first run, and the others wait for that."""
+        with self._turn:
+            teaches, self._wants_lessons = self._wants_lessons, False
+            self._ready = self._learnt if teaches else self._ready
+        if not (teaches or self.is_ready(cancel)):
+            return None
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with ours, suppress(OSError):
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             ours.settimeout(FORK_SECONDS)
             with theirs:
-                socket.send_fds(self._channel, [b"!"], [*descriptors, theirs.fileno()])
+                socket.send_fds(self._channel, [TEACH if teaches else RUN], [*descriptors, theirs.fileno()])
             said, extras, _, _ = ours.recvmsg(1, socket.CMSG_SPACE(CREDENTIALS.size))
             if said:
                 return Keeper(CREDENTIALS.unpack(extras[0][2])[0], ours.detach())

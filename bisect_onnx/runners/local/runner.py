@@ -30,6 +30,7 @@ from ..job import (
 from ..log import BoundedLog, open_channel
 from ..runner import Runner
 from ..supervisor.view import TEMPORARY
+from ..supervisor.warm import IF_INSTALLED
 from .files import can_run_again, furnished
 from .forkserver import ForkServer
 from .keeper import POLL_SECONDS, Keeper
@@ -57,7 +58,8 @@ class LocalRunner(Runner):
         self._remover.wait()
 
     def prepare(self, job: Job) -> None:
-        self._server(job)
+        if job.warm and job.warm.modules:
+            self._server(job)
 
     def _server(self, job: Job) -> ForkServer | None:
         if not (job.warm and sys.platform == "linux"):
@@ -67,7 +69,8 @@ class LocalRunner(Runner):
             if key not in self._servers:
                 folder = Path(tempfile.mkdtemp(prefix="warm-", dir=self._folder))
                 (folder / "tmp").mkdir()
-                request = self._request(job, folder) | {"argv": job.warm.arguments, "preload": job.warm.modules}
+                modules = (IF_INSTALLED, *job.warm.modules) if job.warm.learns else job.warm.modules
+                request = self._request(job, folder) | {"argv": job.warm.arguments, "preload": modules}
                 self._servers[key] = ForkServer(job.warm, folder, request)
             return self._servers[key]
 
@@ -128,7 +131,7 @@ class LocalRunner(Runner):
             stack.callback(os.close, reader)
             try:
                 if server:
-                    keeper = server.fork([question.fileno(), answer.fileno(), writer])
+                    keeper = server.fork([question.fileno(), answer.fileno(), writer], cancel)
                 else:
                     keeper = Keeper.start(SUPERVISOR, question, answer.fileno(), writer)
             finally:

@@ -14,6 +14,8 @@ from .libc import call
 from .seccomp import CALLS, OPEN_FLAGS, WRITING
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from .view import View
 
 PTRACE_GET_SYSCALL_INFO, AT_FDCWD = 0x420E, -100
@@ -50,8 +52,9 @@ class Audit:
 
     def report(self) -> dict[str, object]:
         """A folder that was only to be written into ends in a slash."""
+        read = _real_paths(filter(os.path.isfile, self._read))
         return {
-            "read": sorted(path for path in self._read - self._written if os.path.isfile(path)),
+            "read": sorted(read - self._written),
             "unwritten": sorted(self._unwritten)[:MOST_REFUSALS],
             "unmoved": sorted(self._unmoved)[:MOST_REFUSALS],
             "reached": sorted(self._reached),
@@ -75,10 +78,12 @@ class Audit:
             paths = [_path(thread, arguments[index - 1] if at else AT_FDCWD, arguments[index]) for index in places]
             flags = arguments[OPEN_FLAGS[name]] if name in OPEN_FLAGS else os.O_WRONLY
             paths = [path for path in paths if not path.startswith(NOT_FILES) or path.startswith("/dev/shm/")]
-            if flags & WRITING:
-                by_descriptor = at and ctypes.c_int(arguments[0]).value != AT_FDCWD
-                self._protect(thread, name, paths, name == "creat" or bool(flags & os.O_TRUNC), by_descriptor)
-            self._pending[thread] = (name if flags & WRITING else "read", paths)
+            if not flags & WRITING:  # there are thousands, and whether each file exists can be seen at the end
+                self._read.update(paths)
+                return False
+            by_descriptor = at and ctypes.c_int(arguments[0]).value != AT_FDCWD
+            self._protect(thread, name, paths, name == "creat" or bool(flags & os.O_TRUNC), by_descriptor)
+            self._pending[thread] = (name, paths)
             return bool(paths) and name != "chdir"
         return False
 
@@ -99,14 +104,24 @@ class Audit:
             error = -struct.unpack_from("q", call_info(thread), 24)[0]
             if name == "connect":
                 self._unconnected |= error > 0 and error != errno.EINPROGRESS
-            elif name == "read":
-                self._read.update(map(os.path.realpath, paths if error <= 0 else ()))
             elif error <= 0:
                 self._written.update(_resolved(path, name in FOLLOWS_LINKS) for path in paths)
             elif error in REFUSING:
                 self._unwritten.update(_resolved(path, name in FOLLOWS_LINKS) for path in paths)
             elif error == errno.EXDEV and name.startswith("rename") and os.path.isdir(paths[0]):
                 self._unmoved.add(_resolved(paths[0], follows=False))
+
+
+def _real_paths(paths: Iterable[str]) -> set[str]:
+    """Each folder is resolved only once."""
+    folders: dict[str, str] = {}
+    found = set()
+    for path in paths:
+        folder, name = os.path.split(path)
+        if folder not in folders:
+            folders[folder] = os.path.realpath(folder)
+        found.add(os.path.realpath(path) if os.path.islink(path) else os.path.join(folders[folder], name))
+    return found
 
 
 def _resolved(path: str, follows: bool) -> str:

@@ -10,6 +10,7 @@ import array
 import atexit
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import runpy
@@ -20,10 +21,12 @@ import traceback
 import types
 from functools import partial
 
-from . import namespaces
+from . import lessons, namespaces
 from .main import Request, confine, supervise
 
 DESCRIPTORS = 4  # of a run: its request, its report, its log, and a socket on which the keeper makes itself known
+RUN, TEACH = b"!", b"?"  # the messages that bring them. The server imports what a run that teaches does
+IF_INSTALLED = "?"  # in `preload`: the modules after it are imported only up to the first of the user's own
 
 
 def serve(request: Request) -> None:
@@ -36,27 +39,54 @@ def serve(request: Request) -> None:
     sys.argv[:], sys.path[0] = request.argv, _first_path(request.argv)
     # Else LLVM's OpenMP, which conda's torch has, registers each fork by its id. Every watcher's is 1, and it aborts.
     os.environ.setdefault("KMP_INIT_AT_FORK", "FALSE")
-    for name in request.preload:
+    names = iter(request.preload)
+    for name in itertools.takewhile(IF_INSTALLED.__ne__, names):
         importlib.import_module(name)
-    with open(f"{request.scratch}/imported.json", "w") as file:
-        json.dump(_files_in_use(), file)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    channel.send(b"!")
+    for name in itertools.takewhile(lessons.is_installed, names):
+        lessons.learn(name, {}, sys.path[:])
+    _announce(request, channel)
     while True:
         descriptors = array.array("i")
-        _, extras, _, _ = channel.recvmsg(1, socket.CMSG_LEN(DESCRIPTORS * descriptors.itemsize))
+        message, extras, _, _ = channel.recvmsg(1, socket.CMSG_LEN(DESCRIPTORS * descriptors.itemsize))
         if not extras:
             return
         descriptors.frombytes(extras[0][2])
-        server = os.getpid()
+        server, pipe = os.getpid(), os.pipe() if message == TEACH else None
         if os.fork() == 0:
             channel.close()
-            _keep(list(descriptors), server)
+            if pipe:
+                os.close(pipe[0])
+            _keep(list(descriptors), server, pipe[1] if pipe else None)
         for descriptor in descriptors:
             os.close(descriptor)
+        if pipe:
+            os.close(pipe[1])
+            _follow(pipe[0])
+            _announce(request, channel)
 
 
-def _keep(descriptors: list[int], server: int) -> None:
+def _follow(descriptor: int) -> None:
+    """Import beside the run that teaches, until it ends."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a module may wait for a program that it starts
+    with open(descriptor, "rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # the run may be killed in the middle of a line
+                lessons.learn(*json.loads(line))
+
+
+def _announce(request: Request, channel: socket.socket) -> None:
+    """Say that runs may come."""
+    threading = sys.modules.get("threading")
+    if IF_INSTALLED in request.preload and threading and threading.active_count() > 1:
+        os._exit(0)  # a fork would lack these threads, and nobody has asked for warm runs
+    with open(f"{request.scratch}/imported.new", "w") as file:
+        json.dump(_files_in_use(), file)
+    os.replace(file.name, f"{request.scratch}/imported.json")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    channel.send(b"!")
+
+
+def _keep(descriptors: list[int], server: int, pupil: int | None) -> None:
     os.setsid()
     for target, descriptor in enumerate(descriptors[:3]):
         os.dup2(descriptor, target)
@@ -65,7 +95,7 @@ def _keep(descriptors: list[int], server: int) -> None:
     with open(0, "rb", closefd=False) as file:
         request = Request(file.readline())
     request.parent, request.lifeline = server, descriptors[3]
-    supervise(request, partial(_run, request))
+    supervise(request, partial(_run, request, pupil))
 
 
 def _first_path(argv: list[str]) -> str:
@@ -80,11 +110,15 @@ def _files_in_use() -> list[str]:
     return sorted(p for p in paths if isinstance(p, str) and os.path.isfile(p) and not p.startswith(ours))
 
 
-def _run(request: Request) -> None:
+def _run(request: Request, pupil: int | None) -> None:
     """Do what the interpreter does with these arguments, short of taking its modules apart at the end."""
     os.environ.update(request.env)
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
+    if "numpy.random" in sys.modules:  # Python's own generator does this by itself
+        sys.modules["numpy.random"].seed()
+    if pupil is not None:
+        sys.meta_path.insert(0, lessons.Teacher(pupil, request.scratch))
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_IGN)
     code = 0

@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..engine.baseline import Baseline, resume, take_baseline
@@ -31,6 +33,7 @@ from ..output.outcome import Outcome
 from ..output.recorder import Recorder
 from ..output.report_data import ReportData, gather
 from ..presets.resolve import OracleRequest
+from ..runners.background import in_background
 from ..runners.job import OutOfTime
 from ..runners.scratch import scratch_folder
 from .backtrace import backtrace
@@ -156,9 +159,9 @@ class Reduction:
         outcome.own_failure = baseline.goal.failures.failure(best.observation) or baseline.failure
         outcome.checks = testbed.validator.passed(best.candidate, baseline.policy.bound())
         trials = Trials(testbed, baseline.policy, baseline.goal)
+        frames = self._start_backtrace(testbed, baseline, outcome)
         self._explain(replace(trials, policy=replace(baseline.policy, deadline=deadline)), baseline, best, recorder)
-        if self._reports:
-            outcome.backtrace = backtrace(outcome, baseline.goal.failures.reader, testbed, baseline.policy)
+        outcome.backtrace = frames()
         logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
         outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
         outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time
@@ -167,6 +170,16 @@ class Reduction:
             outcome.whole_model = whole_model(trials, reader, repro, outcome.shown_failure, recorder.passed)
             outcome.remainder = None if outcome.whole_model else outcome.remainder
         return baseline.policy
+
+    def _start_backtrace(self, testbed: Testbed, baseline: Baseline, outcome: Outcome) -> Callable[[], list[str]]:
+        """Where gdb has only files to read, it does so beside the runs that explain the failure."""
+        if not self._reports:
+            return list
+        so_far = replace(outcome, explanation=Explanation() if self._strategy.explain else None)
+        work = partial(backtrace, so_far, baseline.goal.failures.reader, testbed, baseline.policy)
+        if baseline.policy.jobs == 1 or not testbed.runner.isolation.reads_crash_sites:
+            return work
+        return in_background(work).result
 
     def _explain(self, trials: Trials, baseline: Baseline, best: Same, recorder: Recorder) -> None:
         """Each of these is left out, or cut short, once `--max-time` is used up."""

@@ -3,7 +3,6 @@
 import errno
 import os
 import tempfile
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from ..model.running.reference import Tolerance, reference_files
 from ..oracles.compare_outputs import worst_difference
 from ..oracles.protocol import Oracle
 from ..runners import scratch
+from ..runners.background import in_background
 from ..runners.job import Cancel, Difference, Job, Limits, Observation, OutOfTime
 from ..runners.runner import Runner
 from .policy import IMPORT_SECONDS, PATIENT, USUAL, Policy, RunMode, jobs_in
@@ -183,19 +183,16 @@ class Testbed:
         return policy.memory_limit or self.runner.memory_limit
 
     def _launch(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> Future[Observation]:
-        future = Future[Observation]()
+        future = in_background(partial(self._work, job, cancel, expected))
         self._futures = {f: c for f, c in self._futures.items() if not f.done()} | {future: cancel}
-        threading.Thread(target=self._work, args=(future, job, cancel, expected), daemon=True).start()
         return future
 
-    def _work(self, future: Future[Observation], job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> None:
+    def _work(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> Observation:
         try:
             run = self.runner.run(job, cancel)
             if expected and job.results and (run.ending, run.code) == ("exit", 0):
                 run = replace(run, difference=_difference(expected, job.results))
-            future.set_result(run)
-        except BaseException as error:
-            future.set_exception(error)
+            return run
         finally:
             if job.results:
                 scratch.remove(job.results)

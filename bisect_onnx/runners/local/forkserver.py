@@ -15,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ..isolation import SOURCES, START
 from ..job import Cancel, Cancelled, Warm
 from ..log import BoundedLog, open_channel
@@ -98,11 +100,12 @@ class ForkServer:
         with ours, suppress(OSError):
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             ours.settimeout(FORK_SECONDS)
+            earlier = psutil.pids()
             with theirs:
                 socket.send_fds(self._channel, [TEACH if teaches else RUN], [*descriptors, theirs.fileno()])
             said, extras, _, _ = ours.recvmsg(1, socket.CMSG_SPACE(CREDENTIALS.size))
             if said:
-                return Keeper(CREDENTIALS.unpack(extras[0][2])[0], ours.detach())
+                return Keeper(CREDENTIALS.unpack(extras[0][2])[0], ours.detach(), earlier)
         self.usable = False
         return None
 

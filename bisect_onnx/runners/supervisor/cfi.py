@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     Read = Callable[[int, int], bytes]
+    Registers = dict[int, int]  # by their DWARF numbers
 
 FIXED_FORMATS = {0x0: "Q", 0x2: "H", 0x3: "I", 0x4: "Q", 0xA: "h", 0xB: "i", 0xC: "q"}
 PC_RELATIVE, SORTED_TABLE = 0x10, 0x3B
@@ -51,10 +52,10 @@ class Rules:
         self.frame = (-1, 0)
         self.saved: dict[int, int | None] = {}  # None: the value is lost to us
 
-    def frame_address(self, registers: dict[int, int]) -> int:
+    def frame_address(self, registers: Registers) -> int:
         return registers[self.frame[0]] + self.frame[1]
 
-    def apply(self, registers: dict[int, int], read: Read) -> dict[int, int]:
+    def apply(self, registers: Registers, read: Read) -> Registers:
         address = self.frame_address(registers)
         kept = {number: value for number, value in registers.items() if number not in self.saved}
         kept.update((n, Cursor(read, address + at).fixed("Q")) for n, at in self.saved.items() if at is not None)
@@ -99,13 +100,20 @@ def _find_entry(read: Read, table: int, address: int) -> int:
     def field(index: int, offset: int = 0) -> int:
         return table + Cursor(read, header.address + 8 * index + offset).fixed("i")
 
-    index, end = -1, count  # `bisect` takes no key in Python 3.8
+    if table_encoding != SORTED_TABLE:
+        raise LookupError(address)
+    return field(last_at_most(count, field, address), 4)
+
+
+def last_at_most(count: int, key: Callable[[int], int], address: int) -> int:
+    """The index of the entry for `address` in a sorted table. `bisect` takes no key in Python 3.8."""
+    index, end = -1, count
     while end - index > 1:
         middle = (index + end) // 2
-        index, end = (middle, end) if field(middle) <= address else (index, middle)
-    if table_encoding != SORTED_TABLE or index < 0:
+        index, end = (middle, end) if key(middle) <= address else (index, middle)
+    if index < 0:
         raise LookupError(address)
-    return field(index, 4)
+    return index
 
 
 def _execute(code: Cursor, end: int, rules: Rules, scales: tuple[int, int], distance: int) -> None:

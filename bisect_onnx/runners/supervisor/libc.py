@@ -7,6 +7,9 @@ import os
 import sys
 
 LINUX = sys.platform.startswith("linux")
+# Both sizes of Arm are one processor here: a kernel's name for itself does not tell which of them a program is.
+PROCESSOR = "arm" if os.uname().machine.startswith(("arm", "aarch64")) else os.uname().machine
+MS_BIND, MS_REC = 0x1000, 0x4000
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 24, 36, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -24,7 +27,7 @@ def call(name: str, *arguments: object) -> int:
 
 
 def mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode() or None)
 
 
 def prctl(option: int, first: int, second: object = 0) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from . import audit, landlock, namespaces, seccomp, tracer
-from .libc import PR_SET_CHILD_SUBREAPER, prctl
+from .libc import PR_SET_CHILD_SUBREAPER, PROCESSOR, prctl
 from .throwaway import Throwaway
 
 
@@ -30,6 +30,8 @@ def features() -> list[str]:
         found.add("subreaper")
     if _works(lambda: _try_tracing(with_audit=False)):
         found.add("ptrace")
+        if PROCESSOR not in ("x86_64", "arm"):  # those of `unwind`, which is slow to import
+            found.add("unknown-processor")
         if _works(lambda: _try_tracing(with_audit=True)):
             found.add("audit")
     return sorted(found)

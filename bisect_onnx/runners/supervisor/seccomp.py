@@ -8,7 +8,7 @@ import os
 import struct
 
 from . import TYPE_CHECKING
-from .libc import PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP, prctl
+from .libc import PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP, PROCESSOR, prctl
 
 LOAD, JUMP_IF_EQUAL, JUMP_IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 NUMBER, ARCHITECTURE, FIRST_ARGUMENT = 0, 4, 16  # offsets in `struct seccomp_data`
@@ -28,10 +28,17 @@ _AARCH64 = {
     "socket": 198, "connect": 203, "chdir": 49, "openat": 56, "truncate": 45, "mkdirat": 34, "unlinkat": 35,
     "renameat": 38, "renameat2": 276, "linkat": 37, "symlinkat": 36, "fchmodat": 53, "utimensat": 88,
 }
+_ARM = {  # its truncate is truncate64
+    "socket": 281, "connect": 283, "chdir": 12, "open": 5, "openat": 322, "creat": 8, "truncate": 193, "mkdir": 39,
+    "mkdirat": 323, "rmdir": 40, "unlink": 10, "unlinkat": 328, "rename": 38, "renameat": 329, "renameat2": 382,
+    "link": 9, "linkat": 330, "symlink": 83, "symlinkat": 331, "chmod": 15, "fchmodat": 333, "utimensat": 348,
+}
 # fmt: on
-AUDIT_ARCH, CALLS = {"x86_64": (0xC000003E, _X86_64), "aarch64": (0xC00000B7, _AARCH64)}.get(
-    os.uname().machine, (0, {})
+# The kinds of program that the processor runs, by their pointers' size: the kernel's name for each, and its calls.
+ABIS = {"x86_64": {8: (0xC000003E, _X86_64)}, "arm": {8: (0xC00000B7, _AARCH64), 4: (0x40000028, _ARM)}}.get(
+    PROCESSOR, {}
 )
+AUDIT_ARCH, CALLS = ABIS.get(struct.calcsize("P"), (0, {}))  # this interpreter's
 
 if TYPE_CHECKING:
     Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if false, operand
@@ -39,17 +46,17 @@ if TYPE_CHECKING:
 
 def forbid_network() -> None:
     refuse = (RETURN, 0, 0, FAIL | errno.ENETUNREACH)
-    install(
-        [
+    for architecture, calls in ABIS.values() or [(AUDIT_ARCH, CALLS)]:
+        rules = [
             (JUMP_IF_EQUAL, 0, 1, IO_URING_SETUP),  # a ring can open sockets
             (RETURN, 0, 0, FAIL | errno.ENOSYS),
-            (JUMP_IF_EQUAL, 0, 4, CALLS.get("socket", 0)),
+            (JUMP_IF_EQUAL, 0, 4, calls.get("socket", 0)),
             (LOAD, 0, 0, FIRST_ARGUMENT),
             (JUMP_IF_EQUAL, 2, 0, AF_UNIX),
             (JUMP_IF_EQUAL, 1, 0, AF_NETLINK),
             refuse,
         ]
-    )
+        install(rules, architecture)
 
 
 def show_to_tracer(reads: bool) -> None:
@@ -64,11 +71,11 @@ def show_to_tracer(reads: bool) -> None:
     install(rules)
 
 
-def install(rules: list[Instruction]) -> None:
+def install(rules: list[Instruction], architecture: int = AUDIT_ARCH) -> None:
     """Filter by `rules`, which start with the call's number loaded. What they don't decide is allowed."""
     if not CALLS:
         raise OSError("no table of system calls for this processor")
-    native = [(LOAD, 0, 0, ARCHITECTURE), (JUMP_IF_EQUAL, 0, len(rules) + 1, AUDIT_ARCH), (LOAD, 0, 0, NUMBER)]
+    native = [(LOAD, 0, 0, ARCHITECTURE), (JUMP_IF_EQUAL, 0, len(rules) + 1, architecture), (LOAD, 0, 0, NUMBER)]
     program = [*native, *rules, (RETURN, 0, 0, ALLOW)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     prctl(PR_SET_NO_NEW_PRIVS, 1)

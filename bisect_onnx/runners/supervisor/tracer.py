@@ -69,7 +69,7 @@ class Faults:
 
         info = ctypes.create_string_buffer(128)
         call("ptrace", PTRACE_GETSIGINFO, thread, 0, info)
-        origin, address = struct.unpack_from("i4xQ", info, 8)
+        origin, address = struct.unpack_from("8xiP", info)
         status, self._count = _status(thread), self._count + 1
         is_routine = self._count > MOST_UNWOUND and origin > 0 and _has(status, b"SigCgt", number)
         stack = (

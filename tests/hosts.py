@@ -8,7 +8,7 @@ from running import need
 
 from bisect_onnx.runners import isolation
 
-HOSTS = ["nothing", "root", "root,namespaces", "root,namespaces,ptrace"]
+HOSTS = ["nothing", "root", "root,4.19", "root,namespaces", "root,namespaces,ptrace"]
 BARE = "root,namespaces,ptrace,landlock"
 
 

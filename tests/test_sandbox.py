@@ -47,7 +47,7 @@ def test_a_host_that_allows_nothing_is_told_so():
     assert "Crash sites cannot be read" in done.stderr
     assert "(Sigmoid)" in done.stdout
     strict = cli(save(), "--oracle", stand_in(), "--sandbox", "strict", launcher=without(BARE), exits=4)
-    assert "no writes elsewhere" in strict.stderr
+    assert "no writes elsewhere" in strict.stderr and "Allow user namespaces" in strict.stderr
 
 
 @pytest.mark.parametrize("denied", [*HOSTS, BARE])

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,28 @@ def assert_passes(seen):
 def test_a_commands_habits(denied, sandbox):
     assert_passes(on_host(denied, ALL_HABITS, sandbox=sandbox))
     assert_passes(on_host(denied, HABITS["start afresh"], sandbox=sandbox))
+
+
+@pytest.mark.parametrize("kernel", ["4.19", "5.10"])
+def test_without_overlays_new_files_succeed_and_vanish(kernel, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    (home / "link").symlink_to(Path("out.bin").absolute())
+    monkeypatch.setenv("HOME", str(home))
+    new = f"/tmp/{uuid.uuid4().hex}"
+    script = f"{ALL_HABITS if kernel == '5.10' else ''}\nmkdir ~/cache; echo new | tee out.bin ~/cache/a {new}"
+    assert_passes(on_host(f"root,{kernel}", f"{script}; grep -q mine ~/link"))
+    assert (os.listdir(home), os.path.exists(new)) == (["link"], False)
+
+
+@pytest.mark.parametrize("habit", ["echo new >", "echo new > ~/part; mv ~/part", "rm"])
+def test_without_overlays_a_file_that_was_there_is_copied_for_the_next_try(habit, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    (home / "notes").write_text("mine")
+    monkeypatch.setenv("HOME", str(home))
+    script = f'{habit} ~/notes; test "$(cat ~/notes)" != mine'
+    assert_passes(on_host("root,5.10", script))
+    assert on_host("root,4.19", script)["code"] == 1  # no tracer sees the refusal there
+    assert [(path.name, path.read_text()) for path in home.iterdir()] == [("notes", "mine")]
 
 
 @pytest.mark.parametrize("habit", HABITS)

@@ -27,7 +27,13 @@ class Isolation:
 
     @property
     def reads_crash_sites(self) -> bool:
-        return self._has("ptrace")
+        return not self.why_no_crash_sites
+
+    @property
+    def why_no_crash_sites(self) -> str | None:
+        if self._has("sweep"):
+            return "no Python 3.8 or newer"
+        return "not x86-64 or Arm" if self._has("unknown-processor") else None if self._has("ptrace") else "no ptrace"
 
     @property
     def blocks_network(self) -> bool:
@@ -51,6 +57,18 @@ class Isolation:
         return [name for name, on in self.protections.items() if not on]
 
     @property
+    def remedy(self) -> str:
+        """What would bring the missing protections."""
+        if self._has("sweep"):
+            return "Put Python 3.8 or newer on the device's PATH as python3"
+        if sys.platform != "linux" and not self.features:
+            return "Run it on Linux"
+        return (
+            "Allow user namespaces (see the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone, "
+            "or the container's settings), or on Linux 5.13 and newer Landlock"
+        )
+
+    @property
     def confines(self) -> bool:
         return self.blocks_network or self.separates_runs
 
@@ -62,7 +80,7 @@ class Isolation:
     def under(self, sandbox: str) -> "Isolation":
         """What is left with that value of `--sandbox`. `off` keeps the clean-up, and the means to observe."""
         if sandbox == "off":
-            return Isolation(self.features & {"ptrace", "audit", "subreaper", "sweep"})
+            return Isolation(self.features & {"ptrace", "unknown-processor", "audit", "subreaper", "sweep"})
         return Isolation(self.features - NO_NETWORK) if sandbox == "network" else self
 
     def describe(self) -> str:

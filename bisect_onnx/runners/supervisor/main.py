@@ -159,6 +159,8 @@ def _become_converter(request: Request, cwd: str, gate: int, start: Callable[[],
         os.chdir(cwd)
         if LINUX:
             os.setpgid(0, 0)  # a script's `kill 0` must not reach the keeper
+            with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+                file.write("1000")  # when memory runs out, the kernel is to end the converter and nothing else
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, signal.SIG_DFL)
         if "mount-namespace" in request.features:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import stat
 import struct
 
-from .libc import PR_CAPBSET_DROP, call, mount, prctl
-from .throwaway import SHARED_MEMORY, Throwaway, is_within
+from .libc import MS_BIND, MS_REC, PR_CAPBSET_DROP, call, mount, prctl
+from .throwaway import SHARED_MEMORY, Throwaway, is_within, mounts
 
 CLONE_NEWUSER, CLONE_NEWIPC = 0x10000000, 0x08000000
 FLAGS = {"mount-namespace": 0x00020000, "pid-namespace": 0x20000000 | CLONE_NEWIPC, "net-namespace": 0x40000000}
-MS_NOSUID_NODEV_NOEXEC, MS_BIND, MS_REC, MS_PRIVATE = 0xE, 0x1000, 0x4000, 0x40000
+MS_RDONLY, MS_NOSUID_NODEV_NOEXEC, MS_REMOUNT, MS_PRIVATE = 1, 0xE, 0x20, 0x40000
+KEPT_OPTIONS = {"nosuid": 2, "nodev": 4, "noexec": 8, "nosymfollow": 0x100}  # a remount must repeat them
+OUT_OF_REACH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENOTCONN, errno.ESTALE)
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 FILE_CAPABILITIES = range(4)  # CAP_CHOWN to CAP_FOWNER: root still reads what it could read before
@@ -51,7 +54,7 @@ def arrange_files(features: set[str], scratch: str, throwaway: Throwaway | None 
     if throwaway:
         sockets = {} if "net-namespace" in features else _sockets()
         throwaway.cover()
-        writable += throwaway.covered
+        writable += [*throwaway.covered, *throwaway.opened]
         for path in filter(throwaway.top_of, sockets):  # an overlay shows a socket, but leads nowhere
             with contextlib.suppress(OSError):
                 bind_file(f"/proc/self/fd/{sockets[path]}", path)
@@ -59,9 +62,24 @@ def arrange_files(features: set[str], scratch: str, throwaway: Throwaway | None 
         mount("tmpfs", SHARED_MEMORY, "tmpfs", 0)
         writable.append(SHARED_MEMORY)
     mount(f"/proc/self/fd/{real_scratch}", scratch, "", MS_BIND)
-    _set_attributes("/", AT_RECURSIVE, on=MOUNT_ATTR_RDONLY)
+    try:
+        _set_attributes("/", AT_RECURSIVE, on=MOUNT_ATTR_RDONLY)
+    except OSError:  # that call came with Linux 5.12
+        _remount_read_only(writable)
+        return
     for folder in writable:
         _set_attributes(folder, 0, off=MOUNT_ATTR_RDONLY)
+
+
+def _remount_read_only(writable: list[str]) -> None:
+    for point, options in mounts().items():
+        if point not in writable and "ro" not in options:
+            kept = sum(flag for name, flag in KEPT_OPTIONS.items() if name in options)
+            try:
+                mount("none", point, "", MS_REMOUNT | MS_BIND | MS_RDONLY | kept)
+            except OSError as error:
+                if error.errno not in OUT_OF_REACH:  # what is hidden or closed to us is so to the converter
+                    raise
 
 
 def bind_file(source: str, target: str) -> None:

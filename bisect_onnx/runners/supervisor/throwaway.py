@@ -36,6 +36,7 @@ class Throwaway:
         self._memory: int | None = None
         self._tries, self._is_privileged = 0, False
         self.covered: list[str] = []
+        self.opened: list[str] = []  # where no overlay is to be had: see `stopgap`
 
     def top_of(self, path: str) -> str | None:
         """The overlay that has the path."""
@@ -51,18 +52,23 @@ class Throwaway:
         # Within one overlay, a converter can rename its files as it does by hand. So the highest folder is the best.
         choices = [ways_to(os.path.dirname(path))[::-1] for path in (*self._wanted, *self._replaced)]
         choices += [[folder] for folder in sorted(map(os.path.realpath, self._usual))]
-        mounts = _mount_points(os.path.dirname(self._scratch))
+        points = [point for point in mounts() if not is_within(point, os.path.dirname(self._scratch))]
         for folders in choices:
             if self.top_of(folders[-1]):
                 continue
             # An overlay would hide what is mounted below it.
-            hides = {top for point in (*mounts, *self.covered) for top in ways_to(os.path.dirname(point))}
+            hides = {top for point in (*points, *self.covered) for top in ways_to(os.path.dirname(point))}
             stores = [memory] if is_within(folders[-1], SHARED_MEMORY) else [disk, memory]
             for store, top in ((store, top) for store in stores for top in folders if top not in hides):
                 with contextlib.suppress(OSError):
                     self._mount(top, store)
                     self.covered.append(top)
                     break
+        if not self.covered:
+            from .stopgap import open_up
+
+            paths = [path for path in (*self._usual, *self._wanted) if not is_within(path, SHARED_MEMORY)]
+            self.opened = open_up(paths, f"/proc/self/fd/{disk}")
 
     def complaint(self) -> str | None:
         """Why the run says nothing, if its writes found no room."""
@@ -81,9 +87,12 @@ class Throwaway:
         self._prepare(top, f"{layer}/upper")
         # Without the first option, folders cannot be renamed or made anew. Without the second, the end of each run
         # would wait for all that anybody has written to the disk.
-        options = f"{'redirect_dir=on' if self._is_privileged else 'userxattr'},volatile"
+        renames = "redirect_dir=on" if self._is_privileged else "userxattr"
         folders = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work"
-        mount("overlay", top, "overlay", 0, f"{options},{folders}")
+        try:
+            mount("overlay", top, "overlay", 0, f"{renames},volatile,{folders}")
+        except OSError:  # the second came with Linux 5.10
+            mount("overlay", top, "overlay", 0, f"{renames},{folders}")
 
     def _prepare(self, top: str, upper: str) -> None:
         """Without privileges, the kernel cannot copy what belongs to another user or group, so that is done here."""
@@ -129,7 +138,11 @@ class Throwaway:
         return is_whole
 
 
-def _mount_points(ours: str) -> list[str]:
+def mounts() -> dict[str, list[str]]:
+    """Each mount point, with the options of the last mount there."""
     with open("/proc/self/mountinfo", "rb") as file:
-        fields = (line.split()[4].decode("unicode_escape").encode("latin-1") for line in file)
-        return [path for path in map(os.fsdecode, fields) if not is_within(path, ours)]
+        fields = [line.split()[4:6] for line in file]
+    return {
+        os.fsdecode(point.decode("unicode_escape").encode("latin-1")): options.decode().split(",")
+        for point, options in fields
+    }

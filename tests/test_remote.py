@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
+import sys
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +16,7 @@ import psutil
 import pytest
 from hosts import lingering_child
 from models import FIXTURES, chain, op_types, save
-from running import cli, cli_json, operators, program, running, stand_in, start, wait_until
+from running import cli, cli_json, operators, program, running, stand_in, start, unzip, wait_until
 from servers import ssh_server
 
 from bisect_onnx.oracles import environments
@@ -25,6 +27,11 @@ from bisect_onnx.runners.job import Cancel, File, Job, Limits
 REMOTE = ("--remote", "board")
 QUICK = (*REMOTE, "--strategy", "quick")
 ODD = "a b'c\"$(touch pwned)`x`;*"
+PLANT = """
+import os, sys
+if sys.argv[0].endswith(".py") and b"Sigmoid" in open(sys.argv[1], "rb").read():
+    os.abort()
+"""
 
 
 @pytest.fixture(params=["with Python", "with BusyBox alone"])
@@ -92,6 +99,39 @@ def test_the_report_has_a_backtrace_where_the_device_has_gdb(device):
     (device.bin / "gdb").symlink_to(program("gdb"))
     cli(save(chain("Sigmoid")), "--oracle", on_device(device), *REMOTE)
     assert "in ffi_call" in Path("model.repro/report.md").read_text()
+
+
+def test_a_refused_connection_is_not_taken_for_the_bug(device):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        body = f"import socket\nif has('Sigmoid') and socket.socket().connect_ex({server.getsockname()}): segfault()"
+        done = cli(save(), "--oracle", on_device(device, body), *QUICK, exits=4 if device.has_python else 3)
+    assert ("It refused a network connection" in done.stderr) == device.has_python
+
+
+@pytest.mark.parametrize("device", ["with BusyBox alone"], indirect=True)
+def test_a_device_without_python_is_told_what_it_lacks(device):
+    check = ("check", save(), *REMOTE, "--oracle")
+    assert "Put Python 3.8" in cli(*check, "true {model}", "--sandbox=strict", exits=125).stderr
+    assert "python3 is not a program on board" in cli(*check, "onnxruntime", exits=125).stderr
+
+
+@pytest.mark.parametrize("device", ["with Python"], indirect=True)
+def test_a_preset_runs_its_driver_in_the_devices_python(device):
+    (device.home / "my env").symlink_to(sys.prefix)
+    (device.home / "lib").mkdir()
+    (device.bin / "python3").write_text('#!/bin/sh\nexec /usr/bin/python3 -S "$@"\n')  # it has no packages
+    (device.bin / "python3").chmod(0o755)
+    preset, python = ("--oracle", "onnxruntime", *REMOTE), ("--oracle-python", "~/my env")
+    assert "does not have onnxruntime" in cli("check", save(), *preset, exits=125).stderr
+    assert "Nothing is installed" in cli("check", save(), *REMOTE, "--oracle=onnxruntime@latest", exits=2).stderr
+    cli("check", save(), *preset, *python, "--compare")
+    # A failure that only the device has.
+    (device.home / "lib/sitecustomize.py").write_text(PLANT)
+    (device.bin / "own").write_text(f'#!/bin/sh\nPYTHONPATH=~/lib exec {shlex.quote(sys.executable)} "$@"\n')
+    (device.bin / "own").chmod(0o755)
+    result = cli_json(save(chain("Relu", "Sigmoid")), *preset, "--oracle-python=own", "--strategy=quick")
+    assert (operators(result), result["signature"]["ending"]) == (["Sigmoid"], "SIGABRT")
+    assert "run_onnxruntime.py" in os.listdir(unzip())
 
 
 def test_outputs_come_back(device):

@@ -1,5 +1,5 @@
 # The device's side of --remote. It needs only a POSIX shell, the tools that BusyBox has, and Linux's /proc.
-# A line that calls one of the last two functions is added to it. What it has to tell goes to standard error.
+# A line that calls `changeable`, `hold` or `run` is added to it. What it has to tell goes to standard error.
 
 trap : HUP PIPE
 
@@ -30,6 +30,23 @@ sweep() {
 stop() { kill -KILL $(family "$1" 0 | cut -d' ' -f1) 2>/dev/null; }
 
 remove() { rm -rf "$1" 2>/dev/null || { chmod -R u+rwx "$1" && rm -rf "$1"; }; }
+
+# Sets $now, in hundredths of a second. A board without a clock of its own may set its date at any time.
+clock() {
+    read -r now _ </proc/uptime
+    now=$((${now%.*} * 100 + 1${now#*.} - 100))
+}
+
+# Prints those of the paths that the user may change, each with a NUL. One that does not exist goes by its folder.
+changeable() {
+    for path; do
+        while [ ! -e "$path" ] && [ ! -L "$path" ]; do
+            path=${path%/}
+            path=${path%/*}/
+        done
+        if [ -w "$path" ] || { [ ! -e "$path" ] && [ -w "${path%/*}/" ]; }; then printf '%s\0' "$path"; fi
+    done
+}
 
 field() { sed -n "s/^$1[[:space:]]*[:=][[:space:]]*//p" "$2" 2>/dev/null | head -n 1 | tr -d '"'; }
 
@@ -68,13 +85,21 @@ run() {
     { cat <&3; stop $job; } >/dev/null 2>&1 &
     listener=$!
     {
-        page=$(($(getconf PAGESIZE || echo 4096) / 1024)) peak=0 deadline=$(($(date +%s) + $3))
+        page=$(($(getconf PAGESIZE || echo 4096) / 1024)) peak=0
+        clock
+        deadline=$((now + $3 * 100))
         while kill -0 $job; do
+            clock
+            before=$now
             used=$(family $job "$5" | awk -v page=$page '{ sum += $2 } END { printf "%d", sum * page }')
             [ "$used" -le $peak ] || { peak=$used; echo "$peak" >>peak; }
             [ "$used" -le "$4" ] || { echo memory >limit; stop $job; }
-            [ "$(date +%s)" -le $deadline ] || { echo timeout >limit; stop $job; }
-            sleep 0.1 || sleep 1
+            clock
+            [ $now -le $deadline ] || { echo timeout >limit; stop $job; }
+            # On a slow board, looking ten times a second would leave the converter little of the processor.
+            tenths=$(((now - before) * 4 / 10))
+            tenths=$((tenths < 1 ? 1 : tenths > 20 ? 20 : tenths))
+            sleep $((tenths / 10)).$((tenths % 10)) || sleep 1
         done
     } >/dev/null 2>&1 &
     watcher=$!

@@ -21,15 +21,18 @@ from typing import Any, cast
 
 from .. import resources
 from ..isolation import SOURCES, START, Isolation
-from ..job import Cancel, Cancelled, Ending, File, Job, Observation, Unreachable
+from ..job import Cancel, Cancelled, Ending, File, Job, Limits, Observation, Unreachable
 from ..local.keeper import GRACE_SECONDS, POLL_SECONDS
-from ..local.runner import environment, observed, without_run_folder
+from ..local.refusals import Refusals
+from ..local.runner import MOST_TRIES, WIDEN_AFTER, environment, observed, without_run_folder
 from ..log import BoundedLog
 from ..runner import Runner
 from .ssh import SCRIPT, TOLD, Connection, Lost, end_session
 
 MOST_SESSIONS = 8  # sshd allows ten on one connection
 TRIES, MOST_LOSSES = 2, 5  # for one job, and in a row
+PYTHON = ("python3", "-I", "-S", "-B")
+ASK_SECONDS = 600.0  # a busy board can take minutes to start Python, and no answer would read as a no
 PAUSE_SECONDS = 1.0  # doubled after each loss in a row
 
 
@@ -40,6 +43,7 @@ class DeviceRunner(Runner):
         self._broken: list[str] = []
         self._losses, self._numbers = 0, itertools.count()
         self._connection: Connection | None = None
+        self._writable: frozenset[str] = frozenset()
         try:
             connection = self._connect()
             probe = connection.call(f"echo '{{}}' | {_supervisor(connection)}")
@@ -67,6 +71,9 @@ class DeviceRunner(Runner):
         if self._connection:
             self._connection.close()
 
+    def ask(self, *argv: str) -> str:
+        return self.run(Job(argv, {}, Limits(ASK_SECONDS, self.memory_limit)), Cancel()).log
+
     def machine(self) -> Mapping[str, str]:
         facts = self._facts
         return {
@@ -84,6 +91,8 @@ class DeviceRunner(Runner):
         sources = {path.name: File(path.read_bytes()) for path in SOURCES.glob("*.py")}
         if complaint := connection.send(f"{connection.folder}/supervisor", sources, Cancel()):
             raise Unreachable(f"{self._host} takes no files: {complaint}", "It needs tar, and room in /tmp or $TMPDIR.")
+        # Else a slow board would spend most of a short run on compiling the supervisor.
+        connection.call(shlex.join([*PYTHON, "-m", "compileall", "-q", f"{connection.folder}/supervisor"]))
         return connection
 
     def _usable(self, broken: Connection | None, cancel: Cancel) -> Connection:
@@ -115,13 +124,35 @@ class DeviceRunner(Runner):
             for _ in range(TRIES):
                 connection = self._usable(connection, cancel)
                 with suppress(Lost):
-                    observation = self._run(connection, job, cancel)
+                    observation = self._run_unrefused(connection, job, cancel)
                     self._losses = 0
                     return observation
             self._usable(connection, cancel)
         return Observation("lost")
 
-    def _run(self, connection: Connection, job: Job, cancel: Cancel) -> Observation:
+    def _run_unrefused(self, connection: Connection, job: Job, cancel: Cancel) -> Observation:
+        """A run that was refused a write says nothing, so it is made again with a throwaway copy of that place."""
+        for tries in range(1, MOST_TRIES + 1):
+            writable = self._writable
+            observation, refusals = self._run(connection, job, cancel)
+            if not refusals or refusals.wanted(self.isolation) <= writable:
+                break
+            with self._lock:
+                self._writable |= refusals.wanted(self.isolation, widely=tries >= WIDEN_AFTER)
+        return observation
+
+    def _refusals(self, connection: Connection, report: Mapping[str, Any]) -> Refusals:
+        def allowed(key: str) -> frozenset[str]:
+            paths = [path for path in report.get(key, ()) if not path.startswith(connection.folder)]
+            if not (paths and self.isolation.separates_runs):
+                return frozenset()
+            found = connection.call("sh", os.fsencode(f"{SCRIPT}\n{shlex.join(['changeable', *paths])}\n")).stdout
+            return frozenset(os.fsdecode(found).split("\0")[:-1])
+
+        unconnected = self.isolation.blocks_network and bool(report.get("unconnected"))
+        return Refusals(allowed("unwritten"), allowed("unmoved"), frozenset(report.get("reached", ())), unconnected)
+
+    def _run(self, connection: Connection, job: Job, cancel: Cancel) -> tuple[Observation, Refusals | None]:
         number = next(self._numbers)
         folder, limits = f"{connection.folder}/run-{number}", job.limits
         bounds = math.ceil(limits.seconds + GRACE_SECONDS), limits.memory >> 10, 2 * self._supervised
@@ -130,7 +161,7 @@ class DeviceRunner(Runner):
         files = {name: File(os.fsencode(text)) for name, text in scripts.items()}
         if complaint := connection.send(folder, files | {f"files/{n}": file for n, file in job.files.items()}, cancel):
             connection.call(f"rm -rf {shlex.quote(folder)}")
-            return Observation("disk" if "No space" in complaint else "broken", log=complaint)
+            return Observation("disk" if "No space" in complaint else "broken", log=complaint), None
         start = time.monotonic()
         log, told, timed_out = _attend(connection, f"exec sh {shlex.quote(folder)}/run.sh", limits.seconds, cancel)
         seconds = time.monotonic() - start
@@ -142,10 +173,11 @@ class DeviceRunner(Runner):
         report: dict[str, Any] = {"ending": "exit", "code": int(told["code"])}
         if self._supervised:
             report = json.loads(told["report"] or "{}")
-            report["read"] = ()
+        refusals = self._refusals(connection, report)
+        report |= {"read": (), "refused": refusals.describe()}
         peak = int(told["peak"] or 0) << 10
         log = without_run_folder(log, folder, self._facts["home"])
-        return observed(report, ending, log, seconds, peak, limits, warm=False)
+        return observed(report, ending, log, seconds, peak, limits, warm=False), refusals
 
     def _starters(self, connection: Connection, job: Job, folder: str) -> dict[str, str]:
         """A command starts among links to what the home folder has, as it does after logging in."""
@@ -156,16 +188,19 @@ class DeviceRunner(Runner):
             mirror = self._facts["home"] if job.mirror else None
             request = {"argv": argv, "env": env, "inherit": True, "scratch": folder, "mirror": mirror}
             lines.append(f"exec {_supervisor(connection)} <request.json 2>&1 >report")
-            request_line = json.dumps(request | {"features": sorted(self.isolation.features)})
+            request_line = json.dumps(
+                request | {"features": sorted(self.isolation.features), "writable": sorted(self._writable)}
+            )
             return {"start.sh": "\n".join(lines), "request.json": request_line + "\n"}
         lines.append('ln -s "$HOME"/* work/ 2>/dev/null; cd work' if job.mirror else "cd files")
+        lines.append("{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null")  # the kernel is to kill it, and not sshd
         lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         return {"start.sh": "\n".join([*lines, f"exec {shlex.join(argv)} 2>&1"])}
 
 
 def _supervisor(connection: Connection) -> str:
     start = f"import os; os.setsid(); {START}"  # it ends by killing its own group
-    return shlex.join(["python3", "-I", "-S", "-B", "-c", start, f"{connection.folder}/supervisor"])
+    return shlex.join([*PYTHON, "-c", start, f"{connection.folder}/supervisor"])
 
 
 def _attend(connection: Connection, line: str, seconds: float, cancel: Cancel) -> tuple[str, dict[str, str], bool]:

@@ -67,9 +67,9 @@ class Connection:
         """The user's login shell may be of any kind, so it only has to start `sh`."""
         return self._start(SESSION, shlex.join(["sh", "-c", line]), own_session=True)
 
-    def call(self, line: str) -> subprocess.CompletedProcess[bytes]:
+    def call(self, line: str, given: bytes | None = None) -> subprocess.CompletedProcess[bytes]:
         with self.session(line) as process:
-            output, errors = process.communicate()
+            output, errors = process.communicate(given)
         if process.returncode == SSH_FAILED or process.returncode < 0:
             raise Lost(os.fsdecode(errors).strip())
         return subprocess.CompletedProcess(line, process.returncode, output, errors)

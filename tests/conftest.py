@@ -8,7 +8,18 @@ from hypothesis import HealthCheck, settings
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("models", "running")
+pytest.register_assert_rewrite("guests", "models", "running")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "arm: runs Arm code under qemu, in guests that are built on first use")
+    config.addinivalue_line("markers", "slow_arm: takes minutes in a guest, and runs only when -m names arm")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "arm" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow_arm")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow_arm")]
 
 
 @pytest.fixture(autouse=True)

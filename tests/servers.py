@@ -38,10 +38,22 @@ def serving(command, log, **options):
             kill_family(server.pid)
 
 
+def ssh_wrapper(folder, port, user, key, more=""):
+    """Write an `ssh` into the folder, for which every host is that port on loopback."""
+    (folder / "config").write_text(
+        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {user}\nIdentityFile {key}\n"
+        f"IdentitiesOnly yes\nUserKnownHostsFile {folder}/known_hosts\nBatchMode yes\n{more}"
+    )
+    # ssh finds the user's configuration without $HOME, so this is the only way to give it another.
+    command = shlex.join([program("ssh"), "-F", str(folder / "config")])
+    (wrapper := folder / "ssh").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    wrapper.chmod(0o755)
+
+
 @contextmanager
 def ssh_server(folder, monkeypatch, environment):
     """`ssh board` reaches it. Sessions get `environment`. Yields the server's process."""
-    sshd, ssh, port = program("sshd", "/usr/sbin/sshd"), program("ssh"), free_port()
+    sshd, port = program("sshd", "/usr/sbin/sshd"), free_port()
     for name in ("host", "user"):
         subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     if os.getuid() == 0:
@@ -52,13 +64,7 @@ def ssh_server(folder, monkeypatch, environment):
         f"PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv {variables}\n"
     )
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
-    (folder / "config").write_text(
-        f"Host *\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
-        f"IdentitiesOnly yes\nUserKnownHostsFile {folder}/known_hosts\nBatchMode yes\n"
-    )
-    # ssh finds the user's configuration without $HOME, so this is the only way to give it another.
-    (wrapper := folder / "ssh").write_text(f'#!/bin/sh\nexec {shlex.join([ssh, "-F", str(folder / "config")])} "$@"\n')
-    wrapper.chmod(0o755)
+    ssh_wrapper(folder, port, getpass.getuser(), folder / "user")
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     with serving([sshd, "-D", "-e", "-f", folder / "sshd_config"], log := folder / "log") as server:
         wait_until(lambda: "Server listening" in log.read_text() or server.poll() is not None)

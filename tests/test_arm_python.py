@@ -1,0 +1,42 @@
+"""Real Python packages in an emulated aarch64 machine: converters, and onnx-bisect itself. Each test takes minutes."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from generated import build
+from guests import CRASHER, cross_compiled, guest
+from models import ROOT, chain, save
+from running import cli_json, operators
+
+pytestmark = [pytest.mark.arm, pytest.mark.slow_arm, pytest.mark.converter]
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    with guest(tmp_path_factory.mktemp("guest"), "arm64", "arm64", 2048, ("onnx-bisect", "torch")) as board:
+        yield board
+
+
+@pytest.mark.parametrize("preset", ["nnpack", "onnxruntime"])
+def test_a_cnn_gives_the_same_results_there(board, preset):
+    model = save(build(["convolution", "depthwise"]))
+    cli_json("check", model, "--oracle", preset, "--compare", "--remote", "board")
+
+
+def test_onnx_bisect_reduces_a_model_in_its_sandbox_there(board):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        archive.add(ROOT / "bisect_onnx", "packages/bisect_onnx")
+        archive.add(ROOT / "strategies", "packages/bisect_onnx/strategies")
+        archive.add(save(chain("Relu", "Sigmoid", "Abs")), "work/model.onnx")
+        archive.add(cross_compiled("arm64", CRASHER, Path("crasher"), "-O2"), "work/crasher")
+    board.shell("tar -xf -", data.getvalue())
+    oracle = "echo changed >notes; ./crasher {model} Sigmoid=with_dots"
+    arguments = f"model.onnx --oracle '{oracle}' --strategy quick --sandbox strict --timeout 300 --json"
+    result = json.loads(board.shell(f"cd work && PYTHONPATH=~/packages python3 -m bisect_onnx {arguments}"))
+    assert (operators(result), result["status"], result["architecture"]) == (["Sigmoid"], "minimal", "aarch64")
+    assert (len(result["signature"]["site"]), all(result["sandbox"].values())) == (3, True)
+    assert board.shell("ls work /tmp").split() == ["/tmp:", "work:", "crasher", "model.onnx", "model.repro"]

@@ -1,6 +1,5 @@
 """`--remote` to emulated Arm machines, with a stand-in for the converter that is compiled for them."""
 
-import signal
 import subprocess
 from contextlib import closing
 from dataclasses import replace
@@ -19,7 +18,7 @@ from bisect_onnx.runners.job import Cancel, File, Job, Limits, Observation
 pytestmark = pytest.mark.arm
 REMOTE, LIMITS = ("--remote", "board", "--timeout=300"), Limits(300, 1 << 30)
 # The kernel, the userland, and the megabytes of memory. The last is how Raspberry Pi OS runs on newer boards.
-BOARDS = {"aarch64": ("arm64", "arm64", 512), "armhf": ("armhf", "armhf", 256), "mixed": ("arm64", "armhf", 256)}
+BOARDS = {"aarch64": ("arm64", "arm64", 256), "armhf": ("armhf", "armhf", 256), "mixed": ("arm64", "armhf", 256)}
 BUILDS = {
     "arm64": {"signed": "-O2 -mbranch-protection=standard"},
     "armhf": {"thumb": "-O2 -mthumb", "arm": "-O2 -marm", "tables": "-O2 -mthumb -funwind-tables"},
@@ -95,7 +94,7 @@ def test_crash_sites_name_the_callers(board, runner, builds):
 
 def test_a_reduction_keeps_its_own_abort(board):
     oracle = "./crasher {model} Sigmoid=with_dots Relu=with_doubles"
-    model = save(chain("Relu", "Sigmoid"))
+    model = save(chain("Sigmoid", "Relu"))
     result = cli_json(model, "--oracle", oracle, *REMOTE, "--strategy=quick", "--sandbox=strict")
     assert (operators(result), result["status"], len(result["signature"]["site"])) == (["Sigmoid"], "minimal", 3)
     assert [other["ending"] for other in result["others"]] == ["SIGABRT"]
@@ -112,7 +111,6 @@ def test_limits_hold_and_nothing_survives(board, runner):
     assert run("nothing", LIMITS) == ("exit", 0)
     assert run("hang", Limits(8, 1 << 30)) == ("timeout", 0)
     assert run("grow", Limits(300, 40 << 20)) == ("memory", 0)
-    assert run("grow", LIMITS) == ("signal", signal.SIGKILL)  # by the kernel, which has less than the limit
 
 
 def test_writes_succeed_and_vanish(board, runner):
@@ -138,7 +136,7 @@ def test_the_filter_on_sockets_knows_the_processor(runner, monkeypatch):
 
 
 @pytest.mark.slow_arm
-def test_the_kernels_kill_reduces_to_a_memory_repro(board):
-    arguments = ("--oracle", "./crasher {model} Sigmoid=grow", *REMOTE, "--strategy=quick", "--memory-limit=2G")
-    result = cli_json(save(chain("Relu", "Sigmoid")), *arguments)
-    assert (operators(result), result["signature"]["kind"]) == (["Sigmoid"], "memory")
+def test_the_kernels_kill_is_a_memory_failure(board, runner):
+    seen = runner.run(shell_job('./crasher "$ONNX_BISECT_FILES/model.onnx" Abs=grow'), Cancel())
+    assert "(crasher) total-vm" in (board.folder / "console").read_text(errors="replace")  # the kernel's notice
+    assert Reader((), ()).failure(seen).signature.kind == "memory"

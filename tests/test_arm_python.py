@@ -5,11 +5,12 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from generated import build
 from guests import CRASHER, cross_compiled, guest
-from models import ROOT, chain, save
-from running import cli_json, operators
+from models import ROOT, chain, save, shapes
+from running import cli, operators
 
 pytestmark = [pytest.mark.arm, pytest.mark.slow_arm, pytest.mark.converter]
 
@@ -22,8 +23,11 @@ def board(tmp_path_factory):
 
 @pytest.mark.parametrize("preset", ["nnpack", "onnxruntime"])
 def test_a_cnn_gives_the_same_results_there(board, preset):
-    model = save(build(["convolution", "depthwise"]))
-    cli_json("check", model, "--oracle", preset, "--compare", "--remote", "board")
+    """With `--inputs` it takes one run, and so one import."""
+    model = build(["convolution", "depthwise"])
+    [shape] = shapes(model.graph.input)
+    np.savez("inputs.npz", **{model.graph.input[0].name: np.random.default_rng(0).normal(size=shape).astype("f")})
+    cli("check", save(model), "--oracle", preset, "--compare", "--inputs=inputs.npz", "--remote", "board")
 
 
 def test_onnx_bisect_reduces_a_model_in_its_sandbox_there(board):

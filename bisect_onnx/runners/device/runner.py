@@ -233,7 +233,9 @@ def _is_quiet(streams: Mapping[int, BoundedLog]) -> bool:
 
 
 def _collecting(folder: str) -> str:
-    return f"cd {shlex.quote(folder)}/files/outputs && tar -cf - .; cd / && rm -rf {shlex.quote(folder)}"
+    """An overlay leaves a folder that even its owner cannot enter."""
+    run = shlex.quote(folder)
+    return f"cd {run}/files/outputs && tar -cf - .; cd / && chmod -R u+rwx {run}; rm -rf {run}"
 
 
 def _unpack(data: bytes, folder: Path) -> None:

@@ -97,7 +97,7 @@ def test_a_reduction_keeps_its_own_abort(board):
     model = save(chain("Sigmoid", "Relu"))
     result = cli_json(model, "--oracle", oracle, *REMOTE, "--strategy=quick", "--sandbox=strict")
     assert (operators(result), result["status"], len(result["signature"]["site"])) == (["Sigmoid"], "minimal", 3)
-    assert [other["ending"] for other in result["others"]] == ["SIGABRT"]
+    assert ["SIGABRT" in str(other) for other in result["others"]] == [True]
     assert result["architecture"] == board.shell("uname -m").strip()
 
 

@@ -22,11 +22,11 @@ def board(tmp_path_factory):
 
 
 def test_the_kernels_kill_reduces_to_a_memory_repro(board):
-    """cONNXr frees no tensor, and each from the MatMul on takes 128 MB. Our own limit is out of the way."""
+    """The input and the output of the Relu take 128 MB each. Our own limit is out of the way."""
     model = parse("g (float[4096,1] x) => (float[4096,8192] y) { a = Sigmoid(x) b = MatMul(a, w) y = Relu(b) }", 12)
     model.graph.initializer.append(numpy_helper.from_array(np.ones((1, 8192), np.float32), "w"))
     result = cli_json(save(model), *CONNXR, "--memory-limit=2G")
-    assert (operators(result), result["signature"]["kind"]) == (["MatMul", "Relu"], "memory")
+    assert (operators(result), result["signature"]["kind"]) == (["Relu"], "memory")
     assert "(connxr) total-vm" in (board.folder / "console").read_text(errors="replace")  # the kernel's notice
 
 

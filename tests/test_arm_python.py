@@ -2,12 +2,14 @@
 
 import io
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from generated import build
+from guest_images import byte_compile
 from guests import CRASHER, cross_compiled, guest
 from models import ROOT, chain, save, shapes
 from running import cli, operators
@@ -31,11 +33,13 @@ def test_a_cnn_gives_the_same_results_there(board, preset):
 
 
 def test_onnx_bisect_reduces_a_model_in_its_sandbox_there(board):
+    for source, target in (("bisect_onnx", "bisect_onnx"), ("strategies", "bisect_onnx/strategies")):
+        shutil.copytree(ROOT / source, f"packages/{target}", ignore=shutil.ignore_patterns("strategies", "__pycache__"))
+    byte_compile(Path("packages").absolute())
     data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w") as archive:
-        archive.add(ROOT / "bisect_onnx", "packages/bisect_onnx")
-        archive.add(ROOT / "strategies", "packages/bisect_onnx/strategies")
-        archive.add(save(chain("Relu", "Sigmoid", "Abs")), "work/model.onnx")
+    with tarfile.open(fileobj=data, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add("packages")
+        archive.add(save(chain("Relu", "Sigmoid")), "work/model.onnx")
         archive.add(cross_compiled("arm64", CRASHER, Path("crasher"), "-O2"), "work/crasher")
     board.shell("tar -xf -", data.getvalue())
     oracle = "echo changed >notes; ./crasher {model} Sigmoid=with_dots"

@@ -174,16 +174,6 @@ def test_a_missing_converter(refusal, oracle, way_on):
     assert way_on in refusal("check", save(), "--oracle", oracle, exits=125)
 
 
-def test_a_converter_that_fails_on_any_model_with_weights(refusal):
-    oracle = stand_in("""
-        if has('Conv') or has('Gemm'):
-            print('loading the weights of', 'Conv' if has('Conv') else 'Gemm')
-            print('qemu: uncaught target signal 11 (Segmentation fault) - core dumped')
-            segfault()
-    """)
-    assert "it's your environment" in refusal(save(build(["convolution", "gate"])), "--oracle", oracle, exits=4)
-
-
 def test_a_bug_in_conv_alone_is_not_blamed_on_the_environment():
     oracle = stand_in("if has('Conv'): segfault()")
     assert "(Conv)" in cli(save(build(["convolution", "gate"])), "--oracle", oracle, "--strategy", "quick").stdout

@@ -50,8 +50,8 @@ class Setup:
     def describe_sandbox(self, say: Callable[[str], None]) -> None:
         if not self.runner.in_process:
             say(f"Sandbox: {self.runner.isolation.describe()}.")
-            if not self.runner.isolation.reads_crash_sites:
-                say("Crash sites cannot be read here (no ptrace). Crashes are told apart by signal and message.")
+            if why := self.runner.isolation.why_no_crash_sites:
+                say(f"Crash sites cannot be read here ({why}). Crashes are told apart by signal and message.")
 
 
 @contextmanager
@@ -105,10 +105,12 @@ def set_up(
         if settings.cluster:
             runner.admit(oracle.demand())
         if settings.sandbox == "strict" and runner.isolation.missing:
-            reason = "a Python function runs in your own process" if callable(request.spec) else "its host forbids it"
+            reason, remedy = "its host offers no means", runner.isolation.remedy
+            if callable(request.spec):
+                reason, remedy = "a Python function runs in your own process", "Give a command or a preset"
             raise UnusableOracle(
                 f"--sandbox strict cannot enforce {' or '.join(map(repr, runner.isolation.missing))}: {reason}.",
-                "Allow user namespaces or Landlock, or use --sandbox auto to go on with less.",
+                f"{remedy}. Or use --sandbox auto to go on with less.",
             )
         yield Setup(oracle, runner)
 

@@ -165,7 +165,7 @@ class Testbed:
         files = self._stage.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
         limits = Limits(policy.seconds(PATIENT, candidate.extent, 0), self.memory_limit(policy))
         job = self.oracle.job(candidate.model, candidate.name)
-        return replace(job, files=files, limits=limits, model=candidate.name)
+        return replace(job, files={**job.files, **files}, limits=limits, model=candidate.name)
 
     def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
         traits = self.oracle.traits

@@ -2,10 +2,11 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .preset import Converter, Preset
@@ -29,8 +30,28 @@ def probe(python: Path, *packages: str) -> tuple[Converter, list[str]] | None:
     """The first of the packages that this interpreter has, and its declared requirements."""
     try:
         done = subprocess.run([python, "-c", PROBE, *packages], capture_output=True, timeout=PROBE_SECONDS, check=True)
-        python_version, name, version, location, requires = json.loads(done.stdout.splitlines()[-1])
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return _probed(python, os.fsdecode(done.stdout))
+
+
+def probe_device(ask: Callable[[str], str], python: Path, *packages: str) -> tuple[Converter, list[str]] | None:
+    """The same on a device, where `ask` runs a line of shell."""
+    return _probed(python, ask(shlex.join([str(python), "-c", PROBE, *packages]) + " 2>/dev/null"))
+
+
+def python_on_device(ask: Callable[[str], str], named: Path) -> Path | None:
+    """`named` is a program on the device's PATH, or an interpreter or environment as seen from its home folder."""
+    given = shlex.quote(str(named).removeprefix("~/"))
+    line = f'cd; p={given}; [ -d "$p" ] && p=$p/bin/python; case $p in /*) ;; */*) p=$PWD/$p;; esac; command -v "$p"'
+    found = ask(line).strip().rpartition("\n")[2]
+    return Path(found) if found.startswith("/") else None
+
+
+def _probed(python: Path, output: str) -> tuple[Converter, list[str]] | None:
+    try:
+        python_version, name, version, location, requires = json.loads(output.splitlines()[-1])
+    except (ValueError, IndexError):
         return None
     return Converter(python, python_version, version, Path(location), package=name), requires or []
 

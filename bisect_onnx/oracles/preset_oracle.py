@@ -6,14 +6,14 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from ..runners.job import FILES_VARIABLE, MODEL_FILE, Job, Warm
+from ..runners.job import FILES_VARIABLE, MODEL_FILE, File, Job, Warm
 from ..runners.runner import Demand
 from . import builds, environments, installed
 from .preset import Converter, Preset, Values
@@ -113,18 +113,23 @@ class PresetOracle(Oracle):
 
 
 class DriverOracle(PresetOracle):
-    def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str]) -> None:
-        probed = {name: installed.probe(converter.python, name) for name in preset.companions}
+    def __init__(
+        self, preset: Preset, converter: Converter, options: Mapping[str, str], ask: Callable[[str], str] | None = None
+    ) -> None:
+        """With `ask`, the converter is on the device where that runs a line of shell."""
+        probe = partial(installed.probe_device, ask) if ask else installed.probe
+        probed = {name: probe(converter.python, name) for name in preset.companions}
         self._companions = {name: found[0] for name, found in probed.items() if found}
         parts = {converter.package or preset.package: converter, **self._companions}
         releases = (f"{name} {part.version}".strip() for name, part in parts.items())
         super().__init__(preset, converter, options, " with ".join(releases))
         assert preset.driver
-        self._driver = preset.driver
+        self._driver, self._is_here = preset.driver, ask is None
         self._scripts = (preset.driver, preset.driver.parent.parent / SHARED_SCRIPT)
-        self.traits = replace(self.traits, installable=converter.package not in preset.relatives)
+        self.traits = replace(self.traits, installable=self._is_here and converter.package not in preset.relatives)
         self.template = self._job(MODEL_FILE, self._settings)
-        self.files = (*self._scripts, *(found.location for found in (converter, *self._companions.values())))
+        packages = (converter, *self._companions.values()) if self._is_here else ()
+        self.files = (*self._scripts, *(found.location for found in packages))
 
     def job(self, model: Model, name: str = MODEL_FILE) -> Job:
         return self._job(name, self._settings_for(model))
@@ -133,6 +138,9 @@ class DriverOracle(PresetOracle):
         # A dataset reaches the driver among the job's inputs.
         text = json.dumps({key: value for key, value in settings.items() if key != "dataset"}, sort_keys=True)
         python, arguments = (str(self._converter.python),), (str(self._driver), _as_argument(name), text)
+        if not self._is_here:  # the driver goes with each job
+            scripts = {script.name: File(script, borrowed=True) for script in self._scripts}
+            return Job((*python, self._driver.name, *arguments[1:]), scripts)
         preload = self._preset.preload
         return Job(python + arguments, warm=Warm(python, arguments, preload) if preload else None)
 

@@ -15,6 +15,10 @@ MOST_LISTED = 50
 MOST_PEAKS = 20
 PEAK_HEADS = ("Nodes", "Bytes", "Peak memory", "Out of memory")
 MEMORY_NOTE = "Memory can add up over nodes, so no single node is to blame. Other parts of the model may need as much."
+NO_SITE_NOTE = (
+    "The crash site could not be read, so crashes were told apart by signal and message alone: "
+    "this may be another crash than the original's."
+)
 MOVING_SITE_NOTE = (
     "The crash site moves when tensors are only renamed, as it does when memory is corrupted. So it is no evidence: "
     "this may be another crash than the original's."
@@ -46,6 +50,8 @@ def _sections(report: ReportData) -> Iterator[str]:
         yield f"The nodes do not matter: ordinary one-layer models with {whole.has} fail like this too.{passing}"
     if signature.site_moves:
         yield MOVING_SITE_NOTE
+    elif signature.kind == "signal" and not signature.site:
+        yield NO_SITE_NOTE
     if outcome.remainder and outcome.remainder.is_explained is False:
         yield "The larger model that this one came from also fails like this without these nodes."
     if outcome.oracle.traits.by_architecture:

@@ -68,6 +68,8 @@ def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
     check_options(preset, options)
     if request.preload:
         raise BadInput("--preload is for your own Python command.", "Leave it out: presets import once by themselves.")
+    if at.device and preset.driver and (request.python or not preset.arguments):
+        return DriverOracle(preset, _find_on_device(preset, request, at), options, at.ask)
     if at.device or not preset.package:
         return _program_oracle(preset, request, options, at)
     if version and request.python:
@@ -89,9 +91,6 @@ def check_options(preset: Preset, options: Mapping[str, str]) -> None:
 
 def _program_oracle(preset: Preset, request: OracleRequest, options: Mapping[str, str], at: Circumstances) -> Oracle:
     place = f"on {at.device}" if at.device else "here"
-    if not preset.arguments:
-        binaries = ", ".join(name for name, other in PRESETS.items() if other.arguments)
-        raise BadInput(f"The preset {preset.name} does not run on a device.", f"Use a command, or one of: {binaries}")
     if "@" in str(request.spec) or request.python or request.extras:
         raise BadInput(
             f"{preset.program} is taken from PATH {place}, and cannot be installed.",
@@ -104,6 +103,21 @@ def _program_oracle(preset: Preset, request: OracleRequest, options: Mapping[str
     version = release[1] if preset.release and (release := re.search(preset.release, manual)) else ""
     converter = Converter(Path(sys.executable), "", version, Path(found), help=manual)
     return ProgramOracle(preset, converter, options, is_here=not at.device)
+
+
+def _find_on_device(preset: Preset, request: OracleRequest, at: Circumstances) -> Converter:
+    name_it = "Name the interpreter that has it with --oracle-python, by its path on the device."
+    if "@" in str(request.spec) or request.extras:
+        raise BadInput(
+            f"Nothing is installed on a device, so {at.device} must have {preset.package} already.",
+            f"Use --oracle {preset.name}, without @ or --with. {name_it}",
+        )
+    named = request.python or Path("python3")
+    if not (python := installed.python_on_device(at.ask, named)):
+        raise UnusableOracle(f"{named} is not a program on {at.device}, and {preset.package} needs Python.", name_it)
+    if probed := installed.probe_device(at.ask, python, *preset.distributions):
+        return probed[0]
+    raise UnusableOracle(f"{python} on {at.device} does not have {preset.package}.", f"Install it there. {name_it}")
 
 
 def find_anywhere(preset: Preset) -> Converter | None:

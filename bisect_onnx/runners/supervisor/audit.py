@@ -28,8 +28,8 @@ CHANGED = {"rename": (0, 1), "renameat": (1, 3), "renameat2": (1, 3), "link": (1
 CHANGED.update({"symlink": (1,), "symlinkat": (2,), "creat": (0,), "truncate": (0,)})
 AT_FOLDER = ("openat", "mkdirat", "unlinkat", "renameat", "renameat2", "linkat", "symlinkat", "fchmodat", "utimensat")
 FOLLOWS_LINKS = ("open", "openat", "creat", "truncate", "chmod", "fchmodat", "utimensat", "chdir")
-# An overlay gives EOVERFLOW for what belongs to another user or group.
-REFUSING = (errno.EROFS, errno.EACCES, errno.EOVERFLOW)
+# An overlay gives EOVERFLOW for what belongs to another user or group, and `stopgap` EBUSY for what it has mounted.
+REFUSING = (errno.EROFS, errno.EACCES, errno.EOVERFLOW, errno.EBUSY)
 
 
 def call_info(thread: int) -> bytes:

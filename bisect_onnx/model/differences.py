@@ -183,7 +183,7 @@ def same_results(old: Analysis, new: Analysis) -> bool:
         return False
     for key in ((MAIN, name) for name in names[0]):
         facts = [side.trace.facts.get(key) for side in (old, new)]
-        if all(fact and not fact.invented and fact.offset is not None for fact in facts):
+        if all(fact and not fact.invented and fact.has_value for fact in facts):
             for ours, theirs in zip(arrays_in(old.trace.value(key)), arrays_in(new.trace.value(key)), strict=False):
                 if any(_in_array(key, ours, theirs)):
                     return False

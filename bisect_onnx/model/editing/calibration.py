@@ -59,6 +59,10 @@ def _evaluate(model: Model, order: list[int], names: set[str], avoid: set[str]) 
     for sample in model.more_samples:
         state = Evaluator(model, {}, avoid)
         state.enter(model.proto.graph, sample)
-        state.run([nodes[number] for number in order])
-        found.append({name: state.values[name] for name in names - state.invented if name in state.values})
+        values = {name: state.values[name] for name in names if name in state.values}
+        for node in state.each([nodes[number] for number in order]):
+            values |= {
+                n: state.values[n] for n in names.intersection(node.output) - state.invented if n in state.values
+            }
+        found.append(values)
     return found

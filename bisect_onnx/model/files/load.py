@@ -1,7 +1,6 @@
 """Read a model file, and refuse what cannot be reduced."""
 
 import filecmp
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +24,7 @@ from ..graph.scopes import (
     subgraphs,
 )
 from ..model import Model
-from . import weights
+from . import weights, wire
 from .pack import PAIRED_SUFFIX
 from .parse import MOST_NESTING, parse, too_deep
 from .render import external_data
@@ -42,7 +41,7 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
     rest is copied. It also gets that model's layout.
     """
     shared = {held.digest: held for held in external_data(related)} if related else {}
-    proto = parse(path)
+    proto = (parsed := parse(path)).proto
     _check_extent(proto, path)
     _respell(proto)
     for index, node in enumerate(all_nodes(proto)):
@@ -60,7 +59,10 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
                 weights.hold(tensor, store, seed, external=True)
         else:
             tensor.ClearField("external_data")  # without the location it means nothing, and it could pose as ours
-            weights.hold(tensor, store, seed)
+            if left := parsed.left_of(tensor):
+                weights.hold_from(tensor, *left, store, seed)
+            else:
+                weights.hold(tensor, store, seed)
     data_files |= _paired_copy(path, data_files)
     paired = related.paired if related else path.name + PAIRED_SUFFIX in data_files
     # Only a fresh message lets go of the memory that the weights had.
@@ -173,10 +175,8 @@ def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> tupl
             f"{about}, but that external data file is truncated or the wrong one ({size:,} bytes).",
             "Copy it again. If it is a Git LFS pointer, fetch it with: git lfs pull",
         )
-    digest = hashlib.sha256()
     try:
-        for chunk in weights.read_range(path, offset, length):
-            digest.update(chunk)
+        digest = wire.hashed(wire.read_range(path, offset, length))
     except OSError as error:
         raise BadInput(f"{about}, which cannot be read: {error.strerror}.", "Check its permissions.") from None
     held = weights.Reference(str(path), offset, length, digest.hexdigest(), external=True, neutral=False)

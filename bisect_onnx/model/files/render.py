@@ -2,25 +2,32 @@
 
 import hashlib
 import io
+import itertools
 import os
+import uuid
+import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from ...runners.job import MODEL_FILE, File, Part
 from ...runners.scratch import need_room
-from ..graph.scopes import all_nodes, all_tensors
+from ..graph.scopes import all_nodes, all_tensors, attribute
 from ..model import Model, copy_of
 from ..samples import values
-from . import weights
+from . import weights, wire
 from .pack import Pack as Pack
 from .weights import Reference
+from .wire import Content, Span
 
 SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
+CHECKED_APART_FROM = 64 << 10  # bytes of an inline weight that our own checks of a large model get as external data
+INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)  # shape inference reads these, and cannot read external data
 
 
 def digest_of(data: bytes) -> str:
@@ -36,30 +43,38 @@ class Candidate:
     """The exact bytes that an oracle gets as `model.onnx`, and the files of external data beside it."""
 
     model: Model
-    data: bytes
+    content: Content
     packs: tuple[Pack, ...]
     # The user's own files, which the oracle then gets in place of ours. The model comes first.
     own: Mapping[str, Path] = field(default_factory=dict)
     stands_apart: bool = False  # what was observed with `own` does not hold for our files
 
+    @property
+    def data(self) -> bytes:
+        """With all inline weights, however large they are. `content` gives the same bytes in pieces."""
+        return bytes(self.content)
+
     @cached_property
     def digest(self) -> str:
         """It covers the external data, of which the name of a paired pack says nothing."""
         paired = "".join(pack.digest for pack in self.packs if pack.paired)
-        return digest_of(self.data + (paired + (ascii(list(self.own)) if self.stands_apart else "")).encode())
+        return self.content.digest((paired + (ascii(list(self.own)) if self.stands_apart else "")).encode())
 
     @property
     def name(self) -> str:
         return next(iter(self.own), MODEL_FILE)
 
-    def data_as(self, name: str, moved: Mapping[str, int] | None = None) -> bytes:
+    def data_as(self, name: str) -> bytes:
+        return bytes(self.content_as(name))
+
+    def content_as(self, name: str, moved: Mapping[str, int] | None = None) -> Content:
         """Its bytes for a file of another name. `moved` has other offsets for some tensors, by their digests."""
         is_paired = any(pack.paired for pack in self.packs)
-        return _serialized(self.model, self.packs, name, moved or {}) if is_paired else self.data
+        return _serialized(self.model, self.packs, name, moved or {}) if is_paired else self.content
 
     @cached_property
     def size(self) -> int:
-        return len(self.data) + sum(reference.length for reference in external_data(self.model))
+        return self.content.size + sum(reference.length for reference in external_data(self.model))
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -70,9 +85,9 @@ class Candidate:
     def is_large(self) -> bool:
         return any(pack.size > SHARED_FROM for pack in self.packs)
 
-    @cached_property
+    @property
     def inputs(self) -> dict[str, bytes]:
-        """Each sample as `input_<position>.pb`, and as `.npy` where NumPy can hold it."""
+        """Each sample as `input_<position>.pb`, and as `.npy` where NumPy can hold it. Too large to be kept."""
         files = {}
         for index, declared in enumerate(self.model.inputs):
             value = self.model.samples[declared.name]
@@ -122,17 +137,48 @@ def render(model: Model, shared: Pack | None = None) -> Candidate:
     return Candidate(model, _serialized(model, packs, MODEL_FILE, {}), tuple(packs))
 
 
-def _serialized(model: Model, packs: Sequence[Pack], name: str, moved: Mapping[str, int]) -> bytes:
+def _serialized(model: Model, packs: Sequence[Pack], name: str, moved: Mapping[str, int]) -> Content:
+    def serialized(spans: dict[bytes, Span] | None) -> bytes:
+        proto = without_ids(model)
+        for tensor in all_tensors(proto) if model.held else ():
+            if (held := weights.reference(tensor)) and held.external:
+                pack = next(pack for pack in packs if held.digest in pack.offsets)
+                _point(tensor, pack.name_beside(name), moved.get(held.digest, pack.offsets[held.digest]), held.length)
+            elif held and held.field and spans is not None:
+                weights.mark(tensor, held, marker := wire.marker(len(spans)))
+                spans[marker] = held.values
+            else:
+                weights.restore(tensor)
+        return proto.SerializeToString()
+
+    if sum(held.field_length for held in model.held) >= weights.STREAMED_FROM:
+        data = serialized(spans := dict[bytes, Span]())
+        with suppress(ValueError):  # an unknown field of a kind that only protobuf reads
+            has_marker = lambda field: data.find(wire.MARK, field.content, field.end) >= 0  # noqa: E731
+            return Content(wire.exchanged(data, has_marker, lambda field: spans.get(data[field.content : field.end])))
+    return Content([serialized(None)])
+
+
+def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.ClearField("external_data")
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def for_checks(model: Model) -> bytes:
+    """The model for a file in its store, where it has its large weights as external data.
+
+    onnx's checker and onnxruntime each hold inline weights several times. A weight whose data does not fit its type
+    and shape stays inline, so that they still object to it.
+    """
     proto = without_ids(model)
-    for tensor in all_tensors(proto) if model.held else ():
-        if (held := weights.reference(tensor)) and held.external:
-            pack = next(pack for pack in packs if held.digest in pack.offsets)
-            offset = moved.get(held.digest, pack.offsets[held.digest])
-            tensor.ClearField("external_data")
-            for key, value in (("location", pack.name_beside(name)), ("offset", offset), ("length", held.length)):
-                tensor.external_data.add(key=key, value=str(value))
-        else:
-            weights.restore(tensor)
+    values = [attribute(node, "value") for node in proto.graph.node if node.op_type == "Constant" and not node.domain]
+    for tensor in (*proto.graph.initializer, *(value.t for value in values if value)):
+        span = weights.plain_values(tensor) if tensor.data_type not in INDEX_TYPES else None
+        if span and span.length >= CHECKED_APART_FROM and span.path.parent == model.store:
+            _point(tensor, span.path.name, span.offset, span.length)
+    for tensor in all_tensors(proto):
+        weights.restore(tensor)
     return proto.SerializeToString()
 
 
@@ -150,10 +196,13 @@ class Stage:
         self._folder = folder
         self._current: Candidate | None = None
         self._written: dict[Path, Pack] = {}
+        self._name = f"checked-{uuid.uuid4().hex}.onnx"  # in a model's store, which stages share
         folder.mkdir()
 
     def put(self, candidate: Candidate) -> Path:
-        """Write the model and its external data, and return the model's path."""
+        """Write the model and its external data for onnx and onnxruntime to read, and return the model's path."""
+        if not (candidate.content.in_memory or candidate.packs):
+            return self._put_for_checks(candidate)
         # Large data has a folder of its own, where it waits for the next large candidate.
         folder = self._folder / ("large" if candidate.is_large else "small")
         folder.mkdir(exist_ok=True)
@@ -169,17 +218,37 @@ class Stage:
                 pack.write(place, pack.shared_with(had))
             self._written[place] = pack
         if self._current is not candidate:
-            need_room(folder, len(candidate.data))
-            path.write_bytes(candidate.data)
+            need_room(folder, candidate.content.size)
+            candidate.content.write(path)
             self._current = candidate
         return path
 
+    def _put_for_checks(self, candidate: Candidate) -> Path:
+        """External data must be beside its model, so the model goes to where the weights are."""
+        path = candidate.model.store / self._name
+        if self._current is not candidate:
+            need_room(path.parent, len(data := for_checks(candidate.model)))
+            path.write_bytes(data)
+            self._current = candidate
+        return path
+
+    def _model_file(self, candidate: Candidate, with_parts: bool) -> File:
+        """A large one is on disk for as long as a job has it, since runs go on beside later candidates."""
+        content = candidate.content
+        if content.in_memory:
+            return File(candidate.data, _inline_parts(candidate) if with_parts else ())
+        need_room(self._folder, content.size)
+        file = File(path := self._folder / f"{uuid.uuid4().hex}.onnx", _spanned_parts(content))
+        weakref.finalize(file, path.unlink, missing_ok=True)
+        content.write(path)
+        return file
+
     def files(self, candidate: Candidate, with_inputs: bool, with_parts: bool) -> dict[str, File]:
-        """Only a large file of external data stays tied to the stage."""
+        """For one job. Only a large file of external data stays tied to the stage."""
         files = {name: File(path, borrowed=True) for name, path in candidate.own.items()}
-        files = files or {MODEL_FILE: File(candidate.data, _inline_parts(candidate) if with_parts else ())}
-        if candidate.own and not candidate.stands_apart:  # these are the same bytes, and a cluster may have their parts
-            files = {candidate.name: File(candidate.data, _inline_parts(candidate) if with_parts else ())}
+        # Unless it stands apart, the user's file has the same bytes as ours, of which a cluster may have parts.
+        if not files or (not candidate.stands_apart and (with_parts or candidate.content.in_memory)):
+            files = {candidate.name: self._model_file(candidate, with_parts)}
         for pack in () if candidate.own else candidate.packs:
             path = self.put(candidate).with_name(pack.name)
             files[pack.name] = File(path if pack.size > SHARED_FROM else path.read_bytes(), pack.parts)
@@ -188,14 +257,21 @@ class Stage:
         }
 
 
+def _spanned_parts(content: Content) -> tuple[Part, ...]:
+    """Each span is in a file that is called after its content."""
+    offsets = itertools.accumulate(map(len, content.pieces), initial=0)
+    pieces = zip(offsets, content.pieces, strict=False)
+    return tuple(Part(at, len(piece), f"{piece.path.stem}-values") for at, piece in pieces if isinstance(piece, Span))
+
+
 def _inline_parts(candidate: Candidate) -> tuple[Part, ...]:
     """Where the weights lie in the model's file."""
-    parts, start = {}, 0
+    parts, start, whole = {}, 0, candidate.data
     for held in candidate.model.held:
         if not held.external:
             data = b"".join(held.chunks())[:-2]  # a location may follow the values, and then not directly
-            offset = candidate.data.find(data, start)
-            if (offset := offset if offset >= 0 else candidate.data.find(data)) >= 0:
+            offset = whole.find(data, start)
+            if (offset := offset if offset >= 0 else whole.find(data)) >= 0:
                 parts[offset], start = Part(offset, len(data), f"{held.digest}-inline"), offset + len(data)
     kept: list[Part] = []
     for offset in sorted(parts):

@@ -4,11 +4,12 @@ A held tensor keeps its name, type and shape. Its data is replaced by a `Referen
 ONNX has for external data.
 """
 
-import hashlib
+import itertools
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,26 @@ from onnx import TensorProto, helper, numpy_helper
 
 from ...runners.scratch import need_room
 from ..samples.fills import Array, fill_of
+from . import wire
+from .wire import CHUNK as CHUNK
+from .wire import Span
+from .wire import read_range as read_range
 
 KEY = "onnx-bisect"
 HELD_FROM = 1 << 10  # bytes
 IN_MEMORY = 128 << 20  # bytes of the largest tensor that an edit may write
-CHUNK = 8 << 20
+STREAMED_FROM = 16 << 20  # bytes of inline weights from which a model's file is never in memory as a whole
+MAPPED_FROM = 4 << 20  # bytes. Each mapping takes a file descriptor, so only large inline tensors get one
+VALUES_AT = 64  # where a tensor's values start in its file, so that they are aligned when it is mapped
 DATA_FIELDS = ("raw_data", "float_data", "int32_data", "string_data", "int64_data", "double_data", "uint64_data")
+RAW = TensorProto.RAW_DATA_FIELD_NUMBER
+# The fields that hold the same bytes as `raw_data` would, for these types.
+LIKE_RAW: dict[int, int] = {
+    TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
+    TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
+}
+# An explicit default location is part of the bytes that `restore` gives back.
+DEFAULT_LOCATION = TensorProto(data_location=TensorProto.DEFAULT).SerializeToString()
 
 
 class Inapplicable(Exception):
@@ -40,16 +55,17 @@ class Reference:
     digest: str
     external: bool  # the bytes are ONNX external data. Otherwise they are the tensor's serialized data fields
     neutral: bool  # see `fills`
+    field: int = 0  # the number of the one field that has an inline tensor's values, if they are in one
+    field_length: int = 0  # of its content
+
+    @property
+    def values(self) -> Span:
+        """The content of that field, or else all the bytes."""
+        place = (VALUES_AT, self.field_length) if self.field else (self.offset, self.length)
+        return Span(Path(self.path), *place)
 
     def chunks(self) -> Iterator[bytes]:
         yield from read_range(Path(self.path), self.offset, self.length)
-
-
-def read_range(path: Path, offset: int, length: int) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        for start in range(0, length, CHUNK):
-            yield file.read(min(CHUNK, length - start))
 
 
 def reference(tensor: TensorProto) -> Reference | None:
@@ -61,7 +77,7 @@ def refer(tensor: TensorProto, target: Reference) -> None:
     for name in (*DATA_FIELDS, "external_data"):
         tensor.ClearField(name)
     tensor.data_location = TensorProto.EXTERNAL
-    tensor.external_data.add(key=KEY, value=json.dumps(asdict(target)))
+    tensor.external_data.add(key=KEY, value=json.dumps(vars(target)))
 
 
 def hold(tensor: TensorProto, folder: Path, seed: int, external: bool = False) -> None:
@@ -69,17 +85,69 @@ def hold(tensor: TensorProto, folder: Path, seed: int, external: bool = False) -
     if not external and (tensor.ByteSize() < HELD_FROM or tensor.external_data):
         return
     neutral = is_neutral(tensor, seed)
-    if external:
-        data = tensor.raw_data
+    data = tensor.raw_data if external else serialized_values(tensor)
+    if not external and (first := next(wire.fields(data, 0, len(data)), None)) and first.end == len(data):
+        held = _kept_field(tensor, folder, first.number, first.end - first.content, lambda: [data[first.content :]])
     else:
-        # An explicit default location is part of the bytes that `restore` gives back.
-        fields = {f.name: v for f, v in tensor.ListFields() if f.name in (*DATA_FIELDS, "data_location")}
-        data = TensorProto(**fields).SerializeToString()
-    digest = hashlib.sha256(data).hexdigest()
-    if not (path := folder / digest).exists():
-        need_room(folder, len(data))
-        path.write_bytes(data)
-    refer(tensor, Reference(str(path), 0, len(data), digest, external, neutral))
+        data += b"" if external else _location(tensor)
+        held = _kept(folder, lambda: [data], len(data), external)
+    refer(tensor, replace(held, neutral=neutral))
+
+
+def hold_from(tensor: TensorProto, field: int, values: Span, folder: Path, seed: int) -> None:
+    """As `hold`, for a tensor whose values are still in the model's file, as the content of this field."""
+    refer(tensor, held := _kept_field(tensor, folder, field, values.length, values.chunks))
+    refer(tensor, replace(held, neutral=holds_a_fill(tensor, seed)))
+
+
+def serialized_values(tensor: TensorProto) -> bytes:
+    return TensorProto(**{f.name: v for f, v in tensor.ListFields() if f.name in DATA_FIELDS}).SerializeToString()
+
+
+def _location(tensor: TensorProto) -> bytes:
+    return DEFAULT_LOCATION if tensor.HasField("data_location") else b""
+
+
+def _kept_field(
+    tensor: TensorProto, folder: Path, field: int, length: int, chunks: Callable[[], Iterable[bytes]]
+) -> Reference:
+    head, tail = wire.header(field, length), _location(tensor)
+    size, offset = len(head) + length + len(tail), VALUES_AT - len(head)
+    held = _kept(folder, lambda: itertools.chain([head], chunks(), [tail]), size, False, offset)
+    return replace(held, field=field, field_length=length)
+
+
+def _kept(
+    folder: Path, chunks: Callable[[], Iterable[bytes]], length: int, external: bool, offset: int = 0
+) -> Reference:
+    digest = wire.hashed(chunks()).hexdigest()
+    if not (path := folder / f"{digest}.{offset}").exists():
+        need_room(folder, length)
+        # Another thread or worker may read the file as soon as it is there, and a worker may be killed at any time.
+        partial = folder / f"{uuid.uuid4().hex}.partial"
+        with partial.open("wb") as file:
+            file.writelines(itertools.chain([bytes(offset)], chunks()))
+        partial.replace(path)
+    return Reference(str(path), offset, length, digest, external, neutral=False)
+
+
+def mark(tensor: TensorProto, held: Reference, marker: bytes) -> None:
+    """As `restore`, but with the marker in place of the values."""
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    has_location = held.offset + held.length > VALUES_AT + held.field_length
+    tensor.MergeFromString(wire.header(held.field, len(marker)) + marker + DEFAULT_LOCATION * has_location)
+
+
+def plain_values(tensor: TensorProto) -> Span | None:
+    """Where a held tensor's elements are, if they lie as in an array and are as many as its shape says."""
+    held, kind = reference(tensor), tensor.data_type
+    if not (held and (held.external or held.field in (RAW, LIKE_RAW.get(kind)))) or kind == TensorProto.STRING:
+        return None
+    if kind not in helper.get_all_tensor_dtypes() or min(tensor.dims, default=1) < 1 or tensor.HasField("segment"):
+        return None
+    size = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(kind).itemsize
+    return held.values if held.values.length == size else None
 
 
 def restore(tensor: TensorProto) -> None:
@@ -94,12 +162,13 @@ def restore(tensor: TensorProto) -> None:
 
 
 def read(tensor: TensorProto) -> Array:
-    """The tensor's values. External data is mapped, not loaded."""
+    """The tensor's values. External data and large tensors are mapped, not loaded."""
     held, dtype = reference(tensor), helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    if held and held.external and 0 < held.length == math.prod(tensor.dims) * dtype.itemsize:
-        return np.asarray(np.memmap(held.path, dtype, "r", held.offset, tuple(tensor.dims) or (1,))).reshape(
-            tuple(tensor.dims)
-        )
+    if held and (values := plain_values(tensor)):
+        count = math.prod(tensor.dims)
+        if held.external or values.length >= MAPPED_FROM:
+            return np.asarray(np.memmap(values.path, dtype, "r", values.offset, (count,))).reshape(tuple(tensor.dims))
+        return np.frombuffer(b"".join(values.chunks()), dtype).reshape(tuple(tensor.dims))
     whole = TensorProto()
     whole.CopyFrom(tensor)
     restore(whole)

@@ -13,10 +13,10 @@ from ..analysis import Analysis
 from ..editing.editor import Editor
 from ..files.weights import Inapplicable
 from ..graph.operators import DATA_DEPENDENT_SHAPES, is_standard
-from ..graph.scopes import MAIN, Key, Scope, node_id
+from ..graph.scopes import MAIN, Key, Scope, node_id, reads
 from ..graph.topology import Topology
 from ..model import Model
-from ..running.evaluate import Evaluator
+from ..running.evaluate import Evaluator, last_uses
 from ..running.runtime import is_out_of_memory
 from ..samples.values import Value, is_tensor, redeclare, shape_of, symbol, without_shapes
 from .fit import Fit
@@ -58,8 +58,9 @@ def refit(model: Model, before: Before, misfits: Collection[int]) -> Model:
         assert scope.graph
         state = Evaluator(editor.model(), before.hints, before.avoid, outer=outer)
         state.enter(scope.graph, inputs)
-        for number in topology.order(scope):
-            node = editor.find(number)[1]
+        nodes = [editor.find(number)[1] for number in topology.order(scope)]
+        for node, spent in zip(nodes, last_uses(nodes, list(map(reads, nodes))), strict=True):
+            number = node_id(node)
             fit = Fit(editor, state, scope, node, before.operands[number], before.results[number], settled)
             if number in misfits or fit.changed:
                 _adapt(fit, node)
@@ -73,6 +74,7 @@ def refit(model: Model, before: Before, misfits: Collection[int]) -> Model:
             # Runtimes let an empty tensor through where its other dimensions do not fit, and it would be another bug.
             if _any_empty(map(state.types.get, node.output)) and not _any_empty(before.results[number]):
                 raise Inapplicable
+            state.release(spent)
         return state
 
     state = visit(editor.scopes[MAIN], None, dict(editor.samples))

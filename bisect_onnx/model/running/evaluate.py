@@ -1,6 +1,7 @@
 """Compute the values in a graph, as far as onnxruntime can, and make up the rest. Runs in the worker process."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from onnx import GraphProto, NodeProto, SparseTensorProto, TypeProto, numpy_help
 
 from ..files import weights
 from ..graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, schema_of
-from ..graph.scopes import Scope, attribute
+from ..graph.scopes import Scope, attribute, reads
 from ..model import Model
 from ..samples.made_up import made_up
-from ..samples.values import Value, is_dynamic, is_tensor, type_of
+from ..samples.values import Value, bytes_in, dtype_of, is_dynamic, is_tensor, shape_of, type_of
 from .runtime import run_nodes
 
 MOST_MADE_UP_ELEMENTS = 1 << 26
 EVERY_OPERATOR = "*"
+# All results of a batch are in memory at once. Sizes that inference does not know are guessed, which may be far off.
+BATCH_BYTES, MOST_GUESSES = 64 << 20, 16
 
 
 class Evaluator:
@@ -48,13 +51,16 @@ class Evaluator:
         if self._outer:
             self._outer.set_everywhere(name, value)
 
-    def enter(self, graph: GraphProto, inputs: Mapping[str, Value]) -> None:
+    def enter(self, graph: GraphProto, inputs: Mapping[str, Value], only: Collection[str] | None = None) -> None:
+        """`only` has the names of the weights to read, if not all are needed."""
         for tensor in graph.initializer:
             with suppress(ValueError, TypeError, KeyError):  # a malformed tensor
-                self.set(tensor.name, weights.read(tensor))
+                if only is None or tensor.name in only:
+                    self.set(tensor.name, weights.read(tensor))
         for sparse in graph.sparse_initializer:
             with suppress(ValueError, TypeError, KeyError, IndexError, weights.TooCostly):
-                self.set(sparse.values.name, _dense(sparse))
+                if only is None or sparse.values.name in only:
+                    self.set(sparse.values.name, _dense(sparse))
         for name, value in inputs.items():
             self.set(name, value)
 
@@ -77,6 +83,36 @@ class Evaluator:
                 known = index < len(operands) and operands[index] is not None
                 bound[formal.name] = operands[index] if known else made_up(formal.type, self.model.seed)
         return bound
+
+    def each(self, nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+        """Run the nodes, and yield each while its operands and results have their values. Only their types stay."""
+        operands, start = list(map(reads, nodes)), 0
+        spent = last_uses(nodes, operands)
+        while start < len(nodes):
+            end = self._batch_end(nodes, operands, start)
+            self.run(nodes[start:end])
+            for position in range(start, end):
+                yield nodes[position]
+                self.release(spent[position])
+            start = end
+
+    def release(self, names: Collection[str]) -> None:
+        for name in names:
+            self.values.pop(name, None)
+
+    def _batch_end(self, nodes: Sequence[NodeProto], operands: Sequence[list[str]], start: int) -> int:
+        sizes: dict[str, int] = {}
+        total = guesses = 0
+        for position in range(start, len(nodes)):
+            new = {n: bytes_in(self.values.get(n)) for n in operands[position] if n not in sizes}
+            results = {name: _known_bytes(self.hints.get(name)) for name in nodes[position].output if name}
+            guess = max((new.get(name) or sizes.get(name, 0) for name in operands[position]), default=0)
+            new |= {name: guess if size is None else size for name, size in results.items()}
+            total, guesses = total + sum(new.values()), guesses + (None in results.values())
+            if position > start and (total > BATCH_BYTES or guesses > MOST_GUESSES):
+                return position
+            sizes |= new
+        return len(nodes)
 
     def run(self, nodes: Sequence[NodeProto]) -> None:
         """Give every result a value. A batch that fails is halved, until the nodes that cannot run stand alone."""
@@ -141,6 +177,24 @@ class Evaluator:
             return onnx.shape_inference.infer_node_outputs(schema, node, {**types, "": TypeProto()}, data, None, opsets)
         except Exception:
             return {}
+
+
+def last_uses(nodes: Sequence[NodeProto], operands: Sequence[list[str]]) -> list[list[str]]:
+    """For each node, the tensors that it reads or gives and no later node reads."""
+    last = {name: position for position, node in enumerate(nodes) for name in (*operands[position], *node.output)}
+    found: list[list[str]] = [[] for _ in nodes]
+    for name, position in last.items():
+        found[position].append(name)
+    return found
+
+
+def _known_bytes(kind: TypeProto | None) -> int | None:
+    if kind is None or not kind.tensor_type.HasField("shape") or any(map(is_dynamic, kind.tensor_type.shape.dim)):
+        return None
+    try:
+        return math.prod(shape_of(kind)) * dtype_of(kind).itemsize
+    except KeyError:
+        return None
 
 
 def _is_usable(kind: TypeProto) -> bool:

@@ -1,6 +1,6 @@
 """Count what makes a maintainer doubt a model: NaN, infinities, division by zero, and empty tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ from ..graph.scopes import MAIN
 from ..graph.topology import Topology
 from ..model import Model
 from ..samples.fills import Array, is_float
-from ..samples.values import arrays_in
+from ..samples.values import bytes_in
 from .evaluate import Evaluator
 
 # A larger model is still on its way down, and each count costs a run of it.
@@ -40,7 +40,7 @@ _known: WeakKeyDictionary[Model, Flaws | None] = WeakKeyDictionary()
 def flaws(model: Model) -> Flaws | None:
     """Of the main graph, on the model's samples. None if that is unknown."""
     if model not in _known:
-        found, fed = None, sum(array.nbytes for array in arrays_in(list(model.samples.values())))
+        found, fed = None, bytes_in(list(model.samples.values()))
         if len(model.nodes) <= MOST_NODES and fed + sum(held.length for held in model.held) <= MOST_BYTES:
             with suppress(worker.Died):
                 found = worker.call(worker.Bound(MOST_SECONDS), _count, model)
@@ -57,7 +57,6 @@ def operands_in(table: Mapping[str, tuple[int, ...]], model: Model) -> set[str]:
 def _count(model: Model) -> Flaws:
     topology, state = Topology(model.proto), Evaluator(model, {}, ())
     state.enter(model.proto.graph, model.samples)
-    state.run([topology.nodes[number] for number in topology.order(topology.scopes[MAIN])])
     divisors, positive = operands_in(DIVISORS, model), operands_in(POSITIVE_OPERANDS, model)
 
     def is_undefined(name: str, array: Array) -> bool:
@@ -68,6 +67,14 @@ def _count(model: Model) -> Flaws:
                 np.isfinite(array).all() and (name not in positive or (array > 0).all())
             )
 
-    ignored = structural_names(model.proto) | state.invented
-    arrays = {n: value for n, value in state.values.items() if isinstance(value, np.ndarray) and n not in ignored}
-    return Flaws(sum(map(is_undefined, arrays, arrays.values())), sum(not array.size for array in arrays.values()))
+    def look_at(names: Iterable[str]) -> None:
+        for name in names:
+            if isinstance(array := state.values.get(name), np.ndarray) and name not in structure:
+                found[name] = is_undefined(name, array), not array.size
+
+    structure, found = structural_names(model.proto), dict[str, tuple[bool, bool]]()
+    look_at(state.values)
+    for node in state.each([topology.nodes[number] for number in topology.order(topology.scopes[MAIN])]):
+        look_at(node.output)
+    real = [flawed for name, flawed in found.items() if name not in state.invented]
+    return Flaws(sum(undefined for undefined, _ in real), sum(empty for _, empty in real))

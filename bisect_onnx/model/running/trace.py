@@ -1,56 +1,47 @@
-"""The type, shape and value of every tensor, from one run. The values stay on disk."""
+"""The type and shape of every tensor, from one run, and the values of that run for whoever asks."""
 
-import os
-import pickle
+import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
 from onnx import TypeProto
 
 from ...runners import worker
-from ...runners.scratch import need_room
 from ..files import weights
-from ..graph.scopes import MAIN, Key, Scope, node_id, scopes
+from ..graph.scopes import Key, reads, scopes
 from ..graph.topology import Topology
 from ..model import Model, copy_of
 from ..samples.fills import Shape
-from ..samples.values import Value, arrays_in, is_dynamic, is_tensor, shape_of, symbol
-from .evaluate import EVERY_OPERATOR, Evaluator
+from ..samples.values import Value, is_dynamic, is_tensor, shape_of, symbol
+from .evaluate import EVERY_OPERATOR
+from .recording import Fact as Fact
+from .recording import Place, Replay, record, replay
 
 MOST_CRASHES, MOST_TIMEOUTS = 6, 3
-
-
-@dataclass(frozen=True)
-class Fact:
-    type: TypeProto  # concrete
-    offset: int | None  # of the value in the trace's file. None for weights and inputs, and for huge values
-    invented: bool  # onnxruntime could not compute it
+RECORDED_BYTES = 64 << 20  # of values that the run keeps at once. Most models have no more, and never run again
+REPLAYED_BYTES = 64 << 20  # of the values that were last computed again
 
 
 class Trace:
     def __init__(self, model: Model, topology: Topology, avoid: set[str], bound: worker.Bound) -> None:
         """`avoid` has the operators that are known to crash onnxruntime, and gets those that turn out to."""
-        descriptor, name = tempfile.mkstemp(prefix="trace-", dir=model.store)
-        os.close(descriptor)
-        self._path = Path(name)
-        weakref.finalize(self, self._path.unlink, missing_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="trace-", dir=model.store))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self.hints = _static_types(model, bound)
-        self.avoid, self._bound = avoid, bound
-        self.facts = self._take(model, {name: topology.order(scope) for name, scope in topology.scopes.items()})
+        self.avoid, self._bound, self._model, self._topology = avoid, bound, model, topology
+        self.facts, self._recorded = self._take({name: topology.order(s) for name, s in topology.scopes.items()})
+        self._replayed: dict[Key, Place] = {}  # the latest comes last
 
-    def _take(self, model: Model, orders: dict[str, list[int]]) -> dict[Key, Fact]:
+    def _take(self, orders: dict[str, list[int]]) -> tuple[dict[Key, Fact], dict[Key, Place]]:
         """After a crash, go node by node with a journal, and leave out each operator that crashes or hangs."""
-        journal, timeouts = self._path.with_suffix(".journal"), 0
+        journal, timeouts = self._folder / "journal", 0
+        arguments = self._model, orders, self.hints, self._folder / "trace-recorded", RECORDED_BYTES
         for crashes in range(MOST_CRASHES):
             try:
-                arguments = (model, orders, self.hints, self.avoid, self._path, journal if crashes else None)
-                return worker.call(self._bound, _record, *arguments)
+                return worker.call(self._bound, record, *arguments, self.avoid, journal if crashes else None)
             except worker.Died as death:
                 if journal.exists():
                     self.avoid.add(journal.read_text())
@@ -58,7 +49,7 @@ class Trace:
                     break
         self.avoid = self.avoid | {EVERY_OPERATOR}
         with suppress(worker.Died):
-            return worker.call(self._bound, _record, model, orders, self.hints, self.avoid, self._path, None)
+            return worker.call(self._bound, record, *arguments, self.avoid, None)
         raise weights.TooCostly("the model's values could not be recorded")
 
     def fact(self, key: Key) -> Fact:
@@ -71,11 +62,46 @@ class Trace:
         return shape_of(fact.type) if fact and is_tensor(fact.type) else None
 
     def value(self, key: Key) -> Value:
-        if (offset := self.fact(key).offset) is None:
+        if not self.fact(key).has_value:
             raise weights.TooCostly("a value was too large to record")
-        with self._path.open("rb") as file:
-            file.seek(offset)
-            return pickle.load(file)
+        if key not in self._recorded:
+            if key not in self._replayed:
+                self._replay(key)
+            self._replayed[key] = self._replayed.pop(key)
+            self._make_room()
+        return (self._recorded.get(key) or self._replayed[key]).read()
+
+    def _replay(self, key: Key) -> None:
+        """Compute a value again, from the nearest that are on disk."""
+        topology, scope = self._topology, self._topology.scopes[key[0]]
+        places, numbers, known, pending = self._recorded | self._replayed, set[int](), {}, [key]
+        while pending:
+            if (wanted := pending.pop()) in places:
+                known[wanted[1]] = places[wanted], self.facts[wanted].type
+            elif (number := topology.producer(wanted)) is not None and number not in numbers:
+                numbers.add(number)
+                pending += map(scope.key, reads(topology.nodes[number]))
+        order = [number for number in topology.order(scope) if number in numbers]
+        results = [(scope.id, name) for number in order for name in topology.nodes[number].output]
+        # A cut seldom has one edge. Its others start from what the rest of the model reads of these nodes.
+        read_outside = [k for k in results if k not in places and not numbers.issuperset(topology.readers(k))]
+        hints = {name: self.hints[scope.id, name] for _, name in results if (scope.id, name) in self.hints}
+        kept = {
+            name: self.facts[scope.id, name].type for _, name in (*read_outside, key) if (scope.id, name) in self.facts
+        }
+        request = Replay(scope.id, order, known, hints, key[1], kept, REPLAYED_BYTES)
+        try:
+            found = worker.call(self._bound, replay, self._model, request, self.avoid, self._folder)
+        except worker.Died as death:
+            raise weights.TooCostly(f"onnxruntime did not compute a value again: {death}") from None
+        self._replayed |= {(scope.id, name): place for name, place in found.items()}
+
+    def _make_room(self) -> None:
+        total = sum(place.size for place in self._replayed.values())
+        for key in list(self._replayed)[:-1]:
+            if total > REPLAYED_BYTES:
+                total -= (place := self._replayed.pop(key)).size
+                place.path.unlink()
 
     def declared(self, key: Key, loose: bool) -> TypeProto:
         """A type to declare. If `loose`, the dimensions that static inference cannot fix are dynamic."""
@@ -121,45 +147,3 @@ def _infer(proto: onnx.ModelProto) -> dict[Key, TypeProto]:
 def _declared_types(proto: onnx.ModelProto) -> dict[Key, TypeProto]:
     graphs = [(scope.id, scope.graph) for scope in scopes(proto) if scope.graph]
     return {(name, v.name): v.type for name, graph in graphs for v in (*graph.value_info, *graph.output, *graph.input)}
-
-
-def _record(
-    model: Model,
-    orders: Mapping[str, list[int]],
-    hints: Mapping[Key, TypeProto],
-    avoid: set[str],
-    path: Path,
-    journal: Path | None,
-) -> dict[Key, Fact]:
-    facts: dict[Key, Fact] = {}
-
-    def visit(scope: Scope, outer: Evaluator | None, bound: Mapping[str, Value], file: BinaryIO) -> None:
-        assert scope.graph
-        local = {name: hints[scope.id, name] for name in scope.defined if (scope.id, name) in hints}
-        state = Evaluator(model, local, avoid, journal, outer)
-        state.enter(scope.graph, bound)
-        by_id = {node_id(node): node for node in scope.body.node}
-        nodes = [by_id[number] for number in orders[scope.id]]
-        state.run(nodes)
-        results = {name for node in nodes for name in node.output}.union(bound if outer else ())
-        for name in sorted(scope.defined & state.types.keys()):
-            offset = _save(state.values[name], file, path) if name in results else None
-            facts[scope.id, name] = Fact(state.types[name], offset, name in state.invented)
-        for node in nodes:
-            for body in scope.bodies(node):
-                visit(body, state, state.first_iteration(node, body), file)
-
-    with path.open("wb") as file:
-        visit(Scope(MAIN, model.proto.graph), None, model.samples, file)
-    return facts
-
-
-def _save(value: Value, file: BinaryIO, path: Path) -> int | None:
-    size = sum(array.nbytes for array in arrays_in(value))
-    if size > weights.IN_MEMORY:
-        return None
-    if size > weights.HELD_FROM:
-        need_room(path.parent, size)
-    offset = file.tell()
-    pickle.dump(value, file)
-    return offset

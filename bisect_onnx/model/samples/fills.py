@@ -32,6 +32,7 @@ STREAMS = 64  # so that each tensor can have noise of its own
 # With many streams, a few bits of the user's own would often match one by chance, and pass for noise.
 FEW_STREAMS, FEW_BITS = 4, 32
 GLANCE = 32  # elements that are compared before all of them are
+COMPARED_AT_ONCE = 1 << 20
 PERIOD = 251  # of noise that repeats. A prime, so that rows and channels still differ
 
 
@@ -87,9 +88,17 @@ def fill_of(array: Array, seed: int) -> Fill | None:
     start = _content(array.flat[:GLANCE])
     for found in _beginnings(array.dtype, min(array.size, GLANCE), seed).get(start, ()):
         for fill in (found, replace(found, repeats=True))[: 1 + (found.style in NOISE)]:
-            if array.size <= GLANCE or _content(fill.make(array.shape, array.dtype, seed)) == _content(array):
+            if array.size <= GLANCE or _gives(fill, array, seed):
                 return fill
     return None
+
+
+def _gives(fill: Fill, array: Array, seed: int) -> bool:
+    """A plain fill is compared in parts, since weights of any size may be all zeros."""
+    parts = [array]
+    if fill.style in PLAIN and array.size > COMPARED_AT_ONCE:
+        parts = np.array_split(array.ravel(), array.size // COMPARED_AT_ONCE)
+    return all(_content(fill.make(part.shape, part.dtype, seed)) == _content(part) for part in parts)
 
 
 def fill_at_start(array: Array, seed: int) -> Fill | None:

@@ -25,6 +25,10 @@ def arrays_in(value: Value) -> Iterator[Array]:
             yield from arrays_in(item)
 
 
+def bytes_in(value: Value) -> int:
+    return sum(array.nbytes for array in arrays_in(value))
+
+
 def _is_text(items: Any) -> bool:
     return any(isinstance(item, str) for item in items)
 

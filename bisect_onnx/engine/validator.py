@@ -1,13 +1,22 @@
 """Put candidates through the validity checks, and remember the answers."""
 
+import threading
 import time
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 from ..model.files.render import Candidate, Stage
 from ..model.running import validity
+from ..model.samples.values import bytes_in
+from ..runners import resources
 from ..runners.worker import Bound, Exhausted
+from .policy import Policy
 
+T = TypeVar("T")
+# Checks go side by side once a candidate's take this long, and only for candidates whose memory hardly counts.
+SLOW_SECONDS, MOST_MODEL_BYTES, MOST_SAMPLE_BYTES = 0.2, 256 << 20, 8 << 20
 INCLUDED_IN = {"checker": "full_check", "onnxruntime_load": "onnxruntime_run"}
 
 
@@ -16,16 +25,62 @@ class Validator:
         self._stage = stage
         self._answers: dict[tuple[str, ...], tuple[str | None, float]] = {}  # with the seconds that each took
         self._exhausted: dict[tuple[str, ...], tuple[str, float]] = {}  # with the seconds that each had
+        self._ahead: dict[tuple[str, ...], threading.Thread] = {}
+        self._latest_seconds = 0.0  # of the last valid candidate
 
     def objection(self, candidate: Candidate, checks: Collection[str], bound: Bound) -> str | None:
         """Why the candidate does not pass all of `checks`. Raises `Exhausted` if that is unknown."""
-        for check in validity.CHECKS:
-            if check in checks and INCLUDED_IN.get(check) not in checks:
-                key = _key(candidate, check)
-                if key not in self._answers:
-                    self._answers[key] = self._ask(candidate, check, bound)
-                if (objection := self._answers[key][0]) is not None:
-                    return objection
+        for check in _needed(checks):
+            if thread := self._ahead.get(_key(candidate, check)):
+                thread.join()
+        if (objection := self._objection(candidate, checks, bound, self._stage)) is None:
+            self._latest_seconds = self.seconds(candidate)
+        return objection
+
+    def ahead(
+        self,
+        items: Iterable[T],
+        checks: Collection[str],
+        policy: Policy,
+        bound: Bound,
+        is_new: Callable[[Candidate], bool],
+    ) -> Iterator[T]:
+        """The same items. Where checking cannot keep the jobs busy, the next candidates are checked meanwhile."""
+        waiting: deque[T] = deque()
+        width = min(policy.jobs, resources.usable_cores()) if policy.jobs > 1 else 1
+        for item in items:
+            waiting.append(item)
+            is_slow = self._latest_seconds > max(SLOW_SECONDS, policy.best_seconds / policy.jobs)
+            if width > 1 and is_slow and isinstance(item, Candidate) and _is_light(item) and is_new(item):
+                self._start(item, checks, bound)
+                if len(waiting) >= width:
+                    yield waiting.popleft()
+            else:
+                while waiting:
+                    yield waiting.popleft()
+        yield from waiting
+
+    def _start(self, candidate: Candidate, checks: Collection[str], bound: Bound) -> None:
+        def work(stage: Stage) -> None:
+            try:
+                with suppress(Exception):  # it comes again when the candidate has its turn
+                    self._objection(candidate, checks, bound, stage)
+            finally:
+                stage.remove()
+
+        self._ahead = {key: thread for key, thread in self._ahead.items() if thread.is_alive()}
+        keys = [_key(candidate, check) for check in _needed(checks)]
+        if self._ahead.keys().isdisjoint(keys) and not all(key in self._answers for key in keys):
+            thread = threading.Thread(target=work, args=(self._stage.another(),), daemon=True)
+            self._ahead |= dict.fromkeys(keys, thread)
+            thread.start()
+
+    def _objection(self, candidate: Candidate, checks: Collection[str], bound: Bound, stage: Stage) -> str | None:
+        for check in _needed(checks):
+            if (key := _key(candidate, check)) not in self._answers:
+                self._answers[key] = self._ask(candidate, check, bound, stage)
+            if (objection := self._answers[key][0]) is not None:
+                return objection
         return None
 
     def passed(self, candidate: Candidate, bound: Bound) -> frozenset[str]:
@@ -43,16 +98,25 @@ class Validator:
         """What the candidate's finished checks took."""
         return sum(self._answers.get(_key(candidate, check), (None, 0.0))[1] for check in validity.CHECKS)
 
-    def _ask(self, candidate: Candidate, check: str, bound: Bound) -> tuple[str | None, float]:
+    def _ask(self, candidate: Candidate, check: str, bound: Bound, stage: Stage) -> tuple[str | None, float]:
         why, seconds_given = self._exhausted.get(_key(candidate, check), ("", 0.0))
         if bound.seconds <= seconds_given:
             raise Exhausted(why)
-        path, began = self._stage.put(candidate), time.monotonic()
+        path, began = stage.put(candidate), time.monotonic()
         try:
             return validity.objection(check, path, candidate.model.samples, bound), time.monotonic() - began
         except Exhausted as death:
             self._exhausted[_key(candidate, check)] = str(death), bound.seconds
             raise
+
+
+def _needed(checks: Collection[str]) -> list[str]:
+    return [check for check in validity.CHECKS if check in checks and INCLUDED_IN.get(check) not in checks]
+
+
+def _is_light(candidate: Candidate) -> bool:
+    fed = bytes_in(list(candidate.model.samples.values()))
+    return not candidate.is_large and candidate.size <= MOST_MODEL_BYTES and fed <= MOST_SAMPLE_BYTES
 
 
 def _key(candidate: Candidate, check: str) -> tuple[str, ...]:

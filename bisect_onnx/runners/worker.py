@@ -1,6 +1,7 @@
 """Call our own functions in a child process, where they may crash, hang or eat memory without harm.
 
-The child stays for the next call, since starting it costs as much as a hundred small calls.
+A child stays for the next call, since starting it costs as much as a hundred small calls. For the same reason, another
+is started only for a call that has had to wait.
 """
 
 import atexit
@@ -16,9 +17,9 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -31,6 +32,7 @@ from .supervisor.libc import die_with_parent
 T = TypeVar("T")
 POLL_SECONDS, START_SECONDS = 0.1, 600.0
 MOST_WAITING = 10  # seconds on the clock for each second of a bound, for a call that hangs without computing
+WAIT_SECONDS = 0.2  # for a child that is busy, before another is started
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
@@ -40,6 +42,10 @@ class Died(Exception):
 
 class Exhausted(Died):
     """The call went over its time or memory, so there is no telling what it would have given."""
+
+
+class _OutOfMemory(Exhausted):
+    """Other calls may have been the cause."""
 
 
 @dataclass(frozen=True)
@@ -68,31 +74,90 @@ class _Child:
         return ending
 
 
-_lock = threading.Lock()
-_children: dict[int, _Child] = {}  # by our own process id, since a fork of this process needs its own
+class _Pool:
+    """At most one child for each core."""
+
+    def __init__(self) -> None:
+        self.children: list[_Child] = []
+        self._busy: dict[_Child, bool] = {}  # with whether another has been busy at the same time
+        self._changed, self._wanted_alone = threading.Condition(), 0
+
+    @contextmanager
+    def lent(self, alone: bool) -> Iterator[_Child]:
+        with self._changed:
+            self._wanted_alone += alone
+        try:
+            with self._changed:
+                child = self._free_child(alone)
+                self._busy = dict.fromkeys([*self._busy, child], bool(self._busy))
+            try:
+                yield child
+            finally:
+                with self._changed:
+                    del self._busy[child]
+        finally:
+            with self._changed:
+                self._wanted_alone -= alone
+                self._changed.notify_all()
+
+    def had_company(self, child: _Child) -> bool:
+        with self._changed:
+            return self._busy[child]
+
+    def _free_child(self, alone: bool) -> _Child:
+        began = time.monotonic()
+        while True:
+            for child in [child for child in self.children if child not in self._busy]:
+                if child.replies.closed or select.select([child.replies], [], [], 0)[0]:  # it has ended
+                    child.stop()
+                    self.children.remove(child)
+            if not (self._busy if alone else self._wanted_alone):
+                if idle := [child for child in self.children if child not in self._busy]:
+                    return idle[0]
+                has_waited = time.monotonic() - began >= WAIT_SECONDS
+                if not self.children or (has_waited and len(self.children) < resources.usable_cores()):
+                    on_main_thread = threading.current_thread() is threading.main_thread()
+                    self.children.append(_spawn() if on_main_thread else _starter.submit(_spawn).result())
+                    return self.children[-1]
+            self._changed.wait(WAIT_SECONDS)
+
+
+_pools: dict[int, _Pool] = {}  # by our own process id, since a fork of this process needs its own
 _starter = ThreadPoolExecutor(1)  # a child's "die with the parent" means the thread that started it
 
 
 def call(bound: Bound, function: Callable[..., T], *arguments: Any) -> T:
-    """Return `function(*arguments)`, or raise what it raises. All of these must be picklable."""
-    with _lock:
-        child = _child()
+    """Return `function(*arguments)`, or raise what it raises. All of these must be picklable.
+
+    Calls from several threads run side by side. One that runs out of memory beside others is made again alone.
+    """
+    pool = _pools.setdefault(os.getpid(), _Pool())
+    with pool.lent(alone=False) as child:
         try:
-            pickle.dump((function, arguments), child.calls)
-            child.calls.flush()
-            _wait(child, replace(bound, seconds=START_SECONDS))  # the imports do not count against the bound
-            os.read(child.replies.fileno(), 1)
-            _wait(child, bound)
-            ok, result = pickle.load(child.replies)
-        except BaseException as error:
-            del _children[os.getpid()]
-            has_ended = isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError)
-            ending = child.stop(grace=5.0 * has_ended)
-            if has_ended:
-                raise Exhausted("it was killed") if ending == -signal.SIGKILL else Died("it crashed") from None
-            raise
+            return _call(child, bound, function, arguments)
+        except _OutOfMemory:
+            if not pool.had_company(child):
+                raise
+    with pool.lent(alone=True) as child:
+        return _call(child, bound, function, arguments)
+
+
+def _call(child: _Child, bound: Bound, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    try:
+        pickle.dump((function, arguments), child.calls)
+        child.calls.flush()
+        _wait(child, replace(bound, seconds=START_SECONDS))  # the imports do not count against the bound
+        os.read(child.replies.fileno(), 1)
+        _wait(child, bound)
+        ok, result = pickle.load(child.replies)
+    except BaseException as error:
+        has_ended = isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError)
+        ending = child.stop(grace=5.0 * has_ended)
+        if has_ended:
+            raise _OutOfMemory("it was killed") if ending == -signal.SIGKILL else Died("it crashed") from None
+        raise
     if not ok:
-        raise Exhausted("it ran out of memory") if isinstance(result, MemoryError) else result
+        raise _OutOfMemory("it ran out of memory") if isinstance(result, MemoryError) else result
     return cast(T, result)
 
 
@@ -101,7 +166,8 @@ def fork_now(prepare: Callable[[], object]) -> None:
 
     It runs `prepare` while we go on.
     """
-    if os.getpid() in _children:
+    pool = _pools.setdefault(os.getpid(), _Pool())
+    if pool.children:
         return
     (their_input, calls), (replies, their_output) = os.pipe(), os.pipe()
     with warnings.catch_warnings(action="ignore"):  # our other threads only wait
@@ -119,18 +185,7 @@ def fork_now(prepare: Callable[[], object]) -> None:
             os._exit(0)
     os.close(their_input)
     os.close(their_output)
-    _children[os.getpid()] = _Child(psutil.Process(pid), os.fdopen(calls, "wb"), os.fdopen(replies, "rb"))
-
-
-def _child() -> _Child:
-    child = _children.get(os.getpid())
-    if child and select.select([child.replies], [], [], 0)[0]:  # it has ended between two calls
-        child.stop()
-        child = None
-    if child is None:
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        child = _children[os.getpid()] = _spawn() if on_main_thread else _starter.submit(_spawn).result()
-    return child
+    pool.children.append(_Child(psutil.Process(pid), os.fdopen(calls, "wb"), os.fdopen(replies, "rb")))
 
 
 def _spawn() -> _Child:
@@ -155,12 +210,12 @@ def _wait(child: _Child, bound: Bound) -> None:
         if spent - spent_before > bound.seconds or now - began > MOST_WAITING * bound.seconds:
             raise Exhausted(f"it took over {bound.seconds:.0f} s")
         if resources.resident([child.process], limit) > limit:
-            raise Exhausted("it ran out of memory")
+            raise _OutOfMemory("it ran out of memory")
 
 
 @atexit.register
 def _stop() -> None:
-    if child := _children.pop(os.getpid(), None):
+    for child in list(_pools.pop(os.getpid(), _Pool()).children):
         child.stop()
 
 
@@ -171,12 +226,16 @@ def serve(prepare: Callable[[], object] = tuple) -> None:
     os.dup2(2, 1)  # whatever a library prints must not reach the channel
     prepare()
     while calls.peek(1):
-        function, arguments = pickle.load(calls)
-        os.write(replies.fileno(), b"!")
-        try:
-            reply = pickle.dumps((True, function(*arguments)))
-        except Exception as error:
-            error.add_note(traceback.format_exc())
-            reply = pickle.dumps((False, error))
-        replies.write(reply)
-        replies.flush()
+        _answer(calls, replies)
+
+
+def _answer(calls: BinaryIO, replies: BinaryIO) -> None:
+    function, arguments = pickle.load(calls)
+    os.write(replies.fileno(), b"!")
+    try:
+        reply = pickle.dumps((True, function(*arguments)))
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        reply = pickle.dumps((False, error))
+    replies.write(reply)
+    replies.flush()

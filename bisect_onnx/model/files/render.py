@@ -16,7 +16,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from ...runners.job import MODEL_FILE, File, Part
-from ...runners.scratch import need_room
+from ...runners.scratch import need_room, remove
 from ..graph.scopes import all_nodes, all_tensors, attribute
 from ..model import Model, copy_of
 from ..samples import values
@@ -197,7 +197,17 @@ class Stage:
         self._current: Candidate | None = None
         self._written: dict[Path, Pack] = {}
         self._name = f"checked-{uuid.uuid4().hex}.onnx"  # in a model's store, which stages share
+        self._in_store: Path | None = None
         folder.mkdir()
+
+    def another(self) -> "Stage":
+        """For a candidate that is checked while this stage goes on. Its user must `remove` it."""
+        return Stage(self._folder / uuid.uuid4().hex)
+
+    def remove(self) -> None:
+        remove(self._folder)
+        if self._in_store:
+            self._in_store.unlink(missing_ok=True)
 
     def put(self, candidate: Candidate) -> Path:
         """Write the model and its external data for onnx and onnxruntime to read, and return the model's path."""
@@ -225,7 +235,7 @@ class Stage:
 
     def _put_for_checks(self, candidate: Candidate) -> Path:
         """External data must be beside its model, so the model goes to where the weights are."""
-        path = candidate.model.store / self._name
+        path = self._in_store = candidate.model.store / self._name
         if self._current is not candidate:
             need_room(path.parent, len(data := for_checks(candidate.model)))
             path.write_bytes(data)

@@ -55,7 +55,6 @@ def activations(folder):
 MODELS = {
     "external": partial(dense, gigabytes=3, layers=48, external=True),
     "inline": partial(dense, gigabytes=1, layers=48, external=False),
-    "inline-four": partial(dense, gigabytes=1, layers=4, external=False),
     "activations": activations,
 }
 

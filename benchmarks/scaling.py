@@ -5,8 +5,6 @@ Usage: python -m benchmarks.scaling [NODES ...] [--strategy NAME]
 
 import argparse
 import json
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from .footprint import watch
 
 WIDTH, BLOCK, PLACE = 8, 5, 0.62
 
@@ -66,8 +66,7 @@ def measure(path, block, strategy):
     start = time.perf_counter()
     result = bisect_onnx.reduce(path, timed(fails, "oracle"), strategy=strategy)
     own = time.perf_counter() - start - spent["oracle"] - spent["validation"]
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(json.dumps(spent | {"own": own, "memory": memory, "calls": result.oracle_calls, **result.details["minimal"]}))
+    print(json.dumps(spent | {"own": own, "calls": result.oracle_calls, **result.details["minimal"]}))
 
 
 def main():
@@ -80,10 +79,12 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(residual_network(size), path := Path(folder, "model.onnx"))
             call = f"measure({str(path)!r}, {int(PLACE * size / BLOCK)}, {options.strategy!r})"
-            done = subprocess.run([sys.executable, "-c", f"from benchmarks.scaling import *; {call}"], stdout=-1)
-        run = json.loads(done.stdout)
+            with Path(folder, "figures.json").open("w+") as figures:
+                _, [memory] = watch([sys.executable, "-c", f"from benchmarks.scaling import *; {call}"], stdout=figures)
+                figures.seek(0)
+                run = json.load(figures)
         cells = [f"{size:,}", run["nodes"], run["calls"], run["candidates"], f"{run['own']:.2f}"]
-        cells += [f"{1000 * run['own'] / run['candidates']:.0f}", f"{run['validation']:.1f}", run["memory"]]
+        cells += [f"{1000 * run['own'] / run['candidates']:.0f}", f"{run['validation']:.1f}", memory]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 

@@ -21,7 +21,7 @@ from .recording import Fact as Fact
 from .recording import Place, Replay, record, replay
 
 MOST_CRASHES, MOST_TIMEOUTS = 6, 3
-RECORDED_BYTES = 64 << 20  # of values that the run keeps at once. Most models have no more, and never run again
+RECORDED_BYTES = 128 << 20  # of values that the run keeps at once. Most models have no more, and never run again
 REPLAYED_BYTES = 64 << 20  # of the values that were last computed again
 
 

@@ -217,13 +217,13 @@ def test_external_data(needs_external):
 
 
 def test_candidates_share_one_copy_of_large_external_data(tmp_path):
-    large.build(Path.cwd(), gigabytes=0.2, layers=10)
+    large.dense(Path.cwd(), gigabytes=0.2, layers=10, external=True)
     copies = []
 
     def oracle(path):
         files = [file for file in (tmp_path / "tmp").rglob("*") if file.is_file() and file.stat().st_size > 10**8]
         copies.append({(file.stat().st_ino, file.stat().st_mtime_ns) for file in files})
-        return fails_on_nodes(["early", "late"])(path)
+        return fails_on_nodes(["early_node", "late_node"])(path)
 
     result = reduce("large.onnx", oracle, output="out")
     assert len(set().union(*copies[1:])) == 1  # the first run has a copy of the user's own file

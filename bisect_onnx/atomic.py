@@ -28,10 +28,14 @@ def flush(path: Path) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    write_sized(path, len(data), lambda partial: partial.write_bytes(data))
+
+
+def write_sized(path: Path, size: int, write: Callable[[Path], object]) -> None:
     # Small files may use the reserve, which is there so that a run can still say how it ended.
-    if len(data) > scratch.RESERVE // 64:
-        scratch.need_room(path.parent, len(data))
-    replace_with(path, lambda partial: partial.write_bytes(data))
+    if size > scratch.RESERVE // 64:
+        scratch.need_room(path.parent, size)
+    replace_with(path, write)
 
 
 def write_json(path: Path, data: object, indent: int | None = 2) -> None:

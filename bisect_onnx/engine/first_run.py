@@ -113,7 +113,7 @@ def from_own_files(ours: Candidate, testbed: Testbed) -> Candidate:
     (name, path), *data = (files := own_files(ours.model)).items()
     if text_form(path):  # converters read only the binary form
         return ours
-    is_same_file = not data and path.stat().st_size == len(ours.data) and path.read_bytes() == ours.data
+    is_same_file = not data and ours.content.is_in(path)
     minds_name = name != MODEL_FILE and testbed.oracle.traits.minds_name
     return replace(ours, own=files, stands_apart=minds_name or not is_same_file)
 

@@ -34,7 +34,7 @@ class Trials:
         """A trial for each, in order. Later ones run ahead, and closing the generator calls them off."""
         window: deque[Trial | _Pending] = deque()
         try:
-            for item in candidates:
+            for item in self._checked_ahead(candidates, mode):
                 window.append(_guarded(self._begin, item, mode, window) if isinstance(item, Candidate) else item)
                 while window and self._must_wait(window):
                     yield _guarded(self._end, window.popleft(), mode)
@@ -56,6 +56,10 @@ class Trials:
         bound = self.policy.bound(mode)
         why = _guarded(self.testbed.validator.objection, candidate, self.checks, bound)
         return Invalid(why) if isinstance(why, str) else why
+
+    def _checked_ahead(self, items: Iterable[Candidate | Trial], mode: RunMode) -> Iterable[Candidate | Trial]:
+        validator, bound = self.testbed.validator, self.policy.bound(mode)
+        return validator.ahead(items, self.checks, self.policy, bound, lambda item: not self.known(item, mode))
 
     def _must_wait(self, window: deque[Trial | _Pending]) -> bool:
         pending, jobs = [item for item in window if isinstance(item, _Pending)], self.policy.jobs

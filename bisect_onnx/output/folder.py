@@ -14,7 +14,8 @@ from .. import atomic
 from ..errors import BadInput
 from ..model.files.load import load
 from ..model.files.pack import PAGE, PAIRED_SUFFIX, Pack
-from ..model.files.render import Candidate, digest_of, render
+from ..model.files.render import Candidate, render
+from ..model.files.wire import Content
 from ..model.model import Model
 from ..model.samples.given import read_inputs, read_more_samples
 from ..runners import scratch
@@ -40,7 +41,7 @@ class OutputFolder:
         if best.packs and best.packs[0].paired:
             self._save_paired(best, best.packs[0])
         else:
-            self._put(best, best.data)
+            self._put(best, best.content)
         for old in self._data_files():
             if old.name not in {pack.name_beside(MINIMAL) for pack in best.packs}:
                 old.unlink()
@@ -58,23 +59,23 @@ class OutputFolder:
             pack.write_rest(path, kept, shift)
             atomic.flush(path)
             moved = {held.digest: pack.offsets[held.digest] + shift for held in pack.references[kept:]}
-            self._put(best, best.data_as(MINIMAL, moved))
+            self._put(best, best.content_as(MINIMAL, moved))
             pack.write_rest(path, kept)
             atomic.flush(path)
-        self._put(best, best.data_as(MINIMAL))
+        self._put(best, best.content_as(MINIMAL))
         os.truncate(path, pack.size)
         self._paired = pack
 
-    def _put(self, best: Candidate, data: bytes) -> None:
+    def _put(self, best: Candidate, content: Content) -> None:
         model = best.model
         entry = {"ids": [node.metadata_props[-1].value for node in model.nodes], "origins": dict(model.origins)}
-        latest = {digest_of(data): entry | {"inputs": best.inputs_digest}}
+        latest = {content.digest(): entry | {"inputs": best.inputs_digest}}
         with atomic.uninterrupted():
             atomic.write_json(self.state / "lineage.json", {"format": FORMAT, "models": self._lineage | latest}, None)
             with atomic.folder_replaced(self.path / "inputs", best.inputs):
                 for name in REPORTS:  # they would describe another model
                     (self.path / name).unlink(missing_ok=True)
-                atomic.write_bytes(self.path / MINIMAL, data)
+                atomic.write_sized(self.path / MINIMAL, content.size, content.write)
             self._lineage = latest
 
     def _data_files(self) -> list[Path]:
@@ -107,7 +108,7 @@ class OutputFolder:
         """The best model of an earlier run, if it is still as that run left it."""
         with suppress(OSError, ValueError, KeyError, BadInput):
             self._lineage = json.loads((self.state / "lineage.json").read_bytes())["models"]
-            entry = self._lineage[digest_of((self.path / MINIMAL).read_bytes())]
+            entry = self._lineage[Content.of_file(self.path / MINIMAL).digest()]
             model = load(self.path / MINIMAL, original.store, original.seed, related=original)
             for node, number in zip(model.nodes, entry["ids"], strict=True):
                 node.metadata_props[-1].value = number

@@ -143,7 +143,7 @@ def save_model(candidate: Candidate, folder: Path) -> Path:
         old.unlink(missing_ok=True)
     for pack in candidate.packs:
         atomic.replace_with(folder / pack.name, pack.write)
-    atomic.write_bytes(folder / MODEL_FILE, candidate.data)
+    atomic.write_sized(folder / MODEL_FILE, candidate.content.size, candidate.content.write)
     return folder / MODEL_FILE
 
 

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import healthy
@@ -27,6 +27,8 @@ class Row:
     extras: tuple = ()
     compares: bool = True
     no_verdict: tuple = ()  # the models on which it may say that it cannot tell
+    options: dict = field(default_factory=dict)  # by_hand.py gets their names, as flags
+    settings: dict = field(default_factory=dict)
 
     @property
     def preset(self):
@@ -40,6 +42,19 @@ ROWS = [
     Row("onnxruntime@1.20.1", "onnxruntime"),
     # NNPACK reads no ONNX, and is right on all of these.
     Row(f"nnpack@{TORCH.partition('==')[2]}", "onnxruntime", no_verdict=("bfloat16",)),
+    Row("tensorrt@1.7.1.116", "tensorrt", compares=False),  # running an engine needs a GPU
+    Row("mnn@3.6.1", "mnn"),
+    Row("opencv@5.1.0.95", "opencv"),
+    Row("openvino@2026.1.0", "openvino"),
+    Row("tvm@0.27.0.post1", "tvm"),
+    Row("iree@3.14.0", "iree"),
+    Row("onnx2tf@2.6.9", "onnx2tf", options={"not_use_onnxsim": "true"}),  # which takes most of a run's time
+    Row(
+        "onnxruntime-quantize@1.32.0",
+        "onnxruntime_quantize",
+        no_verdict=("bfloat16",),
+        settings={"rtol": RTOL, "atol": ATOL},
+    ),
     Row("trtexec", "trtexec", compares=False),
     Row("connxr", "connxr", compares=False),
 ]
@@ -61,9 +76,9 @@ def verdict_by_hand(case, compare):
     return "passes" if agree or not compare else "wrong output"
 
 
-def our_verdict(check, case):
+def our_verdict(check, case, settings):
     try:
-        failure, run = check(case.source, case.cut, **case.settings)
+        failure, run = check(case.source, case.cut, **case.settings, **settings)
     except UnusableOracle as error:
         return "no verdict", str(error)
     if (run.ending, run.code) == ("exit", 126):
@@ -81,12 +96,15 @@ def test_the_verdicts_are_those_by_hand(row):
     if row.preset.traits(row.preset.settings({})).single_input:
         cases = [case for case in cases if not case.path.with_name("x1.npy").exists()]
     by_hand = [python, Path(__file__).with_name("by_hand.py"), row.by_hand, *(case.path for case in cases)]
-    subprocess.run(by_hand, check=True)
+    subprocess.run([*by_hand, *(f"--{key}" for key in row.options)], check=True)
     differences, passed = [], 0
     for compare in (False, True)[: 1 + row.compares]:
-        with checker(row.oracle, row.extras, compare) as check:
+        with checker(row.oracle, row.extras, compare, row.options) as check:
             for case in cases:
-                (ours, why), theirs = our_verdict(check, case), verdict_by_hand(case, compare)
+                (ours, why), theirs = (
+                    our_verdict(check, case, row.settings if compare else {}),
+                    verdict_by_hand(case, compare),
+                )
                 passed += theirs == "passes"
                 if ours != theirs and not (ours == "no verdict" and case.name in row.no_verdict):
                     differences.append(f"{case.name}, compare={compare}: {theirs} by hand, but we say {ours}: {why}")

@@ -18,10 +18,21 @@ class RKNN:
         print("E build: Traceback (most recent call last):\\nE build: KeyError:", rknn_batch_size, novelty)
         return -1 if novelty else {}["inside"]
 """
+STAND_INS = {
+    "torch.py": "_nnpack_available = lambda: True",
+    "rknn/api.py": RKNN,
+    **dict.fromkeys(["tensorrt.py", "cv2.py", "MNN.py", "openvino.py", "iree/runtime.py"], ""),
+    "_tools.py": "mnnconvert = lambda argv: True",
+    "iree/compiler/tools/binaries.py": "find_tool = None",
+    "iree/compiler/tools/import_onnx/__main__.py": "",
+    "tvm/relax/frontend/onnx.py": "from_onnx = None",
+    "onnx2tf/onnx2tf.py": "import sys; convert = lambda *arguments, **keywords: sys.exit()",
+    "ai_edge_litert/interpreter.py": "Interpreter = None",
+}
 
 
 def drive(preset, options):
-    for name, text in {"torch.py": "_nnpack_available = lambda: True", "rknn/api.py": RKNN}.items():
+    for name, text in STAND_INS.items():
         Path("packages", name).parent.mkdir(parents=True, exist_ok=True)
         Path("packages", name).write_text(text)
     Path("pnnx").touch(0o755)
@@ -40,6 +51,12 @@ def test_its_own_exception_gives_no_verdict(preset):
 def test_the_converters_exception_is_the_failure_and_has_no_line_of_the_driver():
     done = drive("rknn-build", "{}")
     assert (done.returncode, "KeyError: 'inside'" in done.stderr, "run_rknn" in done.stderr) == (1, True, False)
+
+
+@pytest.mark.parametrize(("preset", "said"), [("mnn", "wrote no model"), ("onnx2tf", "before it was done")])
+def test_a_converter_that_claims_success_without_a_result_has_failed(preset, said):
+    done = drive(preset, "{}")
+    assert (done.returncode, said in done.stderr) == (1, True)
 
 
 def test_a_call_that_the_release_does_not_take_gives_no_verdict():

@@ -13,7 +13,10 @@ import pytest
 from models import ROOT, op_types, save
 from running import program, stand_in
 
-DRIVERS = [*sorted(ROOT.glob("bisect_onnx/presets/*/run_*.py")), ROOT / "bisect_onnx/oracles/compare_outputs.py"]
+DRIVERS = sorted(ROOT.glob("bisect_onnx/presets/*/run_*.py")) + [
+    ROOT / "bisect_onnx" / name
+    for name in ("presets/shared/driving.py", "oracles/compare_outputs.py", "oracles/check_converted.py")
+]
 SOURCES = ("bisect_onnx", "strategies")
 
 

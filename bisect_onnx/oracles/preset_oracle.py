@@ -125,7 +125,8 @@ class DriverOracle(PresetOracle):
         super().__init__(preset, converter, options, " with ".join(releases))
         assert preset.driver
         self._driver, self._is_here = preset.driver, ask is None
-        self._scripts = (preset.driver, preset.driver.parent.parent / SHARED_SCRIPT)
+        shared = preset.driver.parent.parent / SHARED_SCRIPT
+        self._scripts = [preset.driver, *[shared] * (f"import {shared.stem}" in preset.driver.read_text())]
         self.traits = replace(self.traits, installable=self._is_here and converter.package not in preset.relatives)
         self.template = self._job(MODEL_FILE, self._settings)
         packages = (converter, *self._companions.values()) if self._is_here else ()

@@ -10,36 +10,23 @@ from __future__ import annotations
 
 import glob
 import importlib.util
-import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import traceback
 from typing import Any
 
-try:
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
+import driving
+from driving import converter, run_program
+
+with driving.importing():
     import numpy as np
-except Exception:
-    traceback.print_exc()
-    sys.exit(127)
 
 FILES = ["model.ncnn.param", "model.ncnn.bin"]
 NO_BATCH = "233"
 PNNX_OPTIONS = ("fp16", "optlevel", "inputshape", "inputshape2")
-
-
-def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
-    try:
-        return call(*arguments, **keywords)
-    except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
-            raise
-        traceback.print_exception(type(error), error, frames)
-        sys.exit(1)
 
 
 def find(tool: str) -> str:
@@ -51,12 +38,6 @@ def find(tool: str) -> str:
         print(f"{tool} is not on PATH. pnnx is on PyPI; the other tools are built from ncnn's source.", file=sys.stderr)
         sys.exit(127)
     return path
-
-
-def run(*argv: str) -> None:
-    code = subprocess.run(argv, check=False).returncode
-    if code:
-        sys.exit(128 - code if code < 0 else code)
 
 
 def blobs() -> tuple[list[str], list[str]]:
@@ -124,15 +105,12 @@ def calibrate(tool: str, options: dict[str, Any]) -> None:
     settings = [f"{key}=" + ",".join(f"[{','.join(map(str, row))}]" for row in rows) for key, rows in tables.items()]
     settings += ["pixel=" + ",".join([options.get("pixel", "BGR")] * len(inputs))] if images else ["type=1"]
     settings += [f"method={options.get('method', 'kl')}", f"thread={options.get('threads', 1)}"]
-    run(tool, *FILES, ",".join(f"list_{index}.txt" for index in range(len(inputs))), "model.table", *settings)
+    run_program(tool, *FILES, ",".join(f"list_{index}.txt" for index in range(len(inputs))), "model.table", *settings)
 
 
 def infer(options: dict[str, Any]) -> None:
-    try:
+    with driving.importing():
         import ncnn
-    except Exception:
-        traceback.print_exc()
-        sys.exit(127)
     net = ncnn.Net()
     net.opt.num_threads = int(options.get("threads", 1))
     if options.get("fp16") == "0":
@@ -161,8 +139,7 @@ def infer(options: dict[str, Any]) -> None:
         np.save(f"outputs/output_{position(blob, index)}.npy", array)
 
 
-def main(model: str, text: str = "{}") -> None:
-    options = json.loads(text)
+def main(model: str, options: dict[str, Any]) -> None:
     stages = options.get("stages", ["pnnx", "inference"])
     tools = {stage: find(stage) for stage in stages if stage != "inference"}
     for stage in stages:
@@ -172,11 +149,15 @@ def main(model: str, text: str = "{}") -> None:
             if any(flag.startswith("inputshape") and re.search(r"\[\]|\](,|$)", flag) for flag in flags):
                 print("pnnx's inputshape cannot describe a scalar or a bool, so there is no verdict.", file=sys.stderr)
                 sys.exit(126)
-            run(tools[stage], model, f"ncnnparam={FILES[0]}", f"ncnnbin={FILES[1]}", "ncnnpy=model_ncnn.py", *flags)
+            run_program(
+                tools[stage], model, f"ncnnparam={FILES[0]}", f"ncnnbin={FILES[1]}", "ncnnpy=model_ncnn.py", *flags
+            )
         elif stage == "onnx2ncnn":
-            run(tools[stage], model, *FILES)
+            run_program(tools[stage], model, *FILES)
         elif stage == "ncnnoptimize":
-            run(tools[stage], *FILES, *(f"optimized.{name}" for name in FILES), options.get("optimize_flag", "0"))
+            run_program(
+                tools[stage], *FILES, *(f"optimized.{name}" for name in FILES), options.get("optimize_flag", "0")
+            )
             FILES[:] = [f"optimized.{name}" for name in FILES]
         elif stage == "ncnn2table":
             calibrate(tools[stage], options)
@@ -187,9 +168,4 @@ def main(model: str, text: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
-        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
-        sys.exit(126)
+    driving.start(main)

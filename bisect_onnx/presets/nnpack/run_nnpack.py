@@ -12,32 +12,20 @@ import itertools
 import os
 import platform
 import sys
-import traceback
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-try:
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
+import driving
+from driving import converter
+
+with driving.importing():
     import numpy as np
     import onnx
     import onnxruntime as ort
     import torch
-except Exception:
-    traceback.print_exc()
-    sys.exit(127)
 
 LARGEST_KERNEL = 16
-
-
-def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
-    try:
-        return call(*arguments, **keywords)
-    except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
-            raise
-        traceback.print_exception(type(error), error, frames)
-        sys.exit(1)
 
 
 def reads(node: Any) -> set[str]:
@@ -90,7 +78,7 @@ def convolve(node: Any, values: dict[str, Any]) -> bool:
     return True
 
 
-def main(path: str, options: str = "{}") -> None:
+def main(path: str, options: dict[str, Any]) -> None:
     if not torch._nnpack_available():
         print(f"This build of PyTorch has no NNPACK for this processor ({platform.machine()}).", file=sys.stderr)
         sys.exit(127)
@@ -108,9 +96,4 @@ def main(path: str, options: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
-        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
-        sys.exit(126)
+    driving.start(main)

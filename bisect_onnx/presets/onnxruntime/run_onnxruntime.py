@@ -9,20 +9,19 @@ maps, bfloat16 and the like) are read from inputs/input_<position>.pb, which nee
 from __future__ import annotations
 
 import ctypes
-import json
 import math
 import os
 import sys
-import traceback
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-try:
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
+import driving
+from driving import converter
+
+with driving.importing():
     import numpy as np
     import onnxruntime as ort
-except Exception:
-    traceback.print_exc()
-    sys.exit(127)
 
 LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -31,18 +30,6 @@ LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 NOT_IN_NUMPY = {"bfloat16": 16, "float8": 8, "float6": 6, "float4": 4, "int4": 4, "int2": 2}  # with their bits
-
-
-def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
-    try:
-        return call(*arguments, **keywords)
-    except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
-            raise
-        traceback.print_exception(type(error), error, frames)
-        sys.exit(1)
 
 
 def read_input(stem: str, kind: str) -> Any:
@@ -76,9 +63,9 @@ def as_floats(value: Any, bits: int) -> Any:
     return onnx.numpy_helper.to_array(tensor).astype(np.float32)
 
 
-def main(model: str, options: str = "{}") -> None:
+def main(model: str, options: dict[str, Any]) -> None:
     settings = ort.SessionOptions()
-    level = LEVELS[json.loads(options).get("optimization", "all")]
+    level = LEVELS[options.get("optimization", "all")]
     settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     session = converter(ort.InferenceSession, model, settings, providers=["CPUExecutionProvider"])
     feeds = {v.name: read_input(f"inputs/input_{i}", v.type) for i, v in enumerate(session.get_inputs())}
@@ -96,9 +83,4 @@ def main(model: str, options: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
-        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
-        sys.exit(126)
+    driving.start(main)

@@ -10,31 +10,19 @@ from __future__ import annotations
 
 import glob
 import inspect
-import json
 import os
 import sys
-import traceback
 from typing import Any
 
-try:
+if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
+import driving
+from driving import converter
+
+with driving.importing():
     import numpy as np
     import onnx
     from rknn.api import RKNN
-except Exception:
-    traceback.print_exc()
-    sys.exit(127)
-
-
-def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Only what comes out of such a call is the converter's failure. Its traceback has no line of this script."""
-    try:
-        return call(*arguments, **keywords)
-    except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        if frames is None and isinstance(error, TypeError):  # it does not take these arguments
-            raise
-        traceback.print_exception(type(error), error, frames)
-        sys.exit(1)
 
 
 def part_for(graph: Any, ends: list[str]) -> tuple[list[Any], set[str]]:
@@ -108,8 +96,7 @@ def step(call: Any, *arguments: Any, **keywords: Any) -> None:
         sys.exit(f"{call.__name__} returned {status}")
 
 
-def main(model: str, options: str = "{}") -> None:
-    config = json.loads(options)
+def main(model: str, config: dict[str, Any]) -> None:
     quantize, simulate = config.pop("quantize", False), config.pop("simulate", False)
     starts, sizes, ends = (config.pop(key, []) for key in ("inputs", "input_size_list", "outputs"))
     for_build = {"rknn_batch_size", "auto_hybrid", *inspect.signature(RKNN.build).parameters}
@@ -148,9 +135,4 @@ def main(model: str, options: str = "{}") -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
-        print("That error is this script's, not the converter's, so there is no verdict on the model.", file=sys.stderr)
-        sys.exit(126)
+    driving.start(main)

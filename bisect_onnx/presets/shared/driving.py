@@ -43,6 +43,8 @@ def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
         _flush()
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
+    except SystemExit as ending:
+        sys.exit(ending.code or "The converter ended the program before it was done.")
     finally:
         _flush()
 

@@ -28,7 +28,7 @@ OPTIONS = {
     "minShapes": "the profile's smallest shapes, as for trtexec: x:1x3x8x8,y:1x4 (default optShapes)",
     "optShapes": "the shapes that it is tuned for (default those of the samples)",
     "maxShapes": "its largest shapes (default optShapes)",
-    "flags": "names from BuilderFlag, with commas, such as fp16",
+    "flags": "names from BuilderFlag, with commas, such as fp16. TensorRT-RTX has none for precision",
     "strongly_typed": "true takes each tensor's precision from the model, as TensorRT-RTX always does",
     "optimization_level": "0 to 5",
     "plugins": "libraries to load first, with commas",

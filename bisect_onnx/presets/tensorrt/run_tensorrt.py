@@ -121,7 +121,7 @@ def new_builder(logger: Any, options: dict[str, Any]) -> tuple[Any, Any, Any]:
     network, config = builder.create_network(sum(1 << int(known[k]) for k in kinds)), builder.create_builder_config()
     for name in options.get("flags", ()):
         if name not in trt.BuilderFlag.__members__:
-            driving.no_verdict(f"This release has no flag {name}, but only {', '.join(trt.BuilderFlag.__members__)}")
+            driving.no_verdict(f"This release's BuilderFlag has no {name}")
         config.set_flag(trt.BuilderFlag.__members__[name])
     if "optimization_level" in options:
         config.builder_optimization_level = options["optimization_level"]

@@ -1,0 +1,68 @@
+"""`{converted}`, with stand-ins for tools that write another ONNX model."""
+
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from models import chain, parse, save
+from running import cli, cli_json, operators, run_repro, stand_in, unzip
+
+WRITES = "open(sys.argv[2], 'wb').write({})"
+UNKNOWN = "g (float[2] x) => (float[2] y) { y = acme.Warp(x) }"
+
+
+def tool(body):
+    return stand_in(body) + " {converted}"
+
+
+def gives(model):
+    return f"cp {save(model, 'result.onnx')} {{converted}} # {{model}}"
+
+
+def test_wrong_values_are_reduced_and_the_bundle_shows_them():
+    oracle = tool(WRITES.format("data.replace(b'Neg', b'Abs')"))
+    result = cli_json(save(chain("Relu", "Neg")), "--oracle", oracle, "--compare", "--strategy=quick")
+    assert (operators(result), result["signature"]["kind"]) == (["Neg"], "mismatch")
+    assert "check_converted" not in Path("model.repro/report.md").read_text()  # it is no file of the user's
+    done = run_repro(unzip())
+    assert (done.returncode, "MISMATCH" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("pass", "wrote no converted model"),
+        (WRITES.format("data.replace(b'Relu', b'Nope')"), "checker rejects the converted model"),
+    ],
+)
+def test_exit_0_without_a_usable_model_is_a_failure(body, said):
+    assert said in cli("check", save(chain("Relu")), "--oracle", tool(body), exits=1).stdout
+
+
+def test_a_result_that_only_onnxruntime_rejects_is_a_failure():
+    done = cli("check", save(chain("Relu")), "--oracle", gives(parse(UNKNOWN, acme=1)), exits=1)
+    assert "onnxruntime rejects the converted model" in done.stdout
+
+
+def test_a_check_that_the_original_fails_is_not_held_against_the_tool():
+    cli("check", save(parse(UNKNOWN, acme=1)), "--oracle", "cp {model} {converted}")
+
+
+def test_the_result_may_drop_an_input_change_the_precision_and_reorder_outputs():
+    body = "{ y = Neg(b) z = Abs(b) }"
+    original = save(parse(f"g (float[2] a, float[2] b) => (float[2] y, float[2] z) {body}"))
+    result = parse(f"g (double[2] b) => (double[2] z, double[2] y) {body}")
+    onnx.checker.check_model(result)
+    cli("check", original, "--oracle", gives(result), "--compare")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["cp model.onnx {converted}"], "needs {model} too"),
+        ([f"{sys.executable} tool.py {{model}} {{converted}}", "--preload=onnx"], "--preload does not work"),
+    ],
+)
+def test_what_cannot_work_is_refused(arguments, said):
+    assert said in cli(save(), "--oracle", *arguments, exits=2).stderr

@@ -89,7 +89,7 @@ def reduce_case(name, *options):
     flags = ["--compare"] * ("--compare" in oracle) + ["--inputs=model.repro/inputs"] * ("inputs" in case)
     again = cli_json("check", "model.repro/minimal.onnx", *oracle[:2], *flags, exits=1)
     assert all(again["signature"][key] == result["signature"][key] for key in ("kind", "ending", "site"))
-    assert case["says"] in Path("model.repro/report.md").read_text()
+    assert ("wrong output" if "--compare" in oracle else case["says"]) in Path("model.repro/report.md").read_text()
     if "quick" not in options:
         assert result["minimal"]["bytes"] < 4000
         assert Path("model.repro/repro.zip").stat().st_size < 20_000
@@ -123,9 +123,9 @@ def assert_standalone(name, result):
 
 
 def assert_reduces_with_preset(name, expected, *options):
-    """It ends at these operators, and the bundle's script shows the failure with the converter alone."""
+    """It ends at these operators, if any are given. The bundle's script shows the failure with the converter alone."""
     result, case = reduce_case(name, *options), CASES[name]
-    assert operators(result) == expected
+    assert expected in (None, operators(result))
     preset, _, version = case["oracle"].partition("@")
     python = environments.find(PRESETS[preset], version, ()).python
     done = assert_no_telemetry(["bash", unzip() / "repro.sh"], PYTHON=str(python))

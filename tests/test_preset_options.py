@@ -20,6 +20,7 @@ from bisect_onnx.oracles.preset import Converter
 from bisect_onnx.oracles.preset_oracle import DriverOracle, ProgramOracle
 from bisect_onnx.passes.names import rename
 from bisect_onnx.presets import PRESETS
+from bisect_onnx.presets.resolve import Circumstances, OracleRequest, resolve
 from bisect_onnx.scrub import Scrubber
 
 pytestmark = pytest.mark.quick
@@ -202,6 +203,46 @@ def test_one_oracle_keeps_two_models_apart(tmp_path):
     other = given.oracle.prepare(load(save(parse(RESHAPE)), tmp_path))[0]
     assert given.settings(other) == {}
     assert "inputshape" in given.settings(given.cut(2))
+
+
+def test_tensorrts_profile_follows_cuts():
+    given = Fitted("tensorrt", minShapes="left:1x3x4x8,ids:1x5", maxShapes="left:4x3x20x8,ids:4x5")
+    assert given.settings()["maxShapes"] == {"left": [4, 3, 20, 8], "ids": [4, 5]}
+    assert given.settings(given.cut(2)) == {"minShapes": {"b": [1, 3, 2, 4]}, "maxShapes": {"b": [4, 3, 10, 4]}}
+
+
+def test_a_plugin_is_listed_in_the_bundle_and_found_from_any_folder():
+    Path("libwarp.so").touch()
+    given = Fitted("tensorrt", plugins="libwarp.so")
+    assert given.settings()["plugins"] == [str(Path("libwarp.so").absolute())]
+    [listed] = given.oracle.portable(given.original, (), Scrubber()).own_files
+    assert listed.endswith("libwarp.so")
+
+
+@pytest.mark.parametrize(
+    ("preset", "options", "said"),
+    [
+        ("tensorrt", {"optShapes": "1x3"}, "does not give names and shapes"),
+        ("mnn", {"weightQuantBits": "9"}, "from 2 to 8"),
+        ("iree", {"backend": "cuda", "run": "true"}, "another device"),
+        ("tvm", {"target": '{"kind": "llvm", "mtriple": "aarch64-linux-gnu"}', "run": "true"}, "another device"),
+        ("onnxruntime-quantize", {"mode": "dynamic", "quant_format": "QDQ"}, "for static quantization"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(preset, options, said):
+    with pytest.raises(BadInput, match=said):
+        PRESETS[preset].settings(options)
+
+
+@pytest.mark.parametrize(
+    ("preset", "package", "installable"), [("opencv", "opencv-contrib-python", True), ("tensorrt", "tensorrt", False)]
+)
+def test_the_converter_may_be_another_distribution(preset, package, installable, monkeypatch):
+    (about := Path(f"{package.replace('-', '_')}-10.3.dist-info")).mkdir()
+    (about / "METADATA").write_text(f"Name: {package}\nVersion: 10.3\n")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    oracle = resolve(OracleRequest(preset, python=Path(sys.executable)), Circumstances(print, str))
+    assert (oracle.label, oracle.traits.installable) == (f"{package} 10.3", installable)
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -1,5 +1,6 @@
 """TensorRT-RTX parses and builds without a GPU. No test runs an engine."""
 
+import ctypes.util
 import re
 from pathlib import Path
 
@@ -46,6 +47,11 @@ def test_the_profile_and_the_flags_reach_the_builder():
         assert "volume" in check(model, options={"optShapes": "x:5x3"})[1].log
     assert "has no FP7" in cli("check", model, "--oracle", ORACLE, "-O", "flags=fp7", exits=125).stderr
     assert "libnone.so" in cli("check", model, "--oracle", ORACLE, "-O", "plugins=libnone.so", exits=125).stderr
+
+
+@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has NVIDIA's driver")
+def test_compare_says_that_it_needs_a_gpu():
+    assert "needs an NVIDIA GPU" in cli("check", save(), "--oracle", ORACLE, "--compare", exits=125).stderr
 
 
 def test_trtexec_reads_the_real_parsers_log(monkeypatch):

@@ -25,12 +25,11 @@ RESULT = "model.mnn"
 
 def variable(data: Any) -> Any:
     """MNN computes with 32 bits, but for 8-bit integers."""
-    kinds = {"uint8": MNN.expr.uint8, "int8": getattr(MNN.expr, "int8", None)}
-    if data.dtype.name not in kinds:
-        data = data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
-    kind = {**kinds, "float32": MNN.expr.float, "int32": MNN.expr.int}[data.dtype.name]
-    if kind is None:
+    if data.dtype == np.int8:
         driving.no_verdict("MNN's Python module takes no int8")
+    if data.dtype != np.uint8:
+        data = data.astype(np.float32 if data.dtype.kind == "f" else np.int32)
+    kind = {"u": MNN.expr.uint8, "f": MNN.expr.float, "i": MNN.expr.int}[data.dtype.kind]
     return MNN.expr.const(np.array(data, order="C"), list(data.shape), MNN.expr.NCHW, kind)
 
 

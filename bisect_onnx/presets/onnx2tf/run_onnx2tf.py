@@ -98,19 +98,21 @@ def run(model: str, graph: Any, interpreter: Any) -> list[Any]:
 
 
 def main(model: str, options: dict[str, Any]) -> None:
-    proto, static, runs = onnx.load(model), options.pop("static", False), options.pop("run", False)
+    graph = onnx.load(model, load_external_data=False).graph
+    static, runs = options.pop("static", False), options.pop("run", False)
     if static:
-        shapes = {name: ",".join(map(str, data.shape)) for name, data in driving.samples(proto.graph).items()}
+        shapes = {name: ",".join(map(str, data.shape)) for name, data in driving.samples(graph).items()}
         options["overwrite_input_shape"] = [f"{name}:{shape}" for name, shape in shapes.items() if shape] or None
     os.makedirs(os.path.dirname(COPY), exist_ok=True)
-    onnx.save(proto, COPY, save_as_external_data=proto.ByteSize() >= 2**31)  # it rewrites the file that it is given
+    # It rewrites the file that it is given.
+    onnx.save(onnx.load(model), COPY, save_as_external_data=driving.has_external_data(graph), location="net.onnx.data")
     converter(convert, COPY, output_folder_path=os.path.dirname(COPY), verbosity="error", **options)
     if not os.path.exists(RESULT):
         sys.exit("convert wrote no model")
     interpreter = converter(Interpreter, RESULT)
     converter(interpreter.allocate_tensors)  # it converts an unknown operator to one that LiteRT refuses here
     if runs:
-        driving.save_outputs(run(model, proto.graph, interpreter))
+        driving.save_outputs(run(model, graph, interpreter))
 
 
 if __name__ == "__main__":

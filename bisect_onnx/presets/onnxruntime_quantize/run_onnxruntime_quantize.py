@@ -40,7 +40,7 @@ def main(model: str, options: dict[str, Any]) -> None:
     graph = onnx.load(model, load_external_data=False).graph
     mode, preprocess, run = (options.pop(key, None) for key in ("mode", "preprocess", "run"))
     options.update({key: getattr(quantization, ENUMS[key])[options[key]] for key in options.keys() & ENUMS})
-    large = {"use_external_data_format": True} if any(map(is_external, graph.initializer)) else {}
+    large = {"use_external_data_format": True} if driving.has_external_data(graph) else {}
     if preprocess:
         from onnxruntime.quantization.shape_inference import quant_pre_process
 
@@ -56,10 +56,6 @@ def main(model: str, options: dict[str, Any]) -> None:
             driving.no_verdict("NumPy cannot hold an output")
         feeds = driving.samples(graph)
         driving.save_outputs(converter(session.run, None, {v.name: feeds[v.name] for v in session.get_inputs()}))
-
-
-def is_external(tensor: Any) -> bool:
-    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,10 @@ def input_names(graph: Any) -> list[str]:
     return [value.name for value in graph.input if value.name not in constants]
 
 
+def has_external_data(graph: Any) -> bool:
+    return any(tensor.external_data for tensor in graph.initializer)
+
+
 def sample(position: int) -> Any:
     import numpy as np
 

@@ -1,0 +1,69 @@
+"""Real failures of OpenCV, MNN, OpenVINO, onnxruntime's quantizer and onnxsim, with no script and no --expect."""
+
+import sys
+
+import healthy
+import pytest
+from models import save
+from real import assert_no_telemetry, assert_reduces_with_preset, checker, reduce_case
+from running import operators, unzip
+
+pytestmark = pytest.mark.converter
+QUICK = ("--strategy", "quick")
+
+
+def test_opencv_crashes_on_a_gelu():
+    result = assert_reduces_with_preset("opencv-gelu", None, *QUICK)
+    assert (result["signature"]["ending"], set(operators(result))) == ("SIGSEGV", {"Add", "Mul", "Tanh"})
+
+
+def test_mnn_gets_a_softmax_wrong():
+    assert_reduces_with_preset("mnn-softmax", ["Softmax"], *QUICK)
+
+
+def test_openvino_overflows():
+    result = assert_reduces_with_preset("openvino-logsumexp", ["ReduceLogSumExp"], *QUICK)
+    assert "NaN or infinity" in result["signature"]["message"]
+
+
+def test_the_quantizer_wants_an_initializer():
+    assert_reduces_with_preset("ort-quantize-constant-weights", ["Conv"], *QUICK)
+
+
+def test_onnxsim_folds_a_pad_into_a_pool():
+    assert operators(reduce_case("onnxsim-pad-maxpool", *QUICK)) == ["Pad", "MaxPool"]
+    assert "MISMATCH" in assert_no_telemetry(["bash", unzip() / "repro.sh"], PYTHON=sys.executable).stdout
+
+
+@pytest.mark.parametrize(
+    ("oracle", "options"),
+    [
+        ("opencv@5.1.0.95", {"engine": "opencv"}),
+        ("mnn@3.6.1", {"fp16": "true", "optimizeLevel": "2"}),
+        ("openvino@2026.1.0", {"ir": "false", "static": "true", "device": "CPU"}),
+        ("openvino@2026.1.0", {"compress_to_fp16": "true", "precision": "f16"}),
+        ("tvm@0.27.0.post1", {"target": '{"kind": "llvm", "opt-level": 1}'}),
+        ("iree@3.14.0", {"flags": "--iree-opt-level=O2 --iree-llvmcpu-target-cpu=host", "opset": "19"}),
+    ],
+)
+def test_a_dynamic_network_gives_its_results_with_options(oracle, options):
+    with checker(oracle, compare=True, usual=options) as check:
+        failure, run = check(save(healthy.network("n,3,6,10")))
+    assert (failure, run.code, run.warm) == (None, 0, True)
+
+
+@pytest.mark.parametrize(
+    ("oracle", "coarse", "fine"),
+    [
+        ("mnn@3.6.1", {"weightQuantBits": "2"}, {"weightQuantBits": "8"}),
+        (
+            "onnxruntime-quantize@1.32.0",
+            {"mode": "static", "weight_type": "QInt4"},
+            {"preprocess": "true", "per_channel": "true", "quant_format": "QOperator", "activation_type": "QUInt8"},
+        ),
+    ],
+)
+def test_the_bits_of_a_quantization_show_in_the_results(oracle, coarse, fine):
+    with checker(oracle, compare=True) as check:
+        found = [check(save(healthy.network(opset=21, ir=10)), options=given, atol=0.01)[0] for given in (coarse, fine)]
+    assert (found[0].signature.kind, found[1]) == ("mismatch", None)

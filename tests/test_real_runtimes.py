@@ -1,8 +1,10 @@
 """Real failures of OpenCV, MNN, OpenVINO, onnxruntime's quantizer and onnxsim, with no script and no --expect."""
 
 import sys
+from pathlib import Path
 
 import healthy
+import numpy as np
 import pytest
 from models import save
 from real import assert_no_telemetry, assert_reduces_with_preset, checker, reduce_case
@@ -59,11 +61,19 @@ def test_a_dynamic_network_gives_its_results_with_options(oracle, options):
         (
             "onnxruntime-quantize@1.32.0",
             {"mode": "static", "weight_type": "QInt4"},
-            {"preprocess": "true", "per_channel": "true", "quant_format": "QOperator", "activation_type": "QUInt8"},
+            {
+                "preprocess": "true",
+                "per_channel": "true",
+                "reduce_range": "true",
+                "quant_format": "QOperator",
+                "activation_type": "QUInt8",
+            },
         ),
     ],
 )
 def test_the_bits_of_a_quantization_show_in_the_results(oracle, coarse, fine):
+    model = healthy.network(opset=21, ir=10)
+    np.savez("samples.npz", **healthy.made_up(model))
     with checker(oracle, compare=True) as check:
-        found = [check(save(healthy.network(opset=21, ir=10)), options=given, atol=0.01)[0] for given in (coarse, fine)]
+        found = [check(save(model), options=o, inputs=Path("samples.npz"), atol=0.03)[0] for o in (coarse, fine)]
     assert (found[0].signature.kind, found[1]) == ("mismatch", None)

@@ -197,9 +197,15 @@ def onnx2tf(model):
     net = Interpreter("m/m_float32.tflite")
     net.allocate_tensors()
     Path("converted").touch()
+    given = {}
     for detail, data in zip(net.get_input_details(), feeds.values(), strict=True):
-        data = data if tuple(detail["shape"]) == data.shape or data.ndim < 3 else np.moveaxis(data, 1, -1)
-        net.set_tensor(detail["index"], data.astype(detail["dtype"]).reshape(detail["shape"]))
+        fits = all(size in (-1, ours) for size, ours in zip(detail["shape_signature"], data.shape, strict=False))
+        data = data if fits or data.ndim < 3 else np.moveaxis(data, 1, -1)
+        given[detail["index"]] = np.array(data, detail["dtype"], ndmin=len(detail["shape"]))
+        net.resize_tensor_input(detail["index"], given[detail["index"]].shape)
+    net.allocate_tensors()
+    for index, data in given.items():
+        net.set_tensor(index, data)
     net.invoke()
     shapes = [result.shape for result in onnxruntime.InferenceSession(model).run(None, feeds)]
     results = [net.get_tensor(detail["index"]) for detail in net.get_output_details()]

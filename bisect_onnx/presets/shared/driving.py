@@ -43,6 +43,8 @@ def converter(call: Any, *arguments: Any, **keywords: Any) -> Any:
         _flush()
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
+    except SystemExit as ending:
+        sys.exit(ending.code or "The converter ended the program before it was done.")
     finally:
         _flush()
 
@@ -66,6 +68,10 @@ def no_verdict(reason: str) -> NoReturn:
 def input_names(graph: Any) -> list[str]:
     constants = {tensor.name for tensor in graph.initializer}
     return [value.name for value in graph.input if value.name not in constants]
+
+
+def has_external_data(graph: Any) -> bool:
+    return any(tensor.external_data for tensor in graph.initializer)
 
 
 def sample(position: int) -> Any:

@@ -77,3 +77,17 @@ def test_the_bits_of_a_quantization_show_in_the_results(oracle, coarse, fine):
     with checker(oracle, compare=True) as check:
         found = [check(save(model), options=o, inputs=Path("samples.npz"), atol=0.03)[0] for o in (coarse, fine)]
     assert (found[0].signature.kind, found[1]) == ("mismatch", None)
+
+
+@pytest.mark.parametrize(
+    ("oracle", "options", "agrees"),
+    [
+        ("onnxruntime-quantize@1.32.0", {}, True),
+        ("onnxruntime-quantize@1.32.0", {"mode": "static"}, True),
+        ("mnn@3.6.1", {"weightQuantBits": "8"}, True),
+        ("mnn@3.6.1", {"weightQuantBits": "2"}, False),
+    ],
+)
+def test_compare_allows_for_eight_bits_by_itself(oracle, options, agrees):
+    with checker(oracle, compare=True, usual=options) as check:
+        assert (check(save(healthy.network()))[0] is None) == agrees

@@ -26,3 +26,11 @@ def test_a_cure_holds_by_hand(name, rewrites):
     assert (result.status, [change["rewrite"] for change in result.changes]) == ("cured", rewrites)
     assert cure_judge.works(case, MODELS, Path("out/model.onnx").absolute())
     assert not cure_judge.works(case, MODELS, model)
+
+
+def test_the_rounding_of_a_quantizer_is_no_blocker():
+    case = cases.MORE_CASES["ort-quantize-constant-weights"]
+    result = bisect_onnx.workaround(cases.model_path(case, MODELS), case["oracle"], output="out")
+    assert (result.status, len(result.changes)) == ("cured", 1)
+    assert "accuracy was not judged" in result.caveats[-1]
+    assert cure_judge.works(case, MODELS, Path("out/model.onnx").absolute())

@@ -101,6 +101,7 @@ def set_up(
             raise BadInput(
                 "--compare needs an oracle that gives outputs.",
                 "Use a preset that runs the model, or a command that writes output_0.npy and so on into {outputs}.",
+                "For a tool that writes another ONNX model, give it {converted} as the path.",
             )
         if settings.cluster:
             runner.admit(oracle.demand())

@@ -169,7 +169,8 @@ class Testbed:
 
     def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
         traits = self.oracle.traits
-        tolerance = Tolerance(self.settings.rtol, self.settings.atol, traits.half_precision, traits.loose_shapes)
+        given = self.settings.rtol, self.settings.atol
+        tolerance = Tolerance(*given, traits.half_precision, traits.loose_shapes, traits.quantizes)
         path, ends = self._stage.put(candidate), self.oracle.compared(candidate.model)
         return reference_files(candidate.model, path, tolerance, policy.bound(mode), ends)
 

@@ -28,6 +28,7 @@ class Traits:
     # A user's command may write to a fixed path, so it needs a sandbox that keeps runs apart.
     parallel: Literal["always", "in a sandbox", "never"] = "always"
     half_precision: bool = False  # it computes in half precision, whatever the model's types
+    quantizes: bool = False  # to 8 bits, so its results differ by more than half precision explains
     loose_shapes: bool = False  # see `Tolerance`
     by_architecture: bool = False  # it has other code for each kind of processor
     minds_name: bool = False  # it may do something else for another name of the model's file

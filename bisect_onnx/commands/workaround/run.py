@@ -29,6 +29,7 @@ from .blockers import Blockers
 from .runtimes import runtimes
 
 MOST_CHANGES, MOST_DEAD_ENDS = 60, 5
+ANY_FINITE_ERROR = 1e30
 RUNS_OF_A_PASS = 3  # before it is believed that the user's own model does not fail
 
 
@@ -38,7 +39,7 @@ class Workaround:
     def __init__(self, settings: Settings, listener: Listener, repros: bool = True) -> None:
         load_strategy(settings.strategy)  # a mistake in it must not show only at the end
         self._settings, self._listener, self._repros = settings, listener, repros
-        self._began, self._unchecked = time.monotonic(), ""
+        self._began, self._unchecked, self._is_lossy = time.monotonic(), "", False
         self._furthest: tuple[tuple[int, ...], Blocker] | None = None
         self._dead_ends: list[Blocker] = []
         self.delivery: Delivery | None = None
@@ -63,7 +64,8 @@ class Workaround:
             return self._deliver(self._first_failure(), output)
 
     def _settings_for(self, gate: int) -> Settings:
-        return replace(self._settings, compare=True, expect=None) if gate else self._settings
+        atol = ANY_FINITE_ERROR if self._is_lossy else self._settings.atol
+        return replace(self._settings, compare=True, expect=None, atol=atol) if gate else self._settings
 
     def _set_up(self, oracle: OracleRequest | Setup, path: Path, scratch: Path, stack: ExitStack) -> list[Setup]:
         """The user's oracle, and then those that run what it converted."""
@@ -74,6 +76,8 @@ class Workaround:
         first.warm_up()
         first.describe_sandbox(say)
         setups = [first]
+        # How much quantization may cost is for the user to say. Else its rounding would be taken for a blocker.
+        self._is_lossy = first.oracle.traits.quantizes and not self._settings.compare
         try:
             for request in runtimes(oracle, first.oracle, self._settings):
                 (folder := scratch / f"gate-{len(setups)}").mkdir()
@@ -173,6 +177,8 @@ class Workaround:
 
     def _caveats(self) -> list[str]:
         """About what the gates could not see."""
+        if self._is_lossy and len(self._gates.testbeds) > 1:
+            return ["What was quantized loads and runs, but its accuracy was not judged. For that, give --compare."]
         if any(testbed.settings.compare for testbed in self._gates.testbeds):
             flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
             return [flat] if all(sample.is_flat for sample in self._gates.samples) else []

@@ -22,6 +22,7 @@ EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloa
 HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 DEFAULTS, HALF_DEFAULTS = (1e-3, 1e-5), (1e-2, 1e-3)  # rtol, atol
 NOISE_FACTOR = 8
+EIGHT_BITS = 2.0**-7  # one step, as a share of a tensor's largest value
 INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the tolerance
 
 
@@ -33,6 +34,7 @@ class Tolerance:
     # The runtime does not keep ONNX's shapes. Dimensions of 1 do not count, and a wrong size counts as wrong values,
     # which is how it shows wherever further nodes follow.
     loose_shapes: bool = False
+    quantized: bool = False  # the converter rounds to 8 bits, whatever the model's types
 
 
 class NoReference(Exception):
@@ -78,6 +80,7 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
     is_half = tolerance.half or _uses_half_precision(model)
     # In half precision, a small result carries the rounding of the large terms that it is the sum of.
     coarsest = EPSILON["float16"] if is_half and tolerance.atol is None else 0.0
+    coarsest = EIGHT_BITS if tolerance.quantized and tolerance.atol is None else coarsest
     # What a change in the inputs' last bits does to an output, another order of summing may do too.
     # A second run also shows the outputs of random operators for what they are.
     try:

@@ -32,6 +32,8 @@ PRESET = Preset(
     preload=("run_mnn",),
     requirements=lambda version: ["onnx"],
     traits=lambda settings: Traits(
-        writes_outputs=settings.get("run", True), half_precision=settings.get("fp16", False)
+        writes_outputs=settings.get("run", True),
+        half_precision=settings.get("fp16", False),
+        quantizes="weightQuantBits" in settings,
     ),
 )

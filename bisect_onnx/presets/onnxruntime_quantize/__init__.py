@@ -55,5 +55,5 @@ PRESET = Preset(
     preload=("run_onnxruntime_quantize",),
     requirements=lambda version: [*onnxruntime.PRESET.requirements(version), "sympy"],
     for_compare={"run": "true"},
-    traits=lambda settings: Traits(writes_outputs=True, half_precision=True),
+    traits=lambda settings: Traits(writes_outputs=True, half_precision=True, quantizes=True),
 )

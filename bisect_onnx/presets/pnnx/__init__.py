@@ -104,6 +104,7 @@ PRESET = Preset(
     remarks=_remarks,
     package="pnnx",
     driver=Path(__file__).with_name("run_pnnx.py"),
+    preload=("json", "shutil", "subprocess"),  # on a small model, starting Python is a quarter of a run
     dropped=("torch",),
     bare=("pnnx",),
     program="pnnx",

@@ -111,5 +111,5 @@ PRESET = Preset(
     preprocessing=_preprocessing,
     for_dataset=lambda settings: {"quantize": "true"},
     for_compare={"simulate": "true"},
-    traits=lambda settings: Traits(writes_outputs=True, half_precision=True),
+    traits=lambda settings: Traits(writes_outputs=True, half_precision=True, quantizes=bool(settings.get("quantize"))),
 )

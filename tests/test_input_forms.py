@@ -82,11 +82,11 @@ def test_a_manifest_takes_a_lone_shape_too(shape):
 def test_a_model_in_text_form(suffix):
     onnx.save(DYNAMIC, path := Path(f"m.{suffix}"))
     text = path.read_text()
-    assert files.parse(path).graph == DYNAMIC.graph
+    assert files.parse(path).proto.graph == DYNAMIC.graph
     for saved in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig"), text.encode("utf-16")):
         Path("m.onnx").write_bytes(saved)
-        assert files.parse(Path("m.onnx")).graph == DYNAMIC.graph
-    assert files.parse(save(DYNAMIC, path)) == DYNAMIC  # older releases of onnx wrote binary under any name
+        assert files.parse(Path("m.onnx")).proto.graph == DYNAMIC.graph
+    assert files.parse(save(DYNAMIC, path)).proto == DYNAMIC  # older releases of onnx wrote binary under any name
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """Reduce the real failures with Polygraphy and with onnx-bisect, judge every result again, and write it all to docs/.
 
 Usage: python -m benchmarks [CASE ...] [--with torch==2.13.0] [--reducers NAME,...] [--keep DIR]
+
+`--keep DIR` keeps the results, and takes up those that are there.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,17 +17,19 @@ from pathlib import Path
 import onnx
 
 from . import cases, comparison, peer
-from .comparison import DEFAULT, DEFAULT_ALONE, LINEAR, PEER, QUICK, QUICK_ALONE, Run
+from .comparison import DEFAULT, LINEAR, PEER, QUICK, QUICK_ALONE, Run
 from .planted import nodes_of
 
 PATIENCE = 120  # seconds for the two baselines that can take thousands of calls
+LIMIT = 600  # seconds for the others
 OURS = {
     "ddmin": ["--strategy=ddmin", f"--max-time={PATIENCE}"],
-    QUICK: ["--strategy=quick"],
-    DEFAULT: [],
-    QUICK_ALONE: ["--strategy=quick", "--jobs=1"],
-    DEFAULT_ALONE: ["--jobs=1"],
+    QUICK: ["--strategy=quick", f"--max-time={LIMIT}"],
+    DEFAULT: [f"--max-time={LIMIT}"],
+    QUICK_ALONE: ["--strategy=quick", "--jobs=1", f"--max-time={LIMIT}"],
 }
+PUBLISHED = [PEER, LINEAR, QUICK, DEFAULT, QUICK_ALONE]
+ALL_CASES = cases.CASES | cases.MORE_CASES
 
 
 def bisect(*arguments):
@@ -38,10 +43,10 @@ def verdict(path, arguments, original):
         onnx.checker.check_model(path)
     except onnx.checker.ValidationError:
         return "invalid"
-    shaped = "--input-shape" in arguments
-    plain, inputs = arguments[:-2] if shaped else arguments, path.with_name("inputs")
-    samples = ["--inputs", inputs] if inputs.is_dir() and any(inputs.iterdir()) else []
-    seen = bisect("check", path, *plain, *samples, f"--timeout={peer.RUN_SECONDS}").get("signature")
+    if any((inputs := path.with_name("inputs")).glob("*")):
+        arguments = [*(word for word in arguments if not word.startswith("--inputs=")), f"--inputs={inputs}"]
+    seen = bisect("check", path, *arguments, f"--timeout={peer.RUN_SECONDS}").get("signature")
+    path.with_suffix(".judged.json").write_text(json.dumps({"original": original, "result": seen}, indent=1))
     if seen is None:
         return "lost"
     if any(seen[key] != original[key] for key in ("kind", "ending", "message")):
@@ -49,8 +54,8 @@ def verdict(path, arguments, original):
     return "same" if seen["site"] == original["site"] else "another site"
 
 
-def measure(name, options, polygraphy, folder):
-    case = cases.CASES[name]
+def measure(name, reducers, options, polygraphy, folder):
+    case = ALL_CASES[name]
     model, arguments = (
         cases.model_path(case, options.models),
         cases.oracle_arguments(case, options.models, options.extras),
@@ -67,34 +72,48 @@ def measure(name, options, polygraphy, folder):
         print(comparison.row(run), flush=True)
         return run
 
-    if PEER in options.reducers:
-        first = peer.reduce(polygraphy, case, arguments, model, "bisect", folder / "bisect", 30 * PATIENCE)
-        yield judged(PEER, *first)
-    if {PEER, LINEAR} <= set(options.reducers):
-        second = peer.reduce(polygraphy, case, arguments, first[0] or model, "linear", folder / "linear", PATIENCE)
-        yield judged(LINEAR, second[0] or first[0], first[1] + second[1], first[2] + second[2])
-    for reducer in (reducer for reducer in OURS if reducer in options.reducers):
-        start, output = time.monotonic(), folder / reducer.replace(" ", "")
-        result = bisect(model, *arguments, *OURS[reducer], "-o", output)
-        path = output / "minimal.onnx" if result else None
-        yield judged(reducer, path, result.get("oracle_calls", 0), time.monotonic() - start)
+    def run_peer(mode, start, seconds):
+        return peer.reduce(polygraphy, case, arguments, options.models, start, mode, folder / mode, seconds)
+
+    for reducer in reducers:
+        if reducer == PEER:
+            yield judged(PEER, *run_peer("bisect", model, LIMIT))
+        elif reducer == LINEAR:
+            first, kept = saved(folder, PEER), next((folder / "bisect").glob("reduced.onnx"), None)
+            path, calls, seconds = run_peer("linear", kept or model, PATIENCE)
+            yield judged(LINEAR, path or kept, first.calls + calls, first.seconds + seconds)
+        else:
+            shutil.rmtree(output := folder / reducer.replace(" ", ""), ignore_errors=True)  # or it would resume
+            start = time.monotonic()
+            result = bisect(model, *arguments, *OURS[reducer], "-o", output)
+            path = output / "minimal.onnx" if result else None
+            yield judged(reducer, path, result.get("oracle_calls", 0), time.monotonic() - start)
+
+
+def saved(folder, reducer):
+    path = folder / f"{reducer}.json"
+    return Run(*json.loads(path.read_text())) if path.exists() else None
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*")
-    parser.add_argument("--reducers", type=lambda text: text.split(","), default=[PEER, LINEAR, *OURS])
+    parser.add_argument("--reducers", type=lambda text: text.split(","), default=PUBLISHED)
     parser.add_argument("--with", dest="extras", action="append", default=[], help="for rknn's environment")
     parser.add_argument("--models", type=Path, default=cases.HERE / "models")
-    parser.add_argument("--keep", type=Path, help="a new folder in which to keep the results")
+    parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
-    polygraphy, runs = peer.install(options.models), []
+    if LINEAR in options.reducers and options.reducers[0] != PEER:
+        parser.error(f"{LINEAR} starts from the result of {PEER}: name that first")
+    polygraphy = peer.install(options.models)
     with tempfile.TemporaryDirectory() as temporary:
-        folder = options.keep or Path(temporary)
-        for name in options.cases or cases.CASES:
-            runs += measure(name, options, polygraphy, folder / name)
-            (folder / "runs.json").write_text(json.dumps(runs))
-    if len(runs) == len(cases.CASES) * (len(OURS) + 2):
+        folder = (options.keep or Path(temporary)).absolute()
+        for name in options.cases or ALL_CASES:
+            if missing := [reducer for reducer in options.reducers if not saved(folder / name, reducer)]:
+                for run in measure(name, missing, options, polygraphy, folder / name):
+                    (folder / name / f"{run.reducer}.json").write_text(json.dumps(run))
+        runs = [saved(folder / name, reducer) for name in ALL_CASES for reducer in PUBLISHED]
+    if all(runs):
         comparison.write(runs, cases.HERE.parent / "docs")
 
 

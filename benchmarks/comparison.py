@@ -4,9 +4,9 @@ import statistics
 from typing import NamedTuple
 
 PEER, LINEAR, QUICK, DEFAULT = "Polygraphy", "Polygraphy + linear", "quick", "default"
-QUICK_ALONE, DEFAULT_ALONE = "quick -j1", "default -j1"
+QUICK_ALONE = "quick -j1"
 MARK = "<!-- `python -m benchmarks` writes all that follows. -->"
-COLOURS = {PEER: "#d55e00", LINEAR: "#e69f00", "ddmin": "#999999", QUICK: "#56b4e9", DEFAULT: "#0072b2"}
+COLOURS = {PEER: "#d55e00", LINEAR: "#e69f00", QUICK: "#56b4e9", DEFAULT: "#0072b2"}
 
 
 class Run(NamedTuple):
@@ -52,13 +52,13 @@ def plot(by_reducer, path):
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "onnx-bisect"})
-    figure = Figure((10, 5.5), layout="constrained")
+    figure = Figure((10, 10), layout="constrained")
     axes, names = figure.subplots(1, 3, sharey=True), [run.case for run in by_reducer[PEER]]
     for axis, key in zip(axes, ("seconds", "nodes", "bytes"), strict=True):
         for offset, (reducer, colour) in enumerate(COLOURS.items()):
             for place, run in enumerate(by_reducer[reducer]):
                 marker = "o" if run.failure == "same" else "x"
-                axis.plot(getattr(run, key), place + (offset - 2) * 0.14, marker, color=colour, markersize=5)
+                axis.plot(getattr(run, key), place + (offset - 1.5) * 0.17, marker, color=colour, markersize=5)
         axis.set(xscale="log", xlabel=key, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
         axis.set_yticks([place + 0.5 for place in range(len(names))], minor=True)
         axis.grid(axis="y", which="minor", color="#dddddd")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from pathlib import Path
 from bisect_onnx.oracles import environments
 from bisect_onnx.presets import PRESETS
 
+from . import cases
+
+HERE, MODEL = Path(__file__).absolute().parent, "polygraphy_debug.onnx"
 RELEASE = "0.53.6"
 RUN_SECONDS = 60  # Polygraphy has no time limit of its own, and some cuts hang
 CHECK = """echo >>calls
@@ -29,34 +33,41 @@ def install(folder):
     return environment / "bin/polygraphy"
 
 
-def converter(case, arguments, model):
-    """The cheapest command for it. `arguments` are those that onnx-bisect gets."""
+def by_hand(case, arguments, models):
+    """The cheapest command for the converter, and its exit code on the failure. `arguments` are onnx-bisect's."""
     name, _, version = case["oracle"].partition("@")
-    if name not in PRESETS:
-        return arguments[1].replace("{model}", model)
-    extras = [word.removeprefix("--with=") for word in arguments if word.startswith("--with=")]
-    python = environments.obtain(PRESETS[name], version, extras, print).python
-    if name == "pnnx":
-        words = [next(python.parent.parent.glob("lib/*/site-packages/pnnx/pnnx")), model]
-    elif name == "onnxruntime":
-        words = [
-            python,
-            Path(__file__).with_name("peer_onnxruntime.py"),
-            model,
-            *["compare"] * ("--compare" in arguments),
-        ]
-    else:
-        words = [python, PRESETS[name].driver, model, '{"target_platform": "rk3588"}']
-    return shlex.join(map(str, words))
-
-
-def reduce(polygraphy, case, arguments, model, mode, folder, seconds):
-    """Returns the result (None if it wrote none), the oracle calls and the seconds."""
-    folder.mkdir(parents=True)
     code = 128 + signal.Signals[case["ends"]] if case["ends"].startswith("SIG") else 1
-    says = shlex.quote("mismatch" if case["ends"] == "mismatch" else case["says"])
-    command = converter(case, arguments, "polygraphy_debug.onnx")
-    (folder / "check.sh").write_text(CHECK.format(seconds=RUN_SECONDS, command=command, code=code, says=says))
+    if name in PRESETS:
+        extras = [word.removeprefix("--with=") for word in arguments if word.startswith("--with=")]
+        python = environments.obtain(PRESETS[name], version, extras, print).python
+    elif "by_hand" in case:
+        python = cases.environment(case, models) / "python"
+    else:
+        return arguments[1].replace("{model}", MODEL), code
+    if name == "pnnx":
+        words = [next(python.parent.parent.glob("lib/*/site-packages/pnnx/pnnx")), MODEL]
+    elif name == "onnxruntime" and "by_hand" not in case:
+        words = [python, HERE / "peer_onnxruntime.py", MODEL, *["compare"] * ("--compare" in arguments)]
+    else:
+        script, tool = case.get("by_hand", "run_reported.py rknn-build").split()
+        words = [python, HERE / script, tool, MODEL]
+        if case["ends"] == "mismatch":
+            code = 3
+            if script == "run_converter.py":  # it compares nothing itself
+                words = [sys.executable, HERE / "peer_compare.py", MODEL, *words[:-1]]
+    return shlex.join(map(str, words)), code
+
+
+def reduce(polygraphy, case, arguments, models, model, mode, folder, seconds):
+    """Returns the result (None if it wrote none), the oracle calls and the seconds."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    command, code = by_hand(case, arguments, models)
+    says = "mismatch" if case["ends"] == "mismatch" and "by_hand" not in case else case["says"]
+    check = CHECK.format(seconds=RUN_SECONDS, command=command, code=code, says=shlex.quote(says))
+    (folder / "check.sh").write_text(check)
+    if "inputs" in case:
+        shutil.copy(models / case["inputs"], (folder / MODEL).with_suffix(".npy"))
     (folder / "calls").touch()
     command = ["timeout", str(seconds), polygraphy, "debug", "reduce", model.absolute(), "-o", "reduced.onnx"]
     command += ["--mode", mode, "--check", "bash", "check.sh"]

@@ -16,7 +16,7 @@ from ..runners.runner import Demand
 from ..scrub import Scrubber
 from .builds import locate_program
 from .needed import needed_files
-from .preload import warm_form
+from .preload import LEARN, warm_form
 from .preset import ScriptAdvice
 from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits
 from .recognise import converter_among
@@ -179,7 +179,7 @@ class CommandOracle(Oracle):
 def _check_converting(command: str, preload: Sequence[str]) -> None:
     if "{model}" not in command:
         raise BadInput("{converted} needs {model} too.", "Write both, as in: --oracle 'onnxslim {model} {converted}'")
-    if preload:
+    if preload and LEARN not in preload:
         raise BadInput("--preload does not work with {converted}, as a second program checks that.", "Leave it out.")
 
 

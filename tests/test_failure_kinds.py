@@ -55,15 +55,15 @@ def test_memory_that_adds_up_blames_no_single_node():
         assert "peak memory" in Path("model.repro", name).read_text().lower()
 
 
-def test_a_crash_that_shows_half_the_time_is_found_in_19_of_20_runs():
+def test_a_crash_that_shows_half_the_time_is_found_in_95_of_100_runs():
     planted, exact = fails_on_chain("Sigmoid", "Abs"), 0
-    for seed in range(20):
+    for seed in range(100):
         rng = random.Random(seed)
         result = bisect_onnx.reduce(
             chain(), lambda path, rng=rng: planted(path) and rng.random() < 0.5, strategy="quick"
         )
         exact += op_types(result.model) == ["Sigmoid", "Abs"]
-    assert exact >= 19
+    assert exact >= 95
 
 
 def every_other_time(tmp_path):

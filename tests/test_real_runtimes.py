@@ -7,8 +7,10 @@ import healthy
 import numpy as np
 import pytest
 from models import save
-from real import assert_no_telemetry, assert_reduces_with_preset, checker, reduce_case
+from real import CASES, MODELS, assert_no_telemetry, assert_reduces_with_preset, checker, reduce_case
 from running import operators, unzip
+
+from benchmarks import cases
 
 pytestmark = pytest.mark.converter
 QUICK = ("--strategy", "quick")
@@ -34,7 +36,9 @@ def test_the_quantizer_wants_an_initializer():
 
 def test_onnxsim_folds_a_pad_into_a_pool():
     assert operators(reduce_case("onnxsim-pad-maxpool", *QUICK)) == ["Pad", "MaxPool"]
-    assert "MISMATCH" in assert_no_telemetry(["bash", unzip() / "repro.sh"], PYTHON=sys.executable).stdout
+    tools = cases.environment(CASES["onnxsim-pad-maxpool"], MODELS)  # the bundle hides this private path
+    done = assert_no_telemetry(["bash", unzip() / "repro.sh"], PYTHON=sys.executable, HIDDEN_1=str(tools))
+    assert "MISMATCH" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ class ScriptedRunner(Runner):
 
     def run(self, job, cancel):
         with self._lock:
-            model = onnx.ModelProto.FromString(job.files[job.model].content)
+            content = job.files[job.model].content
+            model = onnx.ModelProto.FromString(content.read_bytes() if isinstance(content, Path) else content)
             self.runs.append(run := Run(model, len(self.runs) + 1, job.warm is not None))
             observation = self._script(run) or passes()
             if observation.seconds > job.limits.seconds:
@@ -118,6 +119,7 @@ def reduce(script, model=None, warm=False, **settings):
     """Into the folder `out`, by default with the strategy `quick`."""
     setup, transcript = setup_for(script, warm), Transcript()
     reduction = Reduction(Settings(**{"strategy": "quick"} | settings), transcript)
-    outcome = reduction.run(path := save(model), setup, Path("out"))
+    path = model if isinstance(model, Path) else save(model)
+    outcome = reduction.run(path, setup, Path("out"))
     text = "\n".join(summary(outcome, path, Path("out"), reduction.report, is_newest=False))
     return Reduced(outcome.details, outcome.stopped, setup.runner.runs, transcript.said, text)

@@ -4,6 +4,8 @@ import random
 import time
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from models import chain, op_types, parse, save
 from scripted import LOST, error, passes, reduce, segfault
@@ -99,6 +101,31 @@ def test_an_outage_of_the_oracle_never_makes_a_result_minimal(busy):
     assert result.operators == ["Sigmoid"] or result.status == "stopped"
     later = reduce(crashes_on_sigmoid)
     assert (later.operators, later.status) == (["Sigmoid"], "minimal")
+
+
+def with_data_beside_it():
+    """A model whose copy is not the user's file, so that both are run."""
+    model = chain()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(4, np.float32), "weight"))
+    onnx.save(model, "given.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return Path("given.onnx")
+
+
+def test_an_outage_while_our_copy_runs_is_waited_out():
+    def converter(run):
+        return error("error: no licence") if 3 <= run.number < 12 else crashes_on_sigmoid(run)
+
+    model = with_data_beside_it()
+    for script in (converter, crashes_on_sigmoid):  # the second goes on from what the first has stored
+        result = reduce(script, model)
+        assert (result.operators, result.status) == (["Sigmoid"], "minimal")
+
+
+def test_an_outage_that_lasts_is_not_blamed_on_our_copy():
+    model = with_data_beside_it()
+    with pytest.raises(UnusableOracle, match=r"failed at first, but now .*no licence"):
+        reduce(lambda run: error("error: no licence") if run.number >= 3 else crashes_on_sigmoid(run), model)
+    assert reduce(crashes_on_sigmoid, model).operators == ["Sigmoid"]
 
 
 def test_a_check_of_ours_that_times_out_is_unknown(monkeypatch):

@@ -14,7 +14,7 @@ from ..runners.job import MODEL_FILE
 from .blame import check_blame
 from .dataset import with_few_samples
 from .first_run import FirstRun, against_control, check_ending, first_run, remarks, warmed
-from .goals import Other, Passed, Retry, Same, SameFailure
+from .goals import Other, Passed, Retry, Same, SameFailure, Trial
 from .policy import FRESH, PATIENT, RATE_RUNS, USUAL, Policy, repeats_for
 from .progress import Listener
 from .testbed import Testbed, default_jobs
@@ -125,16 +125,27 @@ def _as_candidate(trials: Trials, given: Same) -> Same:
     trial = next(trials.each([ours], PATIENT))
     if isinstance(trial, Other) and trials.goal.learn_noise(trial.observation):
         trial = trials.goal.judge(ours, trial.observation)
-    for _ in range(TRIES - 1):  # the failure may be flaky
-        trial = trial if isinstance(trial, Same) else trials.run(ours, FRESH)
-    if not isinstance(trial, Same):
+    # The failure may be flaky, or the oracle unwell for a while, so the copy takes turns with the user's file.
+    own: list[Trial] = []
+    while not isinstance(trial, Same) and len(own) < RETRIES and sum(isinstance(run, Same) for run in own) < TRIES - 1:
+        own.append(trials.run(given.candidate, FRESH))
+        trial = trials.run(ours, FRESH)
+    if any(isinstance(run, Other) for run in own):  # such runs say nothing about any model
+        trials.testbed.store.discard(lambda run: isinstance(trials.goal.judge(ours, run), Other))
+    if isinstance(trial, Same):
+        return trial
+    if not isinstance(last := own[-1], Same | Passed) or not any(isinstance(run, Same) for run in own):
         raise UnusableOracle(
-            f"Your file fails, but not the copy that onnx-bisect works on: {trial.why:.300}",
-            f"That is our fault. The copy is called {MODEL_FILE}, and has its external data in one new file.",
-            f"If the oracle depends on the name, let it take any, or call your file {MODEL_FILE}.",
-            "Otherwise, please report this to onnx-bisect.",
+            f"Your file failed at first, but now {last.why:.300}",
+            "If the oracle needs something that comes and goes, such as a licence, run this again when it is back.",
+            "If the failure is rare, pass --repeat.",
         )
-    return trial
+    raise UnusableOracle(
+        f"Your file fails, but not the copy that onnx-bisect works on: {trial.why:.300}",
+        f"That is our fault. The copy is called {MODEL_FILE}, and has its external data in one new file.",
+        f"If the oracle depends on the name, let it take any, or call your file {MODEL_FILE}.",
+        "Otherwise, please report this to onnx-bisect.",
+    )
 
 
 def _fitted(testbed: Testbed, policy: Policy, original: Same) -> Policy:

@@ -37,7 +37,7 @@ def bisect(*arguments):
     return json.loads(subprocess.run(command, capture_output=True, check=False).stdout or "{}")
 
 
-def verdict(path, arguments, original):
+def verdict(path, arguments, original, says):
     """From a cold run of the real converter."""
     try:
         onnx.checker.check_model(path)
@@ -47,9 +47,15 @@ def verdict(path, arguments, original):
         arguments = [*(word for word in arguments if not word.startswith("--inputs=")), f"--inputs={inputs}"]
     seen = bisect("check", path, *arguments, f"--timeout={peer.RUN_SECONDS}").get("signature")
     path.with_suffix(".judged.json").write_text(json.dumps({"original": original, "result": seen}, indent=1))
+    return likeness(seen, original, says)
+
+
+def likeness(seen, original, says):
+    """The rest of a message may describe the node, which a cut changes."""
     if seen is None:
         return "lost"
-    if any(seen[key] != original[key] for key in ("kind", "ending", "message")):
+    has_cause = seen["message"] == original["message"] or bool(says and says in seen["message"])
+    if not has_cause or any(seen[key] != original[key] for key in ("kind", "ending")):
         return "another"
     return "same" if seen["site"] == original["site"] else "another site"
 
@@ -64,7 +70,9 @@ def measure(name, reducers, options, polygraphy, folder):
     assert case["ends"] in (original["ending"], original["kind"]), original
 
     def judged(reducer, path, calls, seconds):
-        found = verdict(path, arguments, original) if path else "no result"
+        found = verdict(path, arguments, original, case.get("says")) if path else "no result"
+        if found == "lost" and case["ends"] == "mismatch" and reducer in (PEER, LINEAR):
+            found = "same" if peer.fails_check(path, folder / "bisect") else found  # by its own samples and tolerance
         path = path or model
         files = (path, *path.parent.glob("weights-*.bin"), *path.parent.glob(f"{path.name}.data"))
         size = sum(file.stat().st_size for file in files)

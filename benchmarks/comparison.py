@@ -36,7 +36,8 @@ def overview(by_reducer):
     for reducer, runs in by_reducer.items():
         ratios = {True: [], False: []}
         for run, peer in zip(runs, by_reducer[PEER], strict=True):
-            ratios[run.case.startswith("rknn")].append(peer.seconds / run.seconds)
+            if peer.calls:
+                ratios[run.case.startswith("rknn")].append(peer.seconds / run.seconds)
         medians = (statistics.median(getattr(run, key) for run in runs) for key in ("nodes", "bytes", "calls"))
         yield line(
             reducer,

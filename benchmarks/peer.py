@@ -39,6 +39,7 @@ def by_hand(case, arguments, models):
     code = 128 + signal.Signals[case["ends"]] if case["ends"].startswith("SIG") else 1
     if name in PRESETS:
         extras = [word.removeprefix("--with=") for word in arguments if word.startswith("--with=")]
+        extras += ["onnx"] * (name == "tensorrt")  # its preset does without, and run_converter.py does not
         python = environments.obtain(PRESETS[name], version, extras, print).python
     elif "by_hand" in case:
         python = cases.environment(case, models) / "python"
@@ -58,6 +59,14 @@ def by_hand(case, arguments, models):
     return shlex.join(map(str, words)), code
 
 
+def fails_check(model, folder):
+    """Whether the check that Polygraphy has in this folder sees the failure."""
+    shutil.copy(model, folder / MODEL)
+    done = subprocess.run(["bash", "check.sh"], cwd=folder, check=False)
+    (folder / MODEL).unlink()
+    return done.returncode == 1
+
+
 def reduce(polygraphy, case, arguments, models, model, mode, folder, seconds):
     """Returns the result (None if it wrote none), the oracle calls and the seconds."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -68,7 +77,9 @@ def reduce(polygraphy, case, arguments, models, model, mode, folder, seconds):
     (folder / "check.sh").write_text(check)
     if "inputs" in case:
         shutil.copy(models / case["inputs"], (folder / MODEL).with_suffix(".npy"))
-    (folder / "calls").touch()
+    if mode == "bisect":  # a check that misses the original's failure would make Polygraphy look bad
+        assert fails_check(model, folder), f"see {folder}/log"
+    (folder / "calls").write_text("")
     command = ["timeout", str(seconds), polygraphy, "debug", "reduce", model.absolute(), "-o", "reduced.onnx"]
     command += ["--mode", mode, "--check", "bash", "check.sh"]
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1"}

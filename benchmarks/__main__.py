@@ -30,6 +30,7 @@ OURS = {
 }
 PUBLISHED = [PEER, LINEAR, QUICK, DEFAULT, QUICK_ALONE]
 ALL_CASES = cases.CASES | cases.MORE_CASES
+COMPARED = [name for name in ALL_CASES if name != "iree-tile-sizes"]  # which may use up the limit of every reducer
 
 
 def bisect(*arguments):
@@ -116,11 +117,11 @@ def main():
     polygraphy = peer.install(options.models)
     with tempfile.TemporaryDirectory() as temporary:
         folder = (options.keep or Path(temporary)).absolute()
-        for name in options.cases or ALL_CASES:
+        for name in options.cases or COMPARED:
             if missing := [reducer for reducer in options.reducers if not saved(folder / name, reducer)]:
                 for run in measure(name, missing, options, polygraphy, folder / name):
                     (folder / name / f"{run.reducer}.json").write_text(json.dumps(run))
-        runs = [saved(folder / name, reducer) for name in ALL_CASES for reducer in PUBLISHED]
+        runs = [saved(folder / name, reducer) for name in COMPARED for reducer in PUBLISHED]
     if all(runs):
         comparison.write(runs, cases.HERE.parent / "docs")
 

@@ -17,6 +17,7 @@ from . import cases
 HERE, MODEL = Path(__file__).absolute().parent, "polygraphy_debug.onnx"
 RELEASE = "0.53.6"
 RUN_SECONDS = 60  # Polygraphy has no time limit of its own, and some cuts hang
+BY_HAND_NEEDS = {"tensorrt": ["onnx"], "openvino": ["onnxruntime"]}  # beyond what the preset installs
 CHECK = """echo >>calls
 timeout {seconds} {command} >log 2>&1
 [ $? = {code} ] && {{ cat log; echo; }} | grep -qF -- {says} && exit 1
@@ -39,7 +40,7 @@ def by_hand(case, arguments, models):
     code = 128 + signal.Signals[case["ends"]] if case["ends"].startswith("SIG") else 1
     if name in PRESETS:
         extras = [word.removeprefix("--with=") for word in arguments if word.startswith("--with=")]
-        extras += ["onnx"] * (name == "tensorrt")  # its preset does without, and run_converter.py does not
+        extras += BY_HAND_NEEDS.get(name, [])
         python = environments.obtain(PRESETS[name], version, extras, print).python
     elif "by_hand" in case:
         python = cases.environment(case, models) / "python"

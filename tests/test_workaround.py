@@ -14,6 +14,7 @@ from scripted import error, passes, segfault
 
 import bisect_onnx
 from bisect_onnx.commands.workaround.run import Workaround
+from bisect_onnx.engine import revisions
 from bisect_onnx.engine.settings import Settings
 from bisect_onnx.model.running import equivalence
 from bisect_onnx.output.workaround import summary
@@ -176,6 +177,21 @@ def test_a_model_that_converts_into_wrong_values_is_not_cured():
     command = f"{sys.executable} -S convert.py {{model}} && cp {{inputs}}/input_0.npy {{outputs}}/output_0.npy"
     result = bisect_onnx.workaround(chain("Neg"), command)
     assert result.status == "blocked" and result.details["remaining"][0]["after_conversion"]
+
+
+@pytest.mark.parametrize(("further", "status"), [(0, "cured"), (revisions.FURTHER_SAMPLES, "blocked")])
+def test_a_cure_of_wrong_values_must_hold_on_further_samples(further, status, monkeypatch):
+    """Every other spelling of Neg is wrong too, but only on some inputs."""
+    Path("convert.py").write_text(
+        "import sys, numpy as np\n"
+        "model, x = open(sys.argv[1], 'rb').read(), np.load(sys.argv[2] + '/input_0.npy')\n"
+        "if b'Gemm' in model or b'Conv' in model: sys.exit('error: no such layer')\n"
+        "is_wrong = b'\"\\x03Neg' in model or x.argmax() == 1\n"
+        "np.save(sys.argv[3] + '/output_0.npy', x + 1 if is_wrong else -x)\n"
+    )
+    monkeypatch.setattr(revisions, "FURTHER_SAMPLES", further)
+    oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}}"
+    assert bisect_onnx.workaround(chain("Neg"), oracle, compare=True, strategy="quick").status == status
 
 
 def test_a_change_to_the_whole_model_takes_the_place_of_earlier_ones():

@@ -1,7 +1,8 @@
 """What a model must get through: the user's oracle, and then each way to run what that converted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from ..errors import UnusableOracle
 from ..failures.sameness import Rules, is_alike
@@ -24,24 +25,45 @@ class Blocked:
 
 
 class Gates:
-    def __init__(self, testbeds: Sequence[Testbed], samples: Sequence[Sample], is_pinned: bool, policy: Policy) -> None:
+    def __init__(
+        self,
+        testbeds: Sequence[Testbed],
+        samples: Sequence[Sample],
+        further_samples: Callable[[], list[Sample]],
+        is_pinned: bool,
+        policy: Policy,
+    ) -> None:
         """If the shapes are pinned, the user wants the converted model for those of the first sample alone."""
         self.testbeds, self.policy = testbeds, policy
         others = sorted((sample for sample in samples[1:] if not sample.is_resized), key=lambda sample: sample.is_flat)
         self.samples = [samples[0], *others[:1], *(sample for sample in samples if sample.is_resized and not is_pinned)]
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
+        self._further_samples = cache(further_samples)
+        self._gave_wrong_values: set[int] = set()  # the gates that have
 
     def check(self, revision: Revision, fresh: bool = False) -> Blocked | None:
-        """Where it stops. `fresh` makes new runs of the user's oracle, in new processes, whatever is known."""
+        """Where it stops. `fresh` is the last check, with new runs of the user's oracle, whatever is known."""
         for gate, testbed in enumerate(self.testbeds[: 1 if fresh else None]):
-            model = self.prepare(revision, gate)
-            for sample in self.samples if testbed.settings.compare else self.samples[:1]:
-                if sample.fits(model.model):
-                    candidate = replace(model, model=replace(model.model, samples=sample.values_for(model.model)))
-                    first = self._run(testbed, candidate, self.policy, fresh, is_users=not (gate or revision.changes))
-                    if first.failure:
-                        return Blocked(gate, first.failure, sample)
-                    self.remarks = self.remarks if gate else remarks(testbed, first)
+            samples = self.samples if testbed.settings.compare else self.samples[:1]
+            if blocked := self._check_gate(revision, gate, samples, fresh):
+                return blocked
+        # Wrong values may come with only some inputs, and among many changes one passes a few samples by chance.
+        for gate in sorted(self._gave_wrong_values) if fresh else ():
+            if blocked := self._check_gate(revision, gate, self._further_samples(), fresh=False):
+                self.samples.append(blocked.sample)
+                return blocked
+        return None
+
+    def _check_gate(self, revision: Revision, gate: int, samples: Sequence[Sample], fresh: bool) -> Blocked | None:
+        testbed, model = self.testbeds[gate], self.prepare(revision, gate)
+        for sample in (sample for sample in samples if sample.fits(model.model)):
+            candidate = replace(model, model=replace(model.model, samples=sample.values_for(model.model)))
+            first = self._run(testbed, candidate, self.policy, fresh, is_users=not (gate or revision.changes))
+            if first.failure:
+                if first.failure.signature.kind == "mismatch":
+                    self._gave_wrong_values.add(gate)
+                return Blocked(gate, first.failure, sample)
+            self.remarks = self.remarks if gate else remarks(testbed, first)
         return None
 
     def prepare(self, revision: Revision, gate: int) -> Candidate:

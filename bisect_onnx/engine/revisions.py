@@ -24,6 +24,7 @@ from ..runners import worker
 from .validator import Validator
 
 MOST_WATCHED = 16
+FURTHER_SAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class Reviser:
                 "Give samples that the model runs on, with --inputs or --input-shape. Or get a repro with reduce.",
             ) from None
         self.original = replace(self.original, model=replace(model, samples=self.samples[0].values))
+
+    def further_samples(self) -> list[Sample]:
+        arguments = self.original.model, self._path, self.samples[0], FURTHER_SAMPLES
+        return worker.call(self.bound, equivalence.further_samples, *arguments)
 
     def facts(self, model: Model) -> Facts:
         if model not in self._facts:

@@ -59,7 +59,8 @@ class Workaround:
             shapes |= {name: tuple(shape) for name, shape in settings.input_shapes.items()}
             self._reviser = reviser = Reviser(model, scratch, Bound(FIRST_CHECK_SECONDS))
             reviser.find_samples(shapes, read_inputs(settings.inputs, model.inputs) if settings.inputs else {})
-            self._gates = Gates(testbeds, reviser.samples, bool(shapes), Policy.of(settings, shortcuts=True))
+            policy = Policy.of(settings, shortcuts=True)
+            self._gates = Gates(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
             self._blockers = Blockers(setups, self._gates, path, output / STATE / "blockers", scratch, self._listener)
             return self._deliver(self._first_failure(), output)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +87,19 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
                 choices = made_up.guesses(model, larger, {}, STYLES[0])
                 if larger != sizes and (more := first_usable("other shapes", choices, is_resized=True)):
                     return found + more
+    return found
+
+
+def further_samples(model: Model, path: Path, like: Sample, count: int) -> list[Sample]:
+    """Of the same shapes, with other seeds. Fewer, if the model does not run on some."""
+    session, found = open_session(str(path)), []
+    for number in range(1, count + 1):
+        seeded = replace(model, seed=model.seed + number)
+        for values in made_up.guesses(seeded, _shapes_of(like, model), {}, STYLES[0]):
+            with suppress(Exception):
+                run_session(session, values)
+                found.append(Sample(f"further values {number}", values))
+                break
     return found
 
 

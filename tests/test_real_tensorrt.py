@@ -40,6 +40,19 @@ def test_the_reverse_sequence_fixture_builds():
     cli("check", FIXTURES / "tensorrt_pattern.onnx", "--oracle", ORACLE)
 
 
+def test_sizes_that_we_make_up_leave_a_pool_room():
+    model = save(
+        parse("""g (float[1,1,h,32] x) => (float[1] y) <float[1,1,1,1] k = {2}, int64[1] one = {1}> {
+            small = Conv <strides = [16, 16]> (x, k)
+            pooled = AveragePool <kernel_shape = [3, 2], strides = [3, 2]> (small)
+            y = Reshape (pooled, one)
+        }""")
+    )
+    cli("check", model, "--oracle", ORACLE)
+    cli("check", model, "--oracle", ORACLE, "--input-shape=1x1x32x32", exits=1)  # which onnxruntime runs
+    cli("check", model, "--oracle", "onnxruntime", "--input-shape=1x1x32x32")
+
+
 def test_the_profile_and_the_flags_reach_the_builder():
     model = save(parse("g (float[n,3] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Reshape(x, s) }"))
     with checker(ORACLE) as check:

@@ -2,7 +2,11 @@
 
 import re
 import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+
+from onnx import ModelProto
 
 from ..errors import BadInput, UnusableOracle
 from ..failures.log_parser import complaints, log_end
@@ -14,10 +18,12 @@ from ..model.files.sniff import text_form
 from ..model.graph.names import names
 from ..model.model import Model
 from ..model.running.reference import NoReference
-from ..model.samples import made_up
+from ..model.samples import made_up, sizes
 from ..model.samples.controls import control_candidates
+from ..model.samples.fills import Shape
 from ..model.samples.given import read_inputs
 from ..oracles.preload import imports_packages
+from ..runners import worker
 from ..runners.job import MODEL_FILE, Observation
 from ..runners.worker import Exhausted
 from .policy import FIRST, Policy, RunMode
@@ -127,24 +133,44 @@ def _with_samples(
     model, shapes = oracle.prepare(model, settings.input_shapes)
     given = read_inputs(settings.inputs, model.inputs) if settings.inputs else {}
     made_up.check_shapes(model.inputs, shapes, "An option of the oracle")
-    shapes = {**shapes, **{name: tuple(shape) for name, shape in settings.input_shapes.items()}}
+    chosen = {name: tuple(shape) for name, shape in settings.input_shapes.items()}
+    shapes = {**shapes, **made_up.named_shapes(model.inputs, chosen)}
     if given and (missing := [value.name for value in model.inputs if value.name not in given]):
         listener.say(f"--inputs has nothing for {', '.join(missing)}, so samples were made up for that.")
     original, bound, began = render(model, shared_pack(model)), policy.bound(), time.monotonic()
     if not (to_reduce or testbed.uses_inputs(original)):
         return original
     try:
-        for samples in made_up.guesses(model, shapes, given, style):
+        for samples in made_up.guesses(model, shapes, given, style, partial(_has_room, bound)):
             original = replace(original, model=replace(model, samples=samples))
             if (objection := testbed.validator.objection(original, ["onnxruntime_run"], bound)) is None:
-                return original
+                break
             is_late = time.monotonic() - began > bound.seconds
             if is_late or testbed.validator.objection(original, ["onnxruntime_load"], bound):
                 break
     except Exhausted as death:
         objection = str(death)
-    listener.say(f"onnxruntime does not run this model, so candidates need not either: {objection!s:.200}")
+    if objection is not None:
+        listener.say(f"onnxruntime does not run this model, so candidates need not either: {objection:.200}")
+    is_first_try = style not in COMPARE_STYLES[1:]
+    if is_first_try and testbed.uses_inputs(original) and (guessed := _guessed(original.model, {*shapes, *given})):
+        listener.say(
+            f"The sizes {guessed} are a guess, and the result may depend on them. Give yours with --input-shape."
+        )
     return original
+
+
+def _has_room(bound: worker.Bound, proto: ModelProto, shapes: Mapping[str, Shape]) -> bool:
+    try:
+        return worker.call(bound, sizes.has_room, proto, dict(shapes))
+    except worker.Died:
+        return True
+
+
+def _guessed(model: Model, chosen: Collection[str]) -> str:
+    """The samples' shapes that the user has not `chosen`, as `--input-shape` takes them. A batch of 1 is no guess."""
+    free = {name for name, dims in model.declared_shapes.items() if None in dims[len(dims) > 1 :]} - set(chosen)
+    return ",".join(f"{name}:{'x'.join(map(str, v.shape))}" for name, v in model.samples.items() if name in free)
 
 
 def check_ending(observation: Observation, policy: Policy) -> None:

@@ -11,11 +11,11 @@ from ..errors import BadInput
 from ..model.graph.names import tensor_names
 from ..model.graph.operators import structural_names
 from ..model.graph.scopes import node_id, reads
-from ..model.model import Model, copy_of
+from ..model.model import Model
 from ..model.running.evaluate import Evaluator
 from ..model.samples.fills import Shape, resized
 from ..model.samples.made_up import guesses
-from ..model.samples.values import is_dynamic
+from ..model.samples.sizes import inferred_shapes
 from ..runners import worker
 
 BOUND = worker.Bound(60.0)
@@ -38,7 +38,7 @@ class Original:
         if (key := tuple(given.items())) not in self._inferred:
             self._inferred[key] = {}
             with suppress(worker.Died):
-                self._inferred[key] = worker.call(BOUND, _infer, self.model.proto, dict(given))
+                self._inferred[key] = worker.call(BOUND, inferred_shapes, self.model.proto, dict(given))
         return {**self._inferred[key], **given}
 
     def runs_with(self, given: Mapping[str, Shape]) -> bool:
@@ -111,20 +111,6 @@ def shape_tensors(model: Model) -> set[str]:
     small = {name for name, dims in model.declared_shapes.items() if len(dims) <= 1 and None not in dims}
     integers = {value.name for value in model.inputs if value.type.tensor_type.elem_type in INTEGERS} & small
     return integers and integers & structural_names(model.proto)
-
-
-def _infer(proto: onnx.ModelProto, given: Mapping[str, Shape]) -> dict[str, Shape]:
-    bare = copy_of(proto)
-    bare.graph.ClearField("value_info")
-    bare.graph.ClearField("output")
-    for value in (value for value in bare.graph.input if value.name in given):
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, given[value.name]))
-    try:
-        found = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph.value_info
-    except Exception:
-        return {}
-    dims = {value.name: value.type.tensor_type.shape.dim for value in found}
-    return {name: tuple(d.dim_value for d in shape) for name, shape in dims.items() if not any(map(is_dynamic, shape))}
 
 
 def _runs_with(model: Model, shapes: Mapping[str, Shape]) -> bool:

@@ -1,28 +1,35 @@
 """Make up sample inputs that a model can run on."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from onnx import TensorProto, TypeProto, ValueInfoProto
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from ...errors import BadInput
 from ...texts import LONE_INPUT
 from ..model import Model
 from .fills import ONES, STREAMS, Fill, Shape, is_float
+from .sizes import has_room, pools
 from .values import Value, dtype_of, is_dynamic, is_tensor, shape_of, symbol
 
 MOST_SAMPLE_BYTES = 2 << 30
 SMALL_FLOATS = 4  # elements: such inputs are scales and speeds, for which 1 is right and noise is not
 # What dynamic dimensions other than the batch become: (those before a fixed dimension, the trailing ones).
-SIZES = ((1, 1), (32, 32), (256, 256), (1, 32), (1, 256), (1, 512), (224, 224), (1, 16000))
+SIZES = ((1, 1), (32, 32), (256, 256), (64, 64), (1, 32), (1, 256), (1, 512), (224, 224), (1, 16000))
 FALLBACK_SIZES = (32, 32)
 
 
 def guesses(
-    model: Model, shapes: Mapping[str, Shape], given: Mapping[str, Value], style: str
+    model: Model,
+    shapes: Mapping[str, Shape],
+    given: Mapping[str, Value],
+    style: str,
+    has_room: Callable[[ModelProto, Mapping[str, Shape]], bool] = has_room,
 ) -> Iterator[dict[str, Value]]:
-    """Sets of samples, the likeliest first. The last is the one to use if the model runs on none."""
+    """Sets of samples, the likeliest first. The last is the one to use if the model runs on none.
+
+    Outside the worker process, give a `has_room` that calls it there.
+    """
     shapes = named_shapes(model.inputs, shapes)
     check_shapes(model.inputs, shapes)
     # A comparison needs room to show a difference, which dimensions of 1 do not give.
@@ -38,13 +45,23 @@ def guesses(
     has_integers = any(is_tensor(value.type) and not is_float(dtype_of(value.type)) for value in model.inputs)
     # Integers are often indices, so they fall back on smaller ranges.
     integer_styles = dict.fromkeys([style, "bland", "ones"] if style != "bland" and has_integers else ["ones"])
-    for choice, integers in [*itertools.product(distinct, integer_styles), (affordable[-1], "ones")]:
-        yield {
+
+    def samples(choice: Mapping[str, Shape], integers: str) -> dict[str, Value]:
+        return {
             value.name: given[value.name]
             if value.name in given
             else made_up(value.type, model.seed, choice.get(value.name), Fill(style, index % STREAMS), integers)
             for index, value in enumerate(model.inputs)
         }
+
+    cramped = []  # a converter may rightly refuse these, so they come last
+    for choice in distinct:
+        if len(distinct) > 1 and pools(model.proto) and not has_room(model.proto, choice):
+            cramped.append(choice)
+        else:
+            yield from (samples(choice, integers) for integers in integer_styles)
+    yield from (samples(choice, integers) for choice in cramped for integers in integer_styles)
+    yield samples(affordable[-1], "ones")
 
 
 def made_up(

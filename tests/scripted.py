@@ -49,8 +49,8 @@ def error(log, code=1, seconds=0.0):
     return Observation("exit", code, log, seconds=seconds)
 
 
-def segfault(site=0x10, log="", seconds=0.0):
-    frames = tuple(Frame("/lib/libconvert.so", offset, "build") for offset in (site, 0x2000, 0x3000))
+def segfault(site=0x10, log="", seconds=0.0, caller=0x2000):
+    frames = tuple(Frame("/lib/libconvert.so", offset, "build") for offset in (site, caller, 0x3000))
     return Observation("signal", 11, log, frames, seconds=seconds)
 
 

@@ -119,6 +119,18 @@ def test_a_crash_site_that_moves_with_the_names_is_no_evidence():
     assert "crash site moves" in Path("out/report.md").read_text()
 
 
+def test_where_only_the_callers_move_the_innermost_frame_still_counts():
+    def script(run):
+        return run.has("Abs") and segfault(0x10 if run.has("Sigmoid") else 0x20, caller=run.model.ByteSize())
+
+    result = reduce(script)
+    assert (result.operators, result.status) == (["Sigmoid", "Abs"], "minimal")
+    report = Path("out/report.md").read_text()
+    assert "only its innermost frame" in report and "crash site moves" not in report
+    stored = json.loads(Path("out/.state/repro.json").read_text())["signature"]
+    assert Signature.from_stored(stored).callers_move  # for `replay`
+
+
 def test_a_steady_site_still_tells_two_crashes_apart():
     result = reduce(lambda run: run.has("Abs") and segfault(0x10 if run.has("Sigmoid") else 0x20))
     assert result.operators == ["Sigmoid", "Abs"]

@@ -17,7 +17,7 @@ class Judge:
 
     def __init__(self, reader: Reader, original: Observation, match: Match) -> None:
         self.reader, self._original, self.rules = reader, original, Rules(match)
-        self._random, self._site_moves = frozenset[str](), False
+        self._random, self._site_moves, self._callers_move = frozenset[str](), False, False
         # For each run that failed in another way: the forms of its causes, and the target's lines that it lacked.
         self._others: set[tuple[frozenset[tuple[str, ...]], frozenset[Line]]] = set()
         self._learnt: set[int] = set()
@@ -67,7 +67,12 @@ class Judge:
         """From a model that is known to fail in the same way, or differs from one in nothing that can matter."""
         if (noise := self._noise_in(run)) is None:
             return False
-        self._random, self._site_moves = self._random | noise, self._site_moves or not noise
+        if noise:
+            self._random |= noise
+        elif self._is_same_if(run, callers_move=True):  # give up no more of the site than has moved
+            self._callers_move = True
+        else:
+            self._site_moves = True
         self._read_target()
         return True
 
@@ -80,9 +85,13 @@ class Judge:
         if not (found and self.reader.expects(run) and (changed := difference(target, found.signature, self.rules))):
             return None
         if changed.site and target.kind == "signal" and target.site and found.signature.site:
-            unsteady = replace(target, evidence=replace(target.evidence or Evidence(), site_moves=True))
-            return None if difference(unsteady, found.signature, self.rules) else frozenset()
+            return frozenset() if self._is_same_if(run, site_moves=True) else None
         return random_words(target, found.signature, changed) or None
+
+    def _is_same_if(self, run: Observation, *, site_moves: bool = False, callers_move: bool = False) -> bool:
+        target, found = self.target.signature, self.reader.failure(run)
+        evidence = replace(target.evidence or Evidence(), site_moves=site_moves, callers_move=callers_move)
+        return found is not None and not difference(replace(target, evidence=evidence), found.signature, self.rules)
 
     def _lost_only_independent_causes(self, found: Signature, changed: Difference) -> bool:
         """A run that says less may have failed silently for another reason.
@@ -105,5 +114,6 @@ class Judge:
         self.target = self._with_noise(self.reader.failure(self._original) or self.target, self._random)
 
     def _with_noise(self, failure: Failure, random: frozenset[str]) -> Failure:
-        evidence = replace(failure.signature.evidence or Evidence(), random=random, site_moves=self._site_moves)
+        evidence = failure.signature.evidence or Evidence()
+        evidence = replace(evidence, random=random, site_moves=self._site_moves, callers_move=self._callers_move)
         return replace(failure, signature=replace(failure.signature, evidence=evidence))

@@ -97,9 +97,10 @@ class Reader:
             for line, text in zip(evidence.lines, texts, strict=True)
         ]
         found = self._described(replace(signature, site=tuple(map(scrub, signature.site))), lines, "")
-        assert found.signature.evidence
+        read = found.signature.evidence
+        assert read
         random = frozenset(word for word in evidence.random if scrub(word) == word)
-        kept = replace(found.signature.evidence, random=random, site_moves=evidence.site_moves)
+        kept = replace(evidence, lines=read.lines, vocabulary=read.vocabulary, random=random)
         return replace(found, signature=replace(found.signature, evidence=kept))
 
     def _described(self, signature: Signature, lines: Sequence[Line], log: str) -> Failure:

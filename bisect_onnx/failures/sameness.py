@@ -119,7 +119,7 @@ def random_words(target: Signature, found: Signature, changed: Difference) -> fr
 def _has_site_of(target: Signature, found: Signature, rules: Rules) -> bool:
     if rules.across_builds:
         return target.module == found.module or not (target.site and found.site)
-    return target.site == found.site
+    return target.site[:1] == found.site[:1] if target.callers_move else target.site == found.site
 
 
 def _facts_agree(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:

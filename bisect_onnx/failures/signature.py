@@ -43,6 +43,7 @@ class Evidence:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     random: frozenset[str] = frozenset()  # words that change from run to run
     site_moves: bool = False  # under an edit that cannot matter, as it does when memory is corrupted
+    callers_move: bool = False  # but not the innermost frame, as when several threads race to the same fault
 
     @property
     def causes(self) -> list[Line]:
@@ -59,13 +60,14 @@ class Evidence:
             "operators": sorted(used.operators),
             "random": sorted(self.random),
             "site_moves": self.site_moves,
+            "callers_move": self.callers_move,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Evidence":
         lines = tuple(Line(line["role"], line["masked"], tuple(line["frames"])) for line in data["lines"])
         vocabulary = Vocabulary(frozenset(data["names"]), frozenset(data["operators"]))
-        return cls(lines, vocabulary, frozenset(data["random"]), data["site_moves"])
+        return cls(lines, vocabulary, frozenset(data["random"]), data["site_moves"], data.get("callers_move", False))
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Signature:
     @property
     def site_moves(self) -> bool:
         return bool(self.evidence and self.evidence.site_moves)
+
+    @property
+    def callers_move(self) -> bool:
+        return bool(self.evidence and self.evidence.callers_move)
 
     @property
     def staged_ending(self) -> str:

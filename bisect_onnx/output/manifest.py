@@ -37,6 +37,7 @@ class _Evidence(_Part):
     operators: list[str]
     random: list[str]
     site_moves: bool
+    callers_move: bool = False
 
 
 class _Signature(_Part):

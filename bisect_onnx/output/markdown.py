@@ -23,6 +23,7 @@ MOVING_SITE_NOTE = (
     "The crash site moves when tensors are only renamed, as it does when memory is corrupted. So it is no evidence: "
     "this may be another crash than the original's."
 )
+MOVING_CALLERS_NOTE = "The callers of the crash site vary between runs, so only its innermost frame was compared."
 CHECK_LABELS = dict(
     zip(CHECKS, ("onnx.checker", "onnx.checker with full_check", "onnxruntime: load", "onnxruntime: run"), strict=True)
 )
@@ -50,6 +51,8 @@ def _sections(report: ReportData) -> Iterator[str]:
         yield f"The nodes do not matter: ordinary one-layer models with {whole.has} fail like this too.{passing}"
     if signature.site_moves:
         yield MOVING_SITE_NOTE
+    elif signature.callers_move:
+        yield MOVING_CALLERS_NOTE
     elif signature.kind == "signal" and not signature.site:
         yield NO_SITE_NOTE
     if outcome.remainder and outcome.remainder.is_explained is False:

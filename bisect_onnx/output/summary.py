@@ -11,7 +11,7 @@ from ..engine.remainder import Remainder
 from ..model.graph.scopes import node_id
 from . import findings
 from .advice import next_step
-from .markdown import MEMORY_NOTE, MOVING_SITE_NOTE, NO_SITE_NOTE
+from .markdown import MEMORY_NOTE, MOVING_CALLERS_NOTE, MOVING_SITE_NOTE, NO_SITE_NOTE
 from .others import Other
 from .outcome import Outcome
 from .report_data import ReportData
@@ -50,6 +50,8 @@ def summary(outcome: Outcome, source: Path, folder: Path, report: ReportData | N
         yield MEMORY_NOTE
     if outcome.failure.signature.site_moves:
         yield MOVING_SITE_NOTE
+    elif outcome.failure.signature.callers_move:
+        yield MOVING_CALLERS_NOTE
     elif outcome.failure.signature.kind == "signal" and not outcome.failure.signature.site:
         yield NO_SITE_NOTE
     if outcome.oracle.traits.by_architecture:

@@ -149,6 +149,7 @@ class Scrubber:
     def _find_folders(self, text: str) -> Iterator[Private]:
         for folder, label in self._folders.items():
             start = r"(?<![\w.}>\"'-])|(?<=\W[\"'])|(?<=^[\"'])" if folder.count("/") == 1 else ""  # not /opt/root
+            start = start if folder.startswith("/") else r"(?<![\w./-])|(?<=[^.]\./)|(?<=^\./)"
             for found in re.finditer(rf"(?:{start}){re.escape(folder)}(?![\w-]|\.\w)", text) if folder in text else ():
                 yield Private(*found.span(), label, "folder")
 

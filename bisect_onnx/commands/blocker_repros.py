@@ -14,8 +14,10 @@ from ..engine.progress import Listener
 from ..failures.signature import Failure, Signature
 from ..model.files.render import Candidate, digest_of, identity, render
 from ..model.model import Model
-from ..output.folder import STATE, OutputFolder, claim
+from ..output.folder import OutputFolder, claim
 from ..output.outcome import Outcome
+from ..output.ownership import STATE
+from ..output.privacy import Source
 from ..runners import scratch
 from ..runners.job import OutOfTime
 from .nightly.night import FAILURES
@@ -82,7 +84,8 @@ class Repros:
         ):
             (claimed.state / FINISHED).unlink(missing_ok=True)
             try:
-                outcome = reduction.run_on(testbed, model, claimed, self._source, parts.baseline.original.candidate)
+                whole = parts.baseline.original.candidate
+                outcome = reduction.run_on(testbed, model, claimed, Source(self._source), whole)
             finally:
                 self.calls += testbed.calls
                 self.last = _repro(reduction.outcome, folder) if reduction.outcome else None

@@ -30,6 +30,7 @@ from ..model.model import Model
 from ..output.bundle import write_reports
 from ..output.folder import OutputFolder, claim
 from ..output.outcome import Outcome
+from ..output.privacy import Source
 from ..output.recorder import Recorder
 from ..output.report_data import ReportData, gather
 from ..presets.resolve import OracleRequest
@@ -53,7 +54,8 @@ class Reduction:
         self.outcome: Outcome | None = None
         self.report: ReportData | None = None
 
-    def run(self, path: Path, oracle: OracleRequest | Setup, output: Path) -> Outcome:
+    def run(self, path: Path, oracle: OracleRequest | Setup, output: Path, source: Source | None = None) -> Outcome:
+        """`source` is the user's model, where the one at `path` was made from it."""
         settings, say = self._settings, self._listener.say
         with outside_errors(), scratch_folder() as scratch:
             model = load(path, scratch, settings.seed)
@@ -66,24 +68,24 @@ class Reduction:
             ):
                 setup.warm_up()
                 setup.describe_sandbox(say)
-                return self.run_on(testbed, model, folder, path)
+                return self.run_on(testbed, model, folder, source or Source(path))
 
     def run_on(
-        self, testbed: Testbed, model: Model, folder: OutputFolder, path: Path, whole: Candidate | None = None
+        self, testbed: Testbed, model: Model, folder: OutputFolder, source: Source, whole: Candidate | None = None
     ) -> Outcome:
-        """`model` may be a part of `whole`, the user's model at `path`. The results then speak of that."""
+        """`model` may be a part of `whole`, the user's model. The results then speak of that."""
         recorder = Recorder(folder, testbed, self._listener, whole)
-        outcome, policy = self._reduce(testbed, model, path, folder, recorder)
+        outcome, policy = self._reduce(testbed, model, source, folder, recorder)
         if self._reports:
-            self._write(outcome, path, folder.path, testbed, policy, model.store)
+            self._write(outcome, source, folder.path, testbed, policy, model.store)
             recorder.amend()
         return outcome
 
     def _write(
-        self, outcome: Outcome, path: Path, output: Path, testbed: Testbed, policy: Policy, scratch: Path
+        self, outcome: Outcome, source: Source, output: Path, testbed: Testbed, policy: Policy, scratch: Path
     ) -> None:
         assert self._goal
-        report = gather(outcome, path, testbed.store.files)
+        report = gather(outcome, source, testbed.store.files)
         expected = testbed.expected(outcome.best, policy) if outcome.observation.difference else {}
         outcome.traces = write_reports(report, output, expected)
         if not outcome.stopped:
@@ -92,7 +94,7 @@ class Reduction:
         self.report = replace(report, left=[*report.left, *outcome.traces])
 
     def _reduce(
-        self, testbed: Testbed, model: Model, path: Path, folder: OutputFolder, recorder: Recorder
+        self, testbed: Testbed, model: Model, source: Source, folder: OutputFolder, recorder: Recorder
     ) -> tuple[Outcome, Policy]:
         """The only retry loop. It ends, because each retry gives up a shortcut, adds repeats, or is counted."""
         deadline, saved = time.monotonic() + (self._settings.max_time or math.inf), folder.saved(model)
@@ -112,7 +114,7 @@ class Reduction:
                     testbed.store.distrust_shortcuts()
                 if result.start is None:
                     recorder.discard()
-                result = self._attempt(testbed, model, path, result, saved, deadline, recorder)
+                result = self._attempt(testbed, model, source, result, saved, deadline, recorder)
         except BaseException as error:
             recorder.cut_short("it was interrupted" if isinstance(error, KeyboardInterrupt) else "of an error")
             raise
@@ -124,7 +126,7 @@ class Reduction:
         self,
         testbed: Testbed,
         model: Model,
-        path: Path,
+        source: Source,
         retry: Retry,
         saved: Model | None,
         deadline: float,
@@ -148,7 +150,7 @@ class Reduction:
         if self._reports and not (shrunk.out_of_time or resumed):
             last = shrunk.history[-1]
             likely = replace(outcome, best=render(last.candidate.model), observation=last.observation)
-            self._early = start_early(likely, path, testbed, baseline.policy)
+            self._early = start_early(likely, source, testbed, baseline.policy)
         confirmed = confirm(testbed, baseline, shrunk, 1 + self._strategy.explain, fresh=resumed)
         if isinstance(confirmed, Retry):
             return confirmed

@@ -72,7 +72,7 @@ def rerun(
     settings, recorded = repro.settings, repro.recorded
     with setup.open_testbed(settings, folder) as testbed:
         policy = Policy.of(settings, warm and not settings.repeat, deadline)
-        first = first_run(testbed, repro.model, policy, listener, with_control=False, as_given=False)
+        first = first_run(testbed, repro.model, policy, listener, to_reduce=False, with_control=False, as_given=False)
 
         def is_as_recorded(failure: Failure) -> bool:
             wanted, build, version = recorded.signature, failure.signature.build, setup.oracle.spec.version

@@ -21,6 +21,7 @@ from ..failures.signature import CANNOT_START, CUT_SHORT, Failure
 from ..output import manifest
 from ..output.folder import MINIMAL
 from ..output.outcome import Outcome, SecondOpinion
+from ..output.privacy import Source
 from ..output.report_data import ReportData, gather
 from ..output.script import script_files
 from ..runners.job import FILES_VARIABLE, Cancel, File, Job, Limits, Observation
@@ -47,7 +48,7 @@ class EarlyRun:
         )
 
 
-def start_early(outcome: Outcome, source: Path, testbed: Testbed, policy: Policy) -> EarlyRun | None:
+def start_early(outcome: Outcome, source: Source, testbed: Testbed, policy: Policy) -> EarlyRun | None:
     """`outcome` has the model that is about to be confirmed. None unless there is room for one more run."""
     best, run = outcome.best, outcome.observation
     has_room = 1 < policy.jobs < jobs_in(testbed.runner.memory_limit, run.peak_memory)

@@ -33,13 +33,19 @@ class Setup:
     oracle: Oracle
     runner: Runner
 
-    def open_testbed(self, settings: Settings, folder: Path, store: Store | None = None) -> closing[Testbed]:
-        """`folder` is scratch space. Without a `store`, the testbed knows no earlier run."""
-        from ..engine.testbed import Testbed
+    @contextmanager
+    def open_testbed(self, settings: Settings, folder: Path, store: Store | None = None) -> Iterator[Testbed]:
+        """`folder` is scratch space. Without a `store`, the testbed knows no earlier run.
 
-        return closing(
-            Testbed(self.oracle, self.runner, settings, folder, store or self.store(folder, settings, False))
-        )
+        While it is open, whatever this thread has onnx or onnxruntime do is under the user's limits.
+        """
+        from ..engine.policy import ceiling_of
+        from ..engine.testbed import Testbed
+        from ..runners import worker
+
+        testbed = Testbed(self.oracle, self.runner, settings, folder, store or self.store(folder, settings, False))
+        with closing(testbed), worker.under(ceiling_of(settings)):
+            yield testbed
 
     def store(self, folder: Path, settings: Settings, resume: bool = True) -> Store:
         return Store(folder, self.oracle, self.runner, settings, resume)
@@ -80,6 +86,11 @@ def set_up(
     model = None if model and model.parent.name.startswith(PREFIX) else model  # our copy of a model in memory
     if callable(request.spec) and (settings.remote or settings.cluster):
         raise BadInput("A Python function runs in your own process.", "Give a command or a preset as the oracle.")
+    if callable(request.spec) and settings.memory_limit:
+        raise BadInput(
+            "A Python function runs in your own process, whose memory cannot be limited.",
+            "Leave out memory_limit, or give a command as the oracle, such as 'python convert.py {model}'.",
+        )
     if settings.remote and not (request.preset or "{model}" in str(request.spec)):
         raise BadInput("The command lacks {model}, and it runs on another machine.", USE_PLACEHOLDER)
     if settings.remote and request.preload:
@@ -126,5 +137,5 @@ def _runner(request: OracleRequest, settings: Settings, folder: Path, say: Calla
 
         return ClusterRunner(settings.cluster, settings.sandbox, say)
     if callable(request.spec):
-        return FunctionRunner(folder, request.spec)
+        return FunctionRunner(folder, request.spec, is_timed=bool(settings.timeout or settings.max_time))
     return LocalRunner(folder, isolation.available().under(settings.sandbox))

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..runners.worker import Bound
+from ..runners.worker import Bound, Ceiling
 from .settings import Settings
 
 FIRST_RUN_SECONDS = 3600.0
@@ -65,6 +65,13 @@ class Policy:
     def bound(self, mode: RunMode = USUAL) -> Bound:
         is_patient = mode.patient and self.first_seconds is not None
         return Bound(self.check_seconds * (CHECK_PATIENCE if is_patient else 1), self.deadline)
+
+
+def ceiling_of(settings: Settings) -> Ceiling:
+    """The user's limits hold for our own runs of a model too, unless they were set for another machine."""
+    if settings.remote or settings.cluster:
+        return Ceiling()
+    return Ceiling(max(LEAST_SECONDS, settings.timeout or math.inf), settings.memory_limit or math.inf)
 
 
 def check_seconds_for(size: tuple[int, int], measured: float) -> float:

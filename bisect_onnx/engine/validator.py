@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TypeVar
 
 from ..model.files.render import Candidate, Stage
@@ -71,7 +72,7 @@ class Validator:
         self._ahead = {key: thread for key, thread in self._ahead.items() if thread.is_alive()}
         keys = [_key(candidate, check) for check in _needed(checks)]
         if self._ahead.keys().isdisjoint(keys) and not all(key in self._answers for key in keys):
-            thread = threading.Thread(target=work, args=(self._stage.another(),), daemon=True)
+            thread = threading.Thread(target=copy_context().run, args=(work, self._stage.another()), daemon=True)
             self._ahead |= dict.fromkeys(keys, thread)
             thread.start()
 

@@ -12,8 +12,9 @@ from .. import atomic
 from ..model.leftovers import Leftover
 from ..runners.scratch import need_room
 from . import manifest
-from .folder import MINIMAL, STATE
+from .folder import MINIMAL
 from .markdown import markdown
+from .ownership import STATE
 from .pages import report_page
 from .rebuild import build_script
 from .report_data import ReportData
@@ -49,7 +50,7 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
         atomic.write_bytes(folder / "passing.onnx", files["passing.onnx"])
     # Drivers are ours, and the same for everyone.
     written = {name: data for name, data in files.items() if name not in (*facts.recipe.files, COMPARE.name)}
-    found = traces(written, outcome.original.model, best, facts.scrub)
+    found = traces(written, facts.originals, best, facts.scrub)
     left = [Leftover(item.kind, f"{item.what} (in {', '.join(places)})") for item, places in found.items()]
     if found:  # report.md may be pasted without the bundle, so it only says where they are
         veiled = dict.fromkeys(Leftover(item.kind, f"in {name}") for item, places in found.items() for name in places)

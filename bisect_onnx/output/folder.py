@@ -1,9 +1,7 @@
-"""The output folder: one run's at a time, with a whole, failing `minimal.onnx` at every moment."""
+"""The folder of a reduction, with a whole, failing `minimal.onnx` at every moment."""
 
-import itertools
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,11 +17,11 @@ from ..model.files.wire import Content
 from ..model.model import Model
 from ..model.samples.given import read_inputs, read_more_samples
 from ..runners import scratch
+from .ownership import STATE, owned, set_aside
 
 FORMAT = 1
-MINIMAL, STATE = "minimal.onnx", ".state"
+MINIMAL = "minimal.onnx"
 REPORTS = ("report.md", "report.html", "repro.zip", "passing.onnx")
-ELSEWHERE = "Choose another folder with -o, or remove this one."
 
 
 class OutputFolder:
@@ -91,14 +89,8 @@ class OutputFolder:
         """Move a finished repro into an output folder of its own below this one, and return that."""
         if not (self.path / "repro.zip").exists():
             return None
-        place = next(
-            path for number in itertools.count(1) if not (path := self.path / "earlier" / str(number)).exists()
-        )
-        with atomic.uninterrupted():
-            shutil.copytree(self.state, place / STATE, ignore=shutil.ignore_patterns("observations.jsonl"))
-            for path in self._result():
-                path.rename(place / path.name)
-        return place
+        state = [path.name for path in self.state.iterdir() if path.is_file() and path.name != "observations.jsonl"]
+        return set_aside(self.path, self._result(), state)
 
     def _result(self) -> list[Path]:
         named = map(self.path.joinpath, (MINIMAL, "result.json", *REPORTS, "inputs", "others"))
@@ -122,49 +114,5 @@ class OutputFolder:
 
 @contextmanager
 def claim(path: Path, source: Path, digest: str) -> Iterator[OutputFolder]:
-    """Lock the folder for the model at `source`. A folder that gets no result is not left behind."""
-    if source.resolve().is_relative_to(path.resolve()):
-        raise BadInput(f"The output folder {path} holds the model itself.", "Choose another folder with -o.")
-    is_new = not path.exists()
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = scratch.try_lock(path)
-    except OSError as error:
-        problem = "it is a file" if path.is_file() else error.strerror
-        raise BadInput(f"{path} cannot be the output folder: {problem}.", "Choose another folder with -o.") from None
-    if lock is None:
-        raise BadInput(f"Another run of onnx-bisect is using {path}.", "Wait for it, or choose another folder with -o.")
-    try:
-        _check_owner(path, digest)
-        try:
-            yield OutputFolder(path)
-        finally:
-            if not any((path / name).exists() for name in (MINIMAL, "earlier", "failures")):
-                scratch.remove(path / STATE)
-                with suppress(OSError):
-                    if is_new:
-                        path.rmdir()
-    finally:
-        os.close(lock)
-
-
-def _check_owner(path: Path, digest: str) -> None:
-    marker = path / STATE / "run.json"
-    try:
-        if not marker.exists():
-            if any(entry.name != STATE for entry in path.iterdir()):
-                raise BadInput(
-                    f"{path} is not empty, and holds no run of onnx-bisect.", "Choose another folder with -o."
-                )
-            marker.parent.mkdir(exist_ok=True)
-            atomic.write_json(marker, {"format": FORMAT, "model": digest})
-        owner = json.loads(marker.read_bytes())
-        newer, same = owner["format"] > FORMAT, owner["model"] == digest
-    except PermissionError:
-        raise BadInput(f"{path} cannot be written.", "Choose another folder with -o.") from None
-    except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{marker} is damaged.", ELSEWHERE) from None
-    if newer:
-        raise BadInput(f"{path} was written by a newer onnx-bisect.", "Upgrade, or choose another folder with -o.")
-    if not same:
-        raise BadInput(f"{path} holds the run of another model.", ELSEWHERE)
+    with owned(path, source, digest, "run.json"):
+        yield OutputFolder(path)

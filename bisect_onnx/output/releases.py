@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import atomic
-from .folder import STATE
+from .ownership import STATE
 from .pages import TEMPLATES
 
 HEADING = "Releases"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..engine.first_run import reader_for
 from ..failures.signature import Failure
-from ..model.files.load import own_files
 from ..model.leftovers import Leftover, leftovers
+from ..model.model import Model
 from ..model.running.printing import model_text
 from ..oracles.protocol import Recipe
 from ..runners.job import Observation
@@ -16,7 +16,7 @@ from ..scrub import Scrubber
 from . import findings
 from .machine import environment
 from .outcome import Outcome
-from .privacy import scrubber_for
+from .privacy import Source, scrubber_for
 from .project import with_project
 from .text import clean_log, count, shortened
 
@@ -35,10 +35,11 @@ class ReportData:
     recipe: Recipe
     left: list[Leftover]
     scrub: Scrubber
+    originals: list[Model]  # of which the bundle must hold nothing that is not listed
     rows: list[findings.Row]  # of "What matters"
 
 
-def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
+def gather(outcome: Outcome, source: Source, read: Sequence[Path]) -> ReportData:
     """`read` lists the files that the oracle is known to read."""
     model, oracle = outcome.best.model, outcome.oracle
     scrub = scrubber_for(outcome, source, read)
@@ -46,7 +47,7 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
     tool = oracle.tool(read, _failing_code(outcome.observation))
     recipe = oracle.portable(model, read, scrub)
     if outcome.settings.include_script:
-        recipe = with_project(recipe, read, list(own_files(outcome.original.model).values()), scrub)
+        recipe = with_project(recipe, read, source.files(outcome), scrub)
     rows = {key: scrub(value) for key, value in environment(oracle, outcome.machine).items()}
     rows |= {"Converter": tool} if tool != oracle.name else {}
     return ReportData(
@@ -60,6 +61,7 @@ def gather(outcome: Outcome, source: Path, read: Sequence[Path]) -> ReportData:
         recipe=recipe,
         left=[*leftovers(model), *(Leftover("file", name) for name in recipe.included)],
         scrub=scrub,
+        originals=source.originals(outcome),
         rows=findings.rows(outcome.explanation, lambda f: str(reader_for(model, outcome.settings).shared(f, scrub))),
     )
 

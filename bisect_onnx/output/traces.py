@@ -4,7 +4,7 @@
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +30,9 @@ BINARY = (".npy", ".pb", ".onnx")
 Reader = Callable[[int, int], bytes]  # a tensor's bytes, by offset and length
 
 
-def traces(files: Mapping[str, bytes], original: Model, best: Candidate, scrub: Scrubber) -> dict[Leftover, list[str]]:
+def traces(
+    files: Mapping[str, bytes], originals: Sequence[Model], best: Candidate, scrub: Scrubber
+) -> dict[Leftover, list[str]]:
     """What the files hold beyond `leftovers(best.model)`, with the files that each thing is in.
 
     The external data of `best` is searched too. `scrub` knows the original's names.
@@ -42,7 +44,7 @@ def traces(files: Mapping[str, bytes], original: Model, best: Candidate, scrub: 
             what = text[item.start : item.end]
             if item.kind in KINDS and (item.kind != "folder" or what.count("/") > 1 or is_telling(what)):
                 found.setdefault(Leftover(KINDS[item.kind], shortened(what, 200)), []).append(name)
-    for leftover, name in _values(files, original, best):
+    for leftover, name in _values(files, originals, best):
         found.setdefault(leftover, []).append(name)
     return {leftover: list(dict.fromkeys(names)) for leftover, names in found.items()}
 
@@ -80,9 +82,9 @@ def _strings(proto: Message) -> str:
     return "\n".join(dict.fromkeys(map(_decoded, found)))
 
 
-def _values(files: Mapping[str, bytes], original: Model, best: Candidate) -> Iterator[tuple[Leftover, str]]:
+def _values(files: Mapping[str, bytes], originals: Sequence[Model], best: Candidate) -> Iterator[tuple[Leftover, str]]:
     probes: dict[bytes, Leftover] = {}
-    for leftover, size, read in _own_values(original):
+    for leftover, size, read in itertools.chain(*map(_own_values, originals)):
         # Serialized values start with a few bytes that say what they are.
         for offset in {0, 8, size // 2, size - PROBE - 8}:
             if 0 <= offset <= size - PROBE and len(set(probe := read(offset, PROBE))) >= LEAST_VARIETY:

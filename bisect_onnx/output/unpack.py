@@ -14,7 +14,7 @@ from typing import IO
 from ..errors import BadInput
 from ..runners.scratch import need_room
 from . import manifest
-from .folder import STATE
+from .ownership import STATE
 
 WANTED = re.compile(
     r"repro\.json|minimal\.onnx(\.data)?|weights-[0-9a-f]{16}\.bin|inputs/(sample_\d{1,6}_)?input_\d{1,6}\.(npy|pb)"

@@ -1,10 +1,7 @@
-"""The folder that `workaround` writes, its `workaround.json`, and its summary."""
+"""What `workaround` delivers, its `workaround.json`, and its summary."""
 
-import json
-import os
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,19 +10,15 @@ from onnx import NodeProto
 
 from .. import atomic
 from ..engine.revisions import Change, Revision
-from ..errors import BadInput
-from ..model.files.pack import PAIRED_SUFFIX
-from ..model.files.render import Candidate
 from ..model.graph.scopes import node_id
 from ..model.provenance import provenance
 from ..rewrites.rule import Rule
 from ..runners import scratch
 from ..runners.job import MODEL_FILE
-from .folder import ELSEWHERE, STATE
 from .text import count, shortened
+from .workaround_folder import DETAILS, FAILURES, OFFERS, WorkaroundFolder, save_model
 
 FORMAT = 1
-DETAILS, FAILURES, OFFERS = "workaround.json", "failures", "offers"
 MOST_PLACES_SHOWN = 3
 
 
@@ -51,6 +44,8 @@ class Delivery:
     offers: list[tuple[Revision, bool]] = field(default_factory=list)  # each with whether it gets all the way
     samples: Sequence[str] = ()
     run_by: Sequence[str] = ()
+    is_compared: bool = False  # and not only seen to be finite
+    earlier: Path | None = None  # where the finished result that the folder had is kept
     blockers: int = 0
     oracle_calls: int = 0
     seconds: float = 0.0
@@ -64,6 +59,7 @@ class Delivery:
             "max_error": self.revision.max_error,
             "samples": list(self.samples),
             "run_by": list(self.run_by) if self.status == "cured" else [],
+            "compared": self.status == "cured" and self.is_compared,
             "remaining": [
                 {key: value for key, value in vars(left).items() if key != "has_releases"}
                 | {"nodes": list(map(_place, left.nodes))}
@@ -99,64 +95,17 @@ def _place(node: NodeProto) -> dict[str, Any]:
     return {"name": node.name or f"#{node_id(node)}", "op_type": node.op_type, **asdict(provenance(node))}
 
 
-@contextmanager
-def claim(path: Path, source: Path, digest: str) -> Iterator[None]:
-    """Lock the folder for the model at `source`. One that gets no result is not left behind."""
-    if source.resolve().is_relative_to(path.resolve()):
-        raise BadInput(f"The output folder {path} holds the model itself.", "Choose another folder with -o.")
-    is_new, marker, owner = not path.exists(), path / STATE / DETAILS, {"format": FORMAT, "model": digest}
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = scratch.try_lock(path)
-    except OSError as error:
-        problem = "it is a file" if path.is_file() else error.strerror
-        raise BadInput(f"{path} cannot be the output folder: {problem}.", "Choose another folder with -o.") from None
-    if lock is None:
-        raise BadInput(f"Another run of onnx-bisect is using {path}.", "Wait for it, or choose another folder with -o.")
-    try:
-        try:
-            if any(path.iterdir()) and json.loads(marker.read_bytes()) != owner:
-                raise ValueError
-        except (OSError, ValueError):
-            raise BadInput(f"{path} is not empty, and holds no workaround for this model.", ELSEWHERE) from None
-        try:
-            marker.parent.mkdir(exist_ok=True)
-        except PermissionError:
-            raise BadInput(f"{path} cannot be written.", "Choose another folder with -o.") from None
-        atomic.write_json(marker, owner)
-        try:
-            yield
-        finally:
-            if not (path / MODEL_FILE).exists():
-                scratch.remove(path / STATE)
-                with suppress(OSError):
-                    if is_new:
-                        path.rmdir()
-    finally:
-        os.close(lock)
-
-
-def save_model(candidate: Candidate, folder: Path) -> Path:
-    """No model is ever beside another's data."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for old in (folder / MODEL_FILE, folder / (MODEL_FILE + PAIRED_SUFFIX), *folder.glob("weights-*.bin")):
-        old.unlink(missing_ok=True)
-    for pack in candidate.packs:
-        atomic.replace_with(folder / pack.name, pack.write)
-    atomic.write_sized(folder / MODEL_FILE, candidate.content.size, candidate.content.write)
-    return folder / MODEL_FILE
-
-
-def save(delivery: Delivery, folder: Path) -> None:
+def save(delivery: Delivery, folder: WorkaroundFolder) -> None:
+    """Its repros are in `folder.next` already."""
     with atomic.uninterrupted():
-        (folder / DETAILS).unlink(missing_ok=True)  # it would describe another model
-        scratch.remove(folder / OFFERS)
-        save_model(delivery.revision.candidate, folder)
+        save_model(delivery.revision.candidate, folder.next)
         for number, (offer, _) in enumerate(delivery.offers, 1):
-            save_model(offer.candidate, folder / OFFERS / str(number))
-        for stale in {*folder.glob(f"{FAILURES}/*")} - {folder / (left.repro or "") for left in delivery.remaining}:
-            scratch.remove(stale)
-        atomic.write_json(folder / DETAILS, delivery.to_json())
+            save_model(offer.candidate, folder.next / OFFERS / str(number))
+        for unfinished in {*folder.next.glob(f"{FAILURES}/*")} - {
+            folder.next / (r.repro or "") for r in delivery.remaining
+        }:
+            scratch.remove(unfinished)
+        delivery.earlier = folder.publish(delivery.to_json())
 
 
 def summary(delivery: Delivery, folder: Path) -> Iterator[str]:
@@ -172,7 +121,8 @@ def summary(delivery: Delivery, folder: Path) -> Iterator[str]:
     if details["changes"]:
         samples, error = count(len(delivery.samples), "sample"), details["max_error"]
         yield f"It equals the original under onnxruntime on {samples}. The largest difference is {error:.2g}."
-    yield from (f"What was converted loads and agrees: {label}." for label in details["run_by"])
+    seen = "loads and agrees" if details["compared"] else "loads and runs"
+    yield from (f"What was converted {seen}: {label}." for label in details["run_by"])
     yield from (f"Caveat: {caveat}" for caveat in details["caveats"])
     for left, entry in zip(delivery.remaining, details["remaining"], strict=True):
         opening = f"It converts, but the result fails in {left.oracle}" if left.after_conversion else "It still fails"
@@ -187,6 +137,8 @@ def summary(delivery: Delivery, folder: Path) -> Iterator[str]:
         effect = "converts" if offer["converts"] else "gets past this failure"
         yield f"Not applied: {folder / offer['model']} {effect}, but its outputs differ {amount} on the samples."
         yield from _lines(offer)
+    if delivery.earlier:
+        yield f"The result that this folder had before is kept in {delivery.earlier}"
     if delivery.status == "stopped":
         yield "Next: run the same command again to go on."
 

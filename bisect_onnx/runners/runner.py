@@ -31,7 +31,7 @@ class Runner(ABC):
     memory_limit: int  # the default for a run that has its machine to itself
     shares_memory = True  # runs at the same time draw on the same memory
     wants_parts = False  # see `Part`
-    in_process = False  # a job runs in the calling thread, where nothing can limit it
+    in_process = False  # a job runs in this process, one at a time, where nothing can end it
 
     @abstractmethod
     def run(self, job: Job, cancel: Cancel) -> Observation:

@@ -20,6 +20,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -30,7 +31,8 @@ from .job import OutOfTime
 from .supervisor.libc import die_with_parent
 
 T = TypeVar("T")
-POLL_SECONDS, START_SECONDS = 0.1, 600.0
+POLL_SECONDS, START_SECONDS = 0.02, 600.0
+LIBRARY_BYTES = 64 << 20  # that a call may load beside what it computes
 MOST_WAITING = 10  # seconds on the clock for each second of a bound, for a call that hangs without computing
 WAIT_SECONDS = 0.2  # for a child that is busy, before another is started
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -52,6 +54,28 @@ class _OutOfMemory(Exhausted):
 class Bound:
     seconds: float  # of processor time, so that a busy machine does not shorten it
     deadline: float = math.inf  # on the monotonic clock
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that any call gets, whatever its bound."""
+
+    seconds: float = math.inf
+    memory: float = math.inf  # by which it may make the child grow
+
+
+NO_CEILING = Ceiling()
+_ceiling = ContextVar("ceiling", default=NO_CEILING)
+
+
+@contextmanager
+def under(ceiling: Ceiling) -> Iterator[None]:
+    """For the calls of this thread, and of those that run in a copy of its context."""
+    token = _ceiling.set(ceiling)
+    try:
+        yield
+    finally:
+        _ceiling.reset(token)
 
 
 @dataclass(frozen=True)
@@ -146,9 +170,9 @@ def _call(child: _Child, bound: Bound, function: Callable[..., T], arguments: tu
     try:
         pickle.dump((function, arguments), child.calls)
         child.calls.flush()
-        _wait(child, replace(bound, seconds=START_SECONDS))  # the imports do not count against the bound
+        _wait(child, replace(bound, seconds=START_SECONDS), NO_CEILING)  # the imports do not count against the bound
         os.read(child.replies.fileno(), 1)
-        _wait(child, bound)
+        _wait(child, bound, _ceiling.get())
         ok, result = pickle.load(child.replies)
     except BaseException as error:
         has_ended = isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError)
@@ -200,16 +224,19 @@ def _spawn() -> _Child:
     return _Child(process, process.stdin, process.stdout)
 
 
-def _wait(child: _Child, bound: Bound) -> None:
-    began, spent_before, limit = time.monotonic(), None, 0
+def _wait(child: _Child, bound: Bound, ceiling: Ceiling) -> None:
+    began, spent_before, limit, seconds = time.monotonic(), None, 0, min(bound.seconds, ceiling.seconds)
+    allowed = resources.resident([child.process], 0) + LIBRARY_BYTES + ceiling.memory
     while not select.select([child.replies], [], [], POLL_SECONDS)[0]:
         now, spent, limit = time.monotonic(), sum(child.process.cpu_times()[:2]), limit or resources.default_limit()
         spent_before = spent if spent_before is None else spent_before
         if now > bound.deadline:
             raise OutOfTime
-        if spent - spent_before > bound.seconds or now - began > MOST_WAITING * bound.seconds:
-            raise Exhausted(f"it took over {bound.seconds:.0f} s")
-        if resources.resident([child.process], limit) > limit:
+        if spent - spent_before > seconds or now - began > MOST_WAITING * seconds:
+            raise Exhausted(f"it took over {seconds:.0f} s")
+        if (resident := resources.resident([child.process], limit)) > allowed:
+            raise Exhausted("it went over --memory-limit")
+        if resident > limit:
             raise _OutOfMemory("it ran out of memory")
 
 

@@ -1,7 +1,6 @@
 """What earlier nights saw, in SQLite. Every change is committed at once, so a killed night loses none."""
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -12,7 +11,7 @@ from typing import Literal
 
 from ...errors import BadInput, Stopped
 from ...failures.signature import Signature
-from ...runners import scratch
+from ...output.ownership import ANOTHER_FOLDER, locked
 
 FORMAT = 2  # format 1 has the same tables, and no evidence in its signatures
 NAME = "history.sqlite"
@@ -97,33 +96,29 @@ def _stored(record: Record) -> dict[str, object]:
 @contextmanager
 def opened(folder: Path) -> Iterator[History]:
     """Locks the folder."""
-    elsewhere = "Choose another folder with -o."
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = scratch.try_lock(folder)
-    except OSError as error:
-        raise BadInput(f"{folder} cannot be the output folder: {error.strerror}.", elsewhere) from None
-    if lock is None:
-        raise BadInput(f"Another run of onnx-bisect is using {folder}.", "Wait for it, or choose another with -o.")
+    with locked(folder), _database(folder) as database:
+        yield History(database)
+
+
+@contextmanager
+def _database(folder: Path) -> Iterator[sqlite3.Connection]:
     try:
         if not (folder / NAME).exists() and any(entry.name != "lost+found" for entry in folder.iterdir()):
-            raise BadInput(f"{folder} is not empty, and holds no nightly history.", elsewhere)
+            raise BadInput(f"{folder} is not empty, and holds no nightly history.", ANOTHER_FOLDER)
         with closing(sqlite3.connect(folder / NAME)) as database:
             (found,) = database.execute("PRAGMA user_version").fetchone()
             if found > FORMAT:
-                raise BadInput(f"{folder} was written by a newer onnx-bisect.", f"Upgrade. Or: {elsewhere}")
+                raise BadInput(f"{folder} was written by a newer onnx-bisect.", f"Upgrade. Or: {ANOTHER_FOLDER}")
             if not found:
                 database.executescript(SCHEMA)
             elif found < FORMAT:
                 database.execute(f"PRAGMA user_version = {FORMAT}")
-            yield History(database)
+            yield database
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
             raise Stopped(
                 f"The disk is full at {folder}.", "Free some space, and run the same command again."
             ) from None
         raise BadInput(
-            f"{folder / NAME} cannot be used: {error}.", f"Restore it from a copy. Or: {elsewhere}"
+            f"{folder / NAME} cannot be used: {error}.", f"Restore it from a copy. Or: {ANOTHER_FOLDER}"
         ) from None
-    finally:
-        os.close(lock)

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...engine.progress import Listener
 from ...errors import BadInput, Error, Stopped, UnusableOracle
 from ...failures.signature import Verdict
-from ...output.folder import STATE
+from ...output.ownership import STATE
 from ...output.text import count
 from ...runners import scratch
 from ...runners.job import OutOfTime

@@ -16,7 +16,9 @@ from ...model.graph.scopes import node_id
 from ...model.samples.values import to_bytes
 from ...output.folder import MINIMAL
 from ...output.outcome import Outcome
-from ...output.workaround import FAILURES, Remaining, save_model
+from ...output.privacy import Source
+from ...output.workaround import Remaining
+from ...output.workaround_folder import FAILURES, save_model
 from ...runners import scratch
 from ...runners.job import OutOfTime
 from ..reduce import Reduction
@@ -40,10 +42,10 @@ class Quiet(Listener):
 
 class Blockers:
     def __init__(
-        self, setups: Sequence[Setup], gates: Gates, path: Path, state: Path, folder: Path, listener: Listener
+        self, setups: Sequence[Setup], gates: Gates, source: Source, state: Path, folder: Path, listener: Listener
     ) -> None:
-        """`path` is the user's model. `state` keeps the reductions for the next run, and `folder` is scratch space."""
-        self._setups, self._gates, self._path, self._state, self._folder = setups, gates, path, state, folder
+        """`state` keeps the reductions for the next run, and `folder` is scratch space."""
+        self._setups, self._gates, self._source, self._state, self._folder = setups, gates, source, state, folder
         self._listener, self.calls = Quiet(listener), 0
         self.error: Error | None = None  # why the user's own model could not be reduced
 
@@ -73,7 +75,7 @@ class Blockers:
         left = Remaining(blocked.failure.signature.id, str(blocked.failure), oracle.label, blocked.gate > 0, nodes)
         left.has_releases, left.why_no_repro = oracle.traits.installable, blocker.problem or "it was not made"
         if output and not blocker.problem:
-            scratch.remove(place := output / FAILURES / left.id)
+            place = output / FAILURES / left.id
             try:
                 left.advice = self._reduce(revision, blocked, place, 1.0, reports=True).advice
                 left.repro, left.why_no_repro = f"{FAILURES}/{left.id}", None
@@ -88,7 +90,8 @@ class Blockers:
     ) -> Outcome:
         if (seconds := self._gates.policy.deadline - time.monotonic()) <= 0:
             raise OutOfTime
-        path = save_model(revision.candidate, self._folder / "revision") if revision.changes else self._path
+        scratch.remove(copy := self._folder / "revision")
+        path = save_model(revision.candidate, copy) if revision.changes else self._source.path
         (inputs := self._folder / "sample").mkdir(exist_ok=True)
         for position, value in enumerate(revision.model.inputs):
             data = to_bytes(blocked.sample.values_for(revision.model)[value.name], value.type, value.name)
@@ -97,6 +100,6 @@ class Blockers:
         changes |= {"inputs": inputs, "max_time": settings.max_time and seconds * share}
         reduction = Reduction(replace(settings, **changes), self._listener, reports)
         try:
-            return reduction.run(path, self._setups[blocked.gate], place)
+            return reduction.run(path, self._setups[blocked.gate], place, self._source)
         finally:
             self.calls += reduction.outcome.oracle_calls if reduction.outcome else 0

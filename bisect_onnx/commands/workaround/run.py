@@ -18,8 +18,9 @@ from ...model.files.load import load
 from ...model.files.render import identity
 from ...model.graph.scopes import node_id
 from ...model.samples.given import read_inputs
-from ...output.folder import STATE
-from ...output.workaround import Delivery, claim, save
+from ...output.privacy import Source
+from ...output.workaround import Delivery, save
+from ...output.workaround_folder import WorkaroundFolder, claim
 from ...presets.resolve import OracleRequest
 from ...runners.job import OutOfTime
 from ...runners.scratch import scratch_folder
@@ -48,11 +49,11 @@ class Workaround:
         settings = self._settings
         with outside_errors(), scratch_folder() as scratch, ExitStack() as stack:
             model = load(path, scratch, settings.seed)
-            stack.enter_context(claim(output, path, identity(model)))
+            folder = stack.enter_context(claim(output, path, identity(model)))
             setups = self._set_up(oracle, path, scratch, stack)
             testbeds = []
             for gate, setup in enumerate(setups):
-                own, state = self._settings_for(gate), output / STATE / f"gate-{gate}"
+                own, state = self._settings_for(gate), folder.state / f"gate-{gate}"
                 state.mkdir(exist_ok=True)
                 testbeds.append(stack.enter_context(setup.open_testbed(own, scratch, setup.store(state, own))))
             shapes = {**setups[0].oracle.prepare(model, settings.input_shapes)[1]}
@@ -61,8 +62,9 @@ class Workaround:
             reviser.find_samples(shapes, read_inputs(settings.inputs, model.inputs) if settings.inputs else {})
             policy = Policy.of(settings, shortcuts=True)
             self._gates = Gates(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
-            self._blockers = Blockers(setups, self._gates, path, output / STATE / "blockers", scratch, self._listener)
-            return self._deliver(self._first_failure(), output)
+            source = Source(path, reviser.original.model)
+            self._blockers = Blockers(setups, self._gates, source, folder.state / "blockers", scratch, self._listener)
+            return self._deliver(self._first_failure(), folder)
 
     def _settings_for(self, gate: int) -> Settings:
         atol = ANY_FINITE_ERROR if self._is_lossy else self._settings.atol
@@ -105,7 +107,7 @@ class Workaround:
         )
         return blocked
 
-    def _deliver(self, blocked: Blocked, output: Path) -> Delivery:
+    def _deliver(self, blocked: Blocked, folder: WorkaroundFolder) -> Delivery:
         original, cured, status = self._reviser.original, None, "stopped"
         try:
             with suppress(OutOfTime):
@@ -113,11 +115,11 @@ class Workaround:
                 status = "cured" if cured else "blocked"
                 cured = cured and without_early_rules(cured, self._reviser, self._gates)
         except (KeyboardInterrupt, Error):
-            self._write(None, "stopped", output, finish=False)
+            self._write(None, "stopped", folder, finish=False)
             raise
         if status == "blocked" and isinstance(self._blockers.error, UnusableOracle):
             raise self._blockers.error
-        return self._write(cured, status, output, finish=True)
+        return self._write(cured, status, folder, finish=True)
 
     def _solve(self, revision: Revision, blocked: Blocked, gains: int) -> Revision | None:
         """The cured model, or None if this one leads to a blocker that has no cure."""
@@ -150,13 +152,14 @@ class Workaround:
         self._dead_ends.append(blocker)
         return None
 
-    def _write(self, cured: Revision | None, status: str, output: Path, finish: bool) -> Delivery:
+    def _write(self, cured: Revision | None, status: str, folder: WorkaroundFolder, finish: bool) -> Delivery:
         """If it is to `finish`, what remains gets its offers and its repro, as far as time allows."""
         blocker = self._furthest[1] if self._furthest and not cured else None
         revision = cured or (blocker.revision if blocker else self._reviser.original)
         delivery = Delivery(revision, status, self._caveats() if cured else [])
         delivery.samples = [sample.label for sample in self._reviser.samples if sample.fits(revision.model)]
         delivery.run_by = [_describe(bed.oracle.describe()) for bed in self._gates.testbeds if bed.settings.compare]
+        delivery.is_compared = bool(delivery.run_by) and not self._is_lossy
         delivery.blockers = len(
             {change.failure for change in revision.changes}.union([str(blocker.blocked.failure)] if blocker else ())
         )
@@ -167,12 +170,12 @@ class Workaround:
                 with suppress(OutOfTime):
                     for offer in Cures(blocker, self._reviser, self._gates, self._listener).offers():
                         delivery.offers.append((offer.revision, offer.blocked is None))
-                place = output if self._repros else None
+                place = folder.next if self._repros else None
                 delivery.remaining = [self._blockers.remaining(blocker, self._reviser.original, place)]
         finally:
             delivery.oracle_calls = self._blockers.calls + sum(bed.calls for bed in self._gates.testbeds)
             delivery.seconds = time.monotonic() - self._began
-            save(delivery, output)
+            save(delivery, folder)
             self.delivery = delivery
         return delivery
 

@@ -3,8 +3,12 @@
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
+from functools import partial
 from pathlib import Path
 
+from .. import scratch
+from ..background import in_background
 from ..isolation import Isolation
 from ..job import Cancel, Job, Observation
 from .files import furnished
@@ -14,12 +18,25 @@ from .runner import LocalRunner
 class FunctionRunner(LocalRunner):
     in_process = True
 
-    def __init__(self, folder: Path, function: Callable[[Path], object]) -> None:
+    def __init__(self, folder: Path, function: Callable[[Path], object], is_timed: bool) -> None:
+        """If it `is_timed`, each call gets a thread, which is left behind when its time is up."""
         super().__init__(folder, Isolation(frozenset()))
-        self._function = function
+        self._function, self._is_timed = function, is_timed
 
     def run(self, job: Job, cancel: Cancel) -> Observation:
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder, furnished(Path(folder), job):
-            start = time.monotonic()
-            fails = self._function(Path(folder, "files", job.model))
-            return Observation("exit", int(bool(fails)), seconds=time.monotonic() - start)
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            with furnished(folder, job):
+                return self._observe(partial(self._function, folder / "files" / job.model), job.limits.seconds)
+        finally:
+            scratch.remove(folder)
+
+    def _observe(self, call: Callable[[], object], seconds: float) -> Observation:
+        start = time.monotonic()
+        if self._is_timed:
+            future = in_background(call)
+            if not wait([future], seconds).done:
+                return Observation("timeout", seconds=time.monotonic() - start)
+            call = future.result
+        fails = call()
+        return Observation("exit", int(bool(fails)), seconds=time.monotonic() - start)

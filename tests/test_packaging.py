@@ -15,7 +15,7 @@ from running import program, stand_in
 
 DRIVERS = sorted(ROOT.glob("bisect_onnx/presets/*/run_*.py")) + [
     ROOT / "bisect_onnx" / name
-    for name in ("presets/shared/driving.py", "oracles/compare_outputs.py", "oracles/check_converted.py")
+    for name in ("presets/shared/driving.py", "model/running/compare_outputs.py", "oracles/check_converted.py")
 ]
 SOURCES = ("bisect_onnx", "strategies")
 

@@ -57,7 +57,8 @@ class Blockers:
                 setup.describe_sandbox(say)
                 deadline = time.monotonic() + (settings.max_time or math.inf)
                 parts = Parts(testbed, _baseline(testbed, model), deadline)
-                search = Search(parts, Repros(parts, setup, path, output, self._listener), self._listener)
+                repros = Repros(parts, Setup(testbed.oracle, setup.runner), path, output, self._listener)
+                search = Search(parts, repros, self._listener)
                 (output / FAILURES).mkdir(exist_ok=True)
                 try:
                     search.run(model)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..engine.baseline import Baseline, resume, take_baseline
+from ..engine.baseline import Baseline, resume, take_baseline, without_shortcuts
 from ..engine.confirm import Confirmed, confirm
 from ..engine.explain import Explanation, explain
 from ..engine.goals import Other, Retry, Same, SameFailure
@@ -164,6 +164,8 @@ class Reduction:
         frames = self._start_backtrace(testbed, baseline, outcome)
         self._explain(replace(trials, policy=replace(baseline.policy, deadline=deadline)), baseline, best, recorder)
         outcome.backtrace = frames()
+        if testbed.is_warm(baseline.policy) and outcome.explanation and outcome.explanation.has_needless_node:
+            return replace(without_shortcuts(baseline.policy), start=best)
         logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
         outcome.better_oracle, outcome.unresolved = testbed.oracle.better_oracle(logs), list(confirmed.unresolved)
         outcome.stopped, outcome.ran_out_of_time = self._why_stopped(outcome, shrunk, confirmed), shrunk.out_of_time

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.blame import check_sandbox
-from ..engine.first_run import against_control, first_run
+from ..engine.first_run import against_control, against_own_command, first_run
 from ..engine.policy import Policy
 from ..engine.progress import Listener
 from ..engine.settings import Settings
@@ -26,6 +26,7 @@ from ..output.manifest import Manifest
 from ..output.unpack import unpack
 from ..presets import PRESETS
 from ..presets.resolve import OracleRequest, check_options, find_anywhere
+from ..runners.job import MODEL_FILE
 from ..runners.scratch import scratch_folder
 from .setup import Setup, set_up
 
@@ -66,12 +67,12 @@ def replay(
 
 
 def rerun(
-    repro: Repro, setup: Setup, folder: Path, listener: Listener, warm: bool = False, deadline: float = math.inf
+    repro: Repro, setup: Setup, folder: Path, listener: Listener, deadline: float = math.inf
 ) -> tuple[Verdict, Failure | None]:
     """Raises `OutOfTime` at the `deadline`."""
     settings, recorded = repro.settings, repro.recorded
     with setup.open_testbed(settings, folder) as testbed:
-        policy = Policy.of(settings, warm and not settings.repeat, deadline)
+        policy = Policy.of(settings, shortcuts=False, deadline=deadline)
         first = first_run(testbed, repro.model, policy, listener, to_reduce=False, with_control=False, as_given=False)
 
         def is_as_recorded(failure: Failure) -> bool:
@@ -80,6 +81,8 @@ def rerun(
             rules = Rules(settings.match, across_builds=not is_one_build)
             return (first.reader.expects(first.observation) or not failure.log) and is_same(wanted, failure, rules)
 
+        if first.failure and not is_as_recorded(first.failure):
+            first = against_own_command(testbed, first, Path(MODEL_FILE), policy)
         # The recorded signature knows the harmless lines of its own converter, but not those of another release.
         if first.failure and not is_as_recorded(first.failure):
             first = against_control(testbed, first, policy)

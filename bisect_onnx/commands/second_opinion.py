@@ -99,13 +99,13 @@ def second_opinion(
 
 
 def _needs_folder(report: ReportData, testbed: Testbed) -> bool:
-    return bool(report.recipe.own_files or (testbed.oracle.spec.in_place_of and not report.recipe.included))
+    return bool(report.recipe.own_files or (testbed.oracle.template.in_place_of and not report.recipe.included))
 
 
 def _obstacle(report: ReportData, testbed: Testbed) -> str | None:
     if testbed.settings.cluster:
         return "the converter is on a cluster"
-    if _needs_folder(report, testbed) and testbed.oracle.spec.in_place_of and _is_larger(Path.cwd(), MOST_COPIED):
+    if _needs_folder(report, testbed) and testbed.oracle.template.in_place_of and _is_larger(Path.cwd(), MOST_COPIED):
         return "it would copy this folder, which is large"
     return None
 

@@ -22,7 +22,7 @@ from ..runners.job import Unreachable
 from ..runners.local.function import FunctionRunner
 from ..runners.local.runner import LocalRunner
 from ..runners.runner import Runner
-from ..runners.scratch import PREFIX
+from ..runners.scratch import is_scratch
 
 if TYPE_CHECKING:
     from ..engine.testbed import Testbed
@@ -83,7 +83,7 @@ def set_up(
     request: OracleRequest, settings: Settings, folder: Path, say: Callable[[str], None], model: Path | None = None
 ) -> Iterator[Setup]:
     """`folder` is scratch space. `model` is the file that a command without {model} is taken to open."""
-    model = None if model and model.parent.name.startswith(PREFIX) else model  # our copy of a model in memory
+    model = None if model and is_scratch(model) else model
     if callable(request.spec) and (settings.remote or settings.cluster):
         raise BadInput("A Python function runs in your own process.", "Give a command or a preset as the oracle.")
     if callable(request.spec) and settings.memory_limit:

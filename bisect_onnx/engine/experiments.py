@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from ..failures.signature import Failure, Verdict
@@ -14,7 +14,7 @@ from ..model.files.weights import Inapplicable
 from ..model.running.flaws import flaws
 from ..passes.variations import Trait, Variation
 from ..runners.job import OutOfTime
-from .goals import Other, Passed, Same, SameFailure, Trial, Unknown
+from .goals import Judged, Other, Passed, Same, SameFailure, Trial, Unknown
 from .policy import USUAL
 from .shrinker import Shrinker
 
@@ -53,6 +53,7 @@ class Experiments:
         self.reads_inputs = self._trials.testbed.uses_inputs(shrinker.best.candidate)
         self.findings: list[Finding] = []
         self.passing: dict[Finding, Candidate] = {}  # those that pass with the bundle's inputs and expected outputs
+        self._warm_passes: dict[Finding, Candidate] = {}
 
     def run(self, variations: Iterable[Variation], most: int | None = None) -> list[Finding]:
         """Only valid models that the oracle gave a verdict on make a finding. It spends at most `most` runs."""
@@ -71,7 +72,27 @@ class Experiments:
                     self.findings.append(finding)
                     if verdict is Verdict.PASS and self._fits_the_bundle(checked):
                         self.passing[finding] = checked.candidate
+                    if isinstance(trial, Passed) and trial.observation.warm:
+                        self._warm_passes[finding] = checked.candidate
         return self.findings[start:]
+
+    def confirm_passes(self) -> None:
+        """Run in a new process each model that only a fork has passed. That run decides, or the finding goes."""
+        doubtful = [finding for finding in self.findings if finding in self._warm_passes]
+        trials: dict[Finding, Trial] = {}
+        with suppress(OutOfTime):
+            for finding, trial in zip(
+                doubtful, self._trials.cold.each(map(self._warm_passes.__getitem__, doubtful)), strict=True
+            ):
+                self._shrinker.watcher.tried(f"{finding.subject} -> {finding.change}, in a new process", trial)
+                trials[finding] = trial
+        for finding in doubtful:
+            position, cold = self.findings.index(finding), trials.get(finding)
+            if isinstance(cold, Judged):
+                failure = cold.failure if isinstance(cold, Other) else None
+                self.findings[position] = replace(finding, verdict=VERDICTS[type(cold)], failure=failure)
+            else:
+                del self.findings[position]
 
     def _each(self, candidates: Iterable[Candidate]) -> Generator[Trial]:
         """A user's function need not expect every variation. If it raises, that must not cost the finished repro."""

@@ -28,6 +28,10 @@ class Explanation:
     passing: tuple[Finding, Candidate] | None = None
     compares: bool = False  # the failure is wrong values, so to pass is to be within the tolerance
 
+    @property
+    def has_needless_node(self) -> bool:
+        return any(found.trait.family == "node" and found.verdict is Verdict.SAME for found in self.findings)
+
 
 def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
     """`goal` is the baseline's, since a difference that has only become fainter has not gone away."""
@@ -35,6 +39,7 @@ def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
     with suppress(OutOfTime, Inapplicable):  # the latter if the model's own values cannot be recorded
         # Memory adds up over nodes, so none is to blame for it.
         _vary(experiments, shrinker.analysis, blames_nodes=goal.failures.target.signature.kind != "memory")
+    experiments.confirm_passes()
     passing = [(found, experiments.passing[found]) for found in experiments.findings if found in experiments.passing]
     nearest = min(passing, key=lambda pair: (pair[0].trait.family == "node", not pair[0].is_alone), default=None)
     return Explanation(tuple(experiments.findings), nearest, experiments.compares)

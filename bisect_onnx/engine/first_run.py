@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from onnx import ModelProto
 
@@ -26,6 +27,7 @@ from ..oracles.preload import imports_packages
 from ..runners import worker
 from ..runners.job import MODEL_FILE, Observation
 from ..runners.worker import Exhausted
+from .as_typed import switch_if_needed
 from .policy import FIRST, Policy, RunMode
 from .progress import Listener
 from .settings import Settings
@@ -63,6 +65,12 @@ def against_control(testbed: Testbed, first: FirstRun, policy: Policy) -> FirstR
     return replace(first, failure=first.reader.failure(run))
 
 
+def against_own_command(testbed: Testbed, first: FirstRun, path: Path, policy: Policy) -> FirstRun:
+    """The same run, or the one with the model at the user's own `path`, if the failure does not come there."""
+    run = first.failure and switch_if_needed(testbed, first.original, first.failure, first.reader, path, policy)
+    return replace(first, observation=run, failure=first.reader.failure(run)) if run else first
+
+
 def first_run(
     testbed: Testbed,
     model: Model,
@@ -97,6 +105,8 @@ def first_run(
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
         check_ending(observation, policy)
         first = FirstRun(original, observation, reader, reader.failure(observation))
+        if as_given and model.files and model.path:
+            first = against_own_command(testbed, first, model.path, policy)
         if with_control:
             first = against_control(testbed, first, warmed(testbed, first, policy) if to_reduce else policy)
         if first.failure:

@@ -19,7 +19,7 @@ from ..runners.runner import Runner
 from .settings import Settings
 
 FORMAT = 1
-WAY_OF_OBSERVING = 2  # raised when the same run would now be observed differently, so that it is made again
+WAY_OF_OBSERVING = 3  # raised when the same run would now be observed differently, so that it is made again
 # Variables that tell one terminal or login from the next, and nothing about a converter.
 SESSION_VARIABLES = re.compile(
     r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOWID|STY|INVOCATION_ID|JOURNAL_STREAM|GPG_TTY|COLORTERM"

@@ -15,8 +15,8 @@ from .. import atomic
 from ..errors import UnusableOracle
 from ..failures.signature import CUT_SHORT, was_killed
 from ..model.files.render import Candidate, Stage
+from ..model.running.compare_outputs import worst_difference
 from ..model.running.reference import Tolerance, reference_files
-from ..oracles.compare_outputs import worst_difference
 from ..oracles.protocol import Oracle
 from ..runners import scratch
 from ..runners.background import in_background
@@ -87,6 +87,13 @@ class Testbed:
         """Whether runs under this policy are forks, unless their mode is cold."""
         warm = self.oracle.template.warm
         return bool(warm and policy.shortcuts and (policy.learnt or not warm.learns))
+
+    def cold(self, policy: Policy) -> Policy:
+        """For runs that have the last word. They get the time that a new process has been seen to take."""
+        if not self.is_warm(policy):
+            return policy
+        first = policy.first_seconds and max(policy.first_seconds, self._slowest_ended)
+        return replace(policy, shortcuts=False, first_seconds=first, best_seconds=self._slowest_ended)
 
     def run(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL) -> Observation:
         """Start the oracle, whatever is known."""
@@ -178,7 +185,8 @@ class Testbed:
         return self.settings.compare or self.oracle.needs_inputs(candidate.model)
 
     def key(self, candidate: Candidate) -> str:
-        return candidate.digest + (f" {candidate.inputs_digest}" if self.uses_inputs(candidate) else "")
+        inputs = f" {candidate.inputs_digest}" if self.uses_inputs(candidate) else ""
+        return candidate.digest + inputs + (" in place" if self.oracle.template.in_place_of else "")
 
     def memory_limit(self, policy: Policy) -> int:
         return policy.memory_limit or self.runner.memory_limit

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ..model.files.render import Candidate
@@ -48,6 +48,11 @@ class Trials:
     def run(self, candidate: Candidate, mode: RunMode) -> Trial:
         """One new run, whatever is known."""
         return _guarded(lambda: self.goal.judge(candidate, self.testbed.run(candidate, self.policy, mode)))
+
+    @property
+    def cold(self) -> "Trials":
+        """For what is reported to pass. A fork skips the interpreter's teardown, in which a converter may crash."""
+        return replace(self, policy=self.testbed.cold(self.policy))
 
     def known(self, candidate: Candidate, mode: RunMode) -> list[Trial]:
         return [self.goal.judge(candidate, run) for run in self.testbed.known(candidate, self.policy, mode)]

@@ -36,7 +36,7 @@ def whole_model(
         """For each control: True if it fails alike, False if it passes. It stops at the first that is not True."""
         found: list[bool | None] = []
         for control in control_candidates(repro, properties):
-            trial = next(trials.each([control], PATIENT))
+            trial = next(trials.cold.each([control], PATIENT))
             theirs = reader.failure(trial.observation) if isinstance(trial, Judged) else None
             is_alike = theirs and is_same(without_operators(failure.signature), theirs, Rules("message", loose=True))
             found.append(True if is_alike else False if isinstance(trial, Passed) else None)

@@ -26,6 +26,7 @@ class Model:
     more_samples: tuple[Mapping[str, Value], ...] = ()
     paired: bool = False  # the original's external data is in `<model>.data`, so every candidate's is
     files: Mapping[str, Path] = field(default_factory=dict)  # see `load.own_files`
+    path: Path | None = None  # of the file that it was loaded from, as that was typed
 
     @cached_property
     def ids(self) -> list[int]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from ..errors import BadInput, UnusableOracle
 from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE, Job
 from ..runners.runner import Demand
+from ..runners.scratch import is_scratch
 from ..scrub import Scrubber
 from .builds import locate_program
 from .needed import needed_files
@@ -39,6 +40,7 @@ SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "c
 SHELL_WORDS |= {".", "exit", "command", "until", "source"}
 # People write their commands for bash, which a device may lack.
 ANY_SHELL = ("sh", "-c", f'export {FOLDER_VARIABLE}="$HOME"; exec "$(command -v bash || echo sh)" -c "$0"')
+ANY_PLACE = f': "${{MODEL_PATH:={MODEL_FILE}}}"\n'
 IN_PLACE = f""": "${{MODEL_PATH:?Set it to the relative path at which the command opens its model.}}"
 cp -RL . "${FILES_VARIABLE}/work" && cd "${FILES_VARIABLE}/work" || exit 125
 cp "${FILES_VARIABLE}/model.onnx" "./$MODEL_PATH" || exit 125
@@ -64,9 +66,14 @@ class CommandOracle(Oracle):
         elsewhere: bool,
         advice: Sequence[ScriptAdvice],
         compare: bool = False,
+        typed: Path | None = None,
     ) -> None:
-        """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here."""
-        original = None if "{model}" in command else _opened_model(model, elsewhere)
+        """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here.
+
+        With `typed`, {model} is that path of the user's, and each candidate takes the place of the file there.
+        """
+        original = None if "{model}" in command and not typed else _opened_model(typed or model, elsewhere)
+        self._typed, self._can_be_typed = typed, not (original or elsewhere)
         self._converts, self._compares = "{converted}" in command, compare
         if self._converts:
             _check_converting(command, preload)
@@ -86,7 +93,7 @@ class CommandOracle(Oracle):
         self.traits = Traits(
             writes_outputs="{outputs}" in command or self._converts, parallel="in a sandbox", minds_name=not original
         )
-        self.spec = Spec(command=command, in_place_of=str(original) if original else None)
+        self.spec = Spec(command=command, in_place_of=str(original) if original and not typed else None)
         named = (shutil.which(word) or word for word in sorted(self._words))
         self.files = tuple(Path(path).absolute() for path in named if os.path.isfile(path))
         self._variables, self._preload = variables, preload
@@ -101,7 +108,14 @@ class CommandOracle(Oracle):
         if self._converts:  # another machine may not have our Python
             python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'
             command = self._checked(command, f'{python} -c "${CHECK_VARIABLE}"')
-        if name != MODEL_FILE:  # a variable brings the name, so that it never becomes shell code
+        # A variable brings the path or the name, so that it never becomes shell code.
+        if self._typed:
+            name = str(self.template.in_place_of if self._typed.is_absolute() else self._typed)
+            name = f"./{name}" if name.startswith("-") else name
+            command = command.replace("{model}", "{model}{\1}" if self._typed.is_absolute() else "{\1}")
+            env = {**env, NAME_VARIABLE: name}
+            variables |= {"{model}": (VIEW_VARIABLE, ""), "{\1}": (NAME_VARIABLE, "")}
+        elif name != MODEL_FILE:
             command, env = command.replace("{model}", "{model}{\1}"), {**env, NAME_VARIABLE: name}
             variables |= {"{model}": (FILES_VARIABLE, "/"), "{\1}": (NAME_VARIABLE, "")}
         values = {FILES_VARIABLE: FILES_TOKEN, FOLDER_VARIABLE: str(self._folder), NAME_VARIABLE: name}
@@ -112,6 +126,11 @@ class CommandOracle(Oracle):
 
         warm = warm_form(command, self._preload, expand) if self._preload else None
         return replace(self.template, argv=(*self._shell, substitute(command, variables)), env=env, warm=warm)
+
+    def as_typed(self, path: Path) -> Oracle | None:
+        if not self._can_be_typed or is_scratch(path):
+            return None
+        return CommandOracle(self.label, self._preload, None, False, self._advice, self._compares, path)
 
     def _checked(self, command: str, check: str) -> str:
         """The command, and then the check of the model that it wrote."""
@@ -148,7 +167,10 @@ class CommandOracle(Oracle):
         """Each private thing in the command gives way to a variable. With those set, it does what it did."""
         command, folder, original = self.label, self._folder, self.template.in_place_of
         env = {"MODEL_PATH": os.path.relpath(original, folder)} if original else {}
-        if original:
+        prelude, placeholders = IN_PLACE if original else "", PLACEHOLDERS
+        if self._typed:  # the reader's own choice of a path will do
+            prelude, placeholders = ANY_PLACE + IN_PLACE, PLACEHOLDERS | {"{model}": ("MODEL_PATH", "")}
+        if original and not self._typed:
             paths = str(original), os.path.relpath(original, folder)
             command = substitute(command, dict.fromkeys(paths, ("MODEL_PATH", "")))
         for word in filter(shutil.which, re.findall(r"/[\w./+-]*/bin/python[\d.]*(?![\w/])", command)):
@@ -166,7 +188,7 @@ class CommandOracle(Oracle):
             env["CHECK_PYTHON"] = sys.executable
         return Recipe(
             Spec(command=command),
-            run=(IN_PLACE if original else "") + substitute(run, PLACEHOLDERS),
+            run=prelude + substitute(run, placeholders),
             files=files,
             needs=needs,
             env=env,

@@ -89,6 +89,10 @@ class Oracle(Protocol):
         """Still without files and limits. `name` is that of the model's file."""
         return self.template
 
+    def as_typed(self, path: Path) -> Oracle | None:
+        """The same oracle, with each model at this path of the user's. None if that would make no difference."""
+        return None
+
     def needs_inputs(self, model: Model) -> bool:
         return False
 

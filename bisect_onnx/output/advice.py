@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..oracles.compare_outputs import ROUNDING
+from ..model.running.compare_outputs import ROUNDING
 from .bundle import GITHUB_LIMIT
 from .outcome import Outcome
 from .report_data import ReportData

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..engine.settings import Settings
 from ..model.files.render import Candidate
-from ..oracles import compare_outputs
+from ..model.running import compare_outputs
 from ..oracles.protocol import FOLDER_VARIABLE, PYTHON, Recipe
 from ..runners.job import FILES_VARIABLE
 from .text import printable

@@ -42,6 +42,11 @@ def scratch_folder() -> Iterator[Path]:
             os.close(lock)
 
 
+def is_scratch(path: Path) -> bool:
+    """Whether it is a file of ours, such as the copy of a model that was given in memory."""
+    return any(part.startswith(PREFIX) for part in path.parent.parts[-2:])
+
+
 def sweep() -> list[Path]:
     """Remove this user's scratch folders whose owner has died."""
     removed = []

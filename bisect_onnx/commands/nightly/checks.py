@@ -120,8 +120,7 @@ class Checker:
         if Path(entry.name).is_dir():
             raise BadInput(f"{entry.name} holds no .onnx file that can be read.", "Check the path.")
         settings = self._track.settings_for(entry)
-        # A fork is not charged for the libraries that it leaves alone.
-        policy = Policy.of(settings, shortcuts=settings.memory_limit is None and settings.repeat is None)
+        policy = Policy.of(settings, shortcuts=False)  # a model's one run is the last word on it, so it is cold
         with (
             tempfile.TemporaryDirectory(dir=self._folder) as folder,
             self._setup.open_testbed(settings, Path(folder), self._stores[f"{settings.rtol}-{settings.atol}"]) as bed,

@@ -150,7 +150,7 @@ class Night:
             return None
         try:
             with opened(self._folder / FAILURES / record.id, {"match": track.settings.match}) as (repro, folder):
-                verdict, failure = rerun(repro, setup, folder, Listener(), True, (time.monotonic() + until) / 2)
+                verdict, failure = rerun(repro, setup, folder, Listener(), (time.monotonic() + until) / 2)
         except BadInput:  # it is damaged, and will be made again
             return None
         except (UnusableOracle, OutOfTime):

@@ -1,7 +1,6 @@
 """Reduce the failures that stop a revision."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,11 +40,9 @@ class Quiet(Listener):
 
 
 class Blockers:
-    def __init__(
-        self, setups: Sequence[Setup], gates: Gates, source: Source, state: Path, folder: Path, listener: Listener
-    ) -> None:
+    def __init__(self, gates: Gates, source: Source, state: Path, folder: Path, listener: Listener) -> None:
         """`state` keeps the reductions for the next run, and `folder` is scratch space."""
-        self._setups, self._gates, self._source, self._state, self._folder = setups, gates, source, state, folder
+        self._gates, self._source, self._state, self._folder = gates, source, state, folder
         self._listener, self.calls = Quiet(listener), 0
         self.error: Error | None = None  # why the user's own model could not be reduced
 
@@ -70,7 +67,8 @@ class Blockers:
 
     def remaining(self, blocker: Blocker, original: Revision, output: Path | None) -> Remaining:
         """With `output`, it gets a repro there, as `reduce` makes it."""
-        revision, blocked, oracle = blocker.revision, blocker.blocked, self._setups[blocker.blocked.gate].oracle
+        revision, blocked = blocker.revision, blocker.blocked
+        oracle = self._gates.testbeds[blocked.gate].oracle
         nodes = [original.model.nodes[n] for n in sorted({revision.origins[number] for number in blocker.culprits})]
         left = Remaining(blocked.failure.signature.id, str(blocked.failure), oracle.label, blocked.gate > 0, nodes)
         left.has_releases, left.why_no_repro = oracle.traits.installable, blocker.problem or "it was not made"
@@ -96,10 +94,11 @@ class Blockers:
         for position, value in enumerate(revision.model.inputs):
             data = to_bytes(blocked.sample.values_for(revision.model)[value.name], value.type, value.name)
             (inputs / f"input_{position}.pb").write_bytes(data)
-        settings = self._gates.testbeds[blocked.gate].settings
+        testbed = self._gates.testbeds[blocked.gate]
+        settings = testbed.settings
         changes |= {"inputs": inputs, "max_time": settings.max_time and seconds * share}
         reduction = Reduction(replace(settings, **changes), self._listener, reports)
         try:
-            return reduction.run(path, self._setups[blocked.gate], place, self._source)
+            return reduction.run(path, Setup(testbed.oracle, testbed.runner), place, self._source)
         finally:
             self.calls += reduction.outcome.oracle_calls if reduction.outcome else 0

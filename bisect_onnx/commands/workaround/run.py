@@ -63,7 +63,7 @@ class Workaround:
             policy = Policy.of(settings, shortcuts=True)
             self._gates = Gates(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
             source = Source(path, reviser.original.model)
-            self._blockers = Blockers(setups, self._gates, source, folder.state / "blockers", scratch, self._listener)
+            self._blockers = Blockers(self._gates, source, folder.state / "blockers", scratch, self._listener)
             return self._deliver(self._first_failure(), folder)
 
     def _settings_for(self, gate: int) -> Settings:

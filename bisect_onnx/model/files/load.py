@@ -67,7 +67,7 @@ def load(path: Path, store: Path, seed: int = 0, related: Model | None = None) -
     paired = related.paired if related else path.name + PAIRED_SUFFIX in data_files
     # Only a fresh message lets go of the memory that the weights had.
     proto = ModelProto.FromString(proto.SerializeToString())
-    return Model(proto, {}, store, seed, paired=paired, files={path.name: path.resolve(), **data_files})
+    return Model(proto, {}, store, seed, paired=paired, files={path.name: path.resolve(), **data_files}, path=path)
 
 
 def own_files(model: Model) -> dict[str, Path]:

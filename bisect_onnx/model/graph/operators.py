@@ -12,6 +12,14 @@ SHAPE_READERS = {"Shape", "Size"}
 RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 DATA_DEPENDENT_SHAPES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "Loop", "If", "StringNormalizer"}
 REDUCTIONS = [f"Reduce{name}" for name in "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare".split()]  # noqa: SIM905
+PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
+# Each element of their result is one of an operand's, or a constant.
+SELECTIONS = {
+    *("Cast", "CastLike", "Clip", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements"),
+    *("GatherND", "GlobalMaxPool", "Identity", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu"),
+    *("Reshape", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK"),
+    *("Transpose", "Trilu", "Unsqueeze", "Where"),
+}
 
 # Operands that hold shapes, axes and sizes. They are the graph's structure, as attributes are, and not its data.
 STRUCTURAL_OPERANDS: dict[str, tuple[int, ...]] = {

@@ -1,8 +1,9 @@
 """Whether two models give the same results under unoptimized onnxruntime. Runs in the worker process."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,16 @@ from ..model import Model
 from ..samples import made_up
 from ..samples.fills import Array, Shape, is_float
 from ..samples.values import Value, arrays_in
+from .allowance import allowance, finite_sizes
+from .compare_outputs import difference
 from .reference import NoReference
+from .rounding import HALF, SINGLE, Rounding, rounded_results
 from .runtime import open_session, run_session
 
 STYLES = ("varied", "positive", "wide", "bland")
-# A value may be off by this share of its own size plus the tensor's mean size.
-TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
+TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2  # as a share of the value's own size, beside what rounding does
 FLOOR = 1e-6  # for outputs alone: a saturated Sigmoid is right only to about this
 FLAT = 1e-3
-MASKS_FROM = 1e4  # larger values stand for infinity, and say nothing about the size of the others
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
     if not found:
         raise NoReference(problem)
     first, again = (list(arrays_in(run_session(session, found[0].values))) for _ in range(2))
-    if any(_difference(a, b, 0.0, 0.0)[1] for a, b in zip(first, again, strict=True)):
+    if any(difference(a, b, 0.0, 0.0)[1] > 1 for a, b in zip(first, again, strict=True)):
         raise NoReference("two runs on the same inputs differ, so it has random operators")
     if model.dynamic_dims:
         declared, sizes = model.declared_shapes, _shapes_of(found[0], model)
@@ -121,58 +123,73 @@ def _doubled(shape: Shape, declared: Sequence[int | None], axes: slice) -> Shape
 
 def compare(original: Path, other: Path, inner: Sequence[str], samples: Sequence[Sample], is_half: bool) -> Comparison:
     """`inner` are tensors that both have. A change there counts, even if the outputs hide it on these samples."""
-    first = _session(original, inner)
+    first = open_session(str(original := _returning(original, inner)))
     try:
-        second = _session(other, inner)
+        second = open_session(str(_returning(other, inner)))
     except Exception as error:
         return Comparison(np.inf, f"onnxruntime does not load it: {error}")
     worst, objection = 0.0, None
     for sample in samples:
-        expected = _results(first, sample)
+        expected = _arrays(first, run_session(first, sample.values))
         try:
-            actual = _results(second, sample)
+            actual = _arrays(second, run_session(second, _feeds(second, sample)))
         except Exception as error:
             return Comparison(np.inf, f"onnxruntime does not run it on {sample.label}: {error}")
+        rounded = cache(partial(_rounded, original, first, sample, is_half))
         for name, arrays in expected.items():
             if [a.shape for a in arrays] != [a.shape for a in actual[name]]:
                 return Comparison(np.inf, f"{name} has another shape on {sample.label}")
-            for want, got in zip(arrays, actual[name], strict=True):
-                tolerance = HALF_TOLERANCE if is_half else TOLERANCE
-                size, is_wrong = _difference(want, got, tolerance, 0.0 if name in inner else FLOOR)
+            for index, (want, got) in enumerate(zip(arrays, actual[name], strict=True)):
+                size, floor = _largest_difference(want, got), 0.0 if name in inner else FLOOR
                 worst = worst if name in inner else max(worst, size)
-                if is_wrong:
-                    objection = objection or f"{name} differs by {size:.3g} on {sample.label}"
+                if not (objection or agrees(want, got, is_half, floor, _others(rounded, name, index))):
+                    objection = f"{name} differs by {size:.3g} on {sample.label}"
     return Comparison(worst, objection)
 
 
-def _session(path: Path, inner: Sequence[str]) -> Any:
+def agrees(want: Array, got: Array, is_half: bool, floor: float, others: Iterable[Array]) -> bool:
+    """Only floats may differ at all. `others` are `want` with other rounding, and are read only if need be."""
+    if want.dtype.kind == "c" or not is_float(want.dtype):
+        return bool(np.array_equal(want, got))
+    rtol = HALF_TOLERANCE if is_half else TOLERANCE
+    excess = difference(want, got, rtol, floor)[1]
+    return excess <= 1 or difference(want, got, rtol, floor + allowance(want, list(others)))[1] <= 1
+
+
+def _rounded(path: Path, session: Any, sample: Sample, is_half: bool) -> list[dict[str, list[Array]]]:
+    rounding = Rounding(HALF if is_half else SINGLE)
+    return [_arrays(session, results) for results in rounded_results(path, sample.values, rounding, 0)]
+
+
+def _others(rounded: Callable[[], list[dict[str, list[Array]]]], name: str, index: int) -> Iterator[Array]:
+    for results in rounded():
+        yield from results[name][index : index + 1]
+
+
+def _returning(path: Path, inner: Sequence[str]) -> Path:
+    """The model with these further outputs, beside it and its external data."""
     if not inner:
-        return open_session(str(path))
+        return path
     proto, watched = ModelProto.FromString(path.read_bytes()), path.with_name(f"{path.name}.part")
     for name in (name for name in inner if all(value.name != name for value in proto.graph.output)):
         proto.graph.output.add(name=name)
     watched.write_bytes(proto.SerializeToString())
-    return open_session(str(watched))
+    return watched
 
 
-def _results(session: Any, sample: Sample) -> dict[str, list[Array]]:
+def _feeds(session: Any, sample: Sample) -> dict[str, Value]:
     wide = [value.name for value in session.get_inputs() if value.type == "tensor(float)"]
-    feeds = {**sample.values, **{name: sample.values[name].astype(np.float32, copy=False) for name in wide}}
-    pairs = zip(session.get_outputs(), run_session(session, feeds), strict=True)
-    return {output.name: list(arrays_in(value)) for output, value in pairs}
+    return {**sample.values, **{name: sample.values[name].astype(np.float32, copy=False) for name in wide}}
 
 
-def _difference(want: Array, got: Array, tolerance: float, floor: float) -> tuple[float, bool]:
-    """Its size, and whether it is too much. Only floats may differ at all, and NaN and infinity must match."""
-    if want.shape != got.shape or want.dtype.kind in "Oc":
-        return (0.0, False) if np.array_equal(want, got) else (np.inf, True)
-    first, second = want.astype(np.float64), got.astype(np.float64)
-    finite = np.isfinite(first) & np.isfinite(second)
-    if not np.array_equal(first[~finite], second[~finite], equal_nan=True):
-        return np.inf, True
-    sizes, errors = np.abs(first[finite]), np.abs(first[finite] - second[finite])
-    if not is_float(want.dtype):
-        return float(errors.max(initial=0)), not np.array_equal(want, got)
-    ordinary = sizes[sizes < max(MASKS_FROM, sizes.min(initial=np.inf) * MASKS_FROM)]
-    allowed = floor + tolerance * (sizes + (ordinary.mean() if ordinary.size else 0))
-    return float(errors.max(initial=0)), bool((errors > allowed).any())
+def _arrays(session: Any, results: Sequence[Value]) -> dict[str, list[Array]]:
+    return {output.name: list(arrays_in(value)) for output, value in zip(session.get_outputs(), results, strict=True)}
+
+
+def _largest_difference(want: Array, got: Array) -> float:
+    if want.dtype.kind in "Oc":
+        return 0.0 if np.array_equal(want, got) else np.inf
+    if difference(want, got, 0.0, np.inf)[1] > 1:  # NaN or infinity on one side
+        return np.inf
+    with np.errstate(invalid="ignore"):
+        return float(finite_sizes(want.astype(np.float64) - got.astype(np.float64)).max(initial=0))

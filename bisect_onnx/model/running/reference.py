@@ -14,15 +14,14 @@ from ..files import weights
 from ..files.render import npy_bytes
 from ..graph.scopes import all_tensors, attribute, reads
 from ..model import Model
-from ..samples.fills import Array, Fill, is_float
-from ..samples.values import Value, as_npy
+from ..samples.fills import is_float
+from ..samples.values import as_npy
+from .allowance import allowance, finite_sizes
+from .rounding import EIGHT_BITS, HALF, SINGLE, Rounding, rounded_results
 from .runtime import open_session, run_session
 
-EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 DEFAULTS, HALF_DEFAULTS = (1e-3, 1e-5), (1e-2, 1e-3)  # rtol, atol
-NOISE_FACTOR = 8
-EIGHT_BITS = 2.0**-7  # one step, as a share of a tensor's largest value
 INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the tolerance
 
 
@@ -78,55 +77,34 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
     except Exception as error:
         raise NoReference(str(error)) from None
     is_half = tolerance.half or _uses_half_precision(model)
-    # In half precision, a small result carries the rounding of the large terms that it is the sum of.
-    coarsest = EPSILON["float16"] if is_half and tolerance.atol is None else 0.0
-    coarsest = EIGHT_BITS if tolerance.quantized and tolerance.atol is None else coarsest
-    # What a change in the inputs' last bits does to an output, another order of summing may do too.
-    # A second run also shows the outputs of random operators for what they are.
-    try:
-        shaken = run_session(session, {name: _shake(v, model.seed, coarsest) for name, v in model.samples.items()})
-    except Exception:
-        shaken = run_session(session, model.samples)
+    step = EIGHT_BITS if tolerance.quantized else HALF if is_half else SINGLE
+    # Under the user's own `atol`, rounding only tells a lesser failure from wrong values.
+    rounding = Rounding(step, has_other_kernels=True) if tolerance.atol is None else Rounding()
+    rounded = rounded_results(Path(path), model.samples, rounding, model.seed)
     rtol, atol = HALF_DEFAULTS if is_half else DEFAULTS
     rtol, atol = (
         (rtol if tolerance.rtol is None else tolerance.rtol),
         (atol if tolerance.atol is None else tolerance.atol),
     )
     files, entries, is_given = {}, [], (tolerance.rtol, tolerance.atol) != (None, None)  # the user's own are exact
-    for position, (name, value, other) in enumerate(zip(names, outputs, shaken, strict=True)):
+    for position, (name, value) in enumerate(zip(names, outputs, strict=True)):
         if isinstance(value, np.ndarray):
-            stored = as_npy(value)
+            stored, exact, steps = as_npy(value), not is_float(value.dtype), 0.0
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
-            rounding = _noise(value, other, coarsest)
-            noise = 0.0 if is_given else rounding + _quantization_step(model, name)
-            exact = not is_float(value.dtype)
+            if value.dtype.kind != "O":
+                others = [results[position] for results in rounded]
+                files[f"rounding_{position}.npy"] = npy_bytes(allowance(value, others, rounding.error))
+                steps = _quantization_step(model, name)
+                if tolerance.quantized and not exact:  # a part that is all but 0 beside values of up to 1 may become 0
+                    steps += EIGHT_BITS * min(1.0, float(finite_sizes(value).max(initial=0)))
             bounds = {
                 "rtol": (tolerance.rtol or 0.0) if exact else rtol,
-                "atol": noise + (max(atol, INTEGER_SLACK) if exact else atol),
+                "atol": (0.0 if is_given else steps) + (max(atol, INTEGER_SLACK) if exact else atol),
+                "allows_rounding": not is_given,
             }
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
-            entries.append({"position": position, "name": name, **bounds, "rounding": rounding, **shapes})
+            entries.append({"position": position, "name": name, **bounds, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
-
-
-def _epsilon(value: Array, coarsest: float) -> float:
-    return max(EPSILON[value.dtype.name], coarsest) if value.dtype.name in EPSILON else 0.0
-
-
-def _shake(value: Value, seed: int, coarsest: float) -> Value:
-    if not isinstance(value, np.ndarray) or value.dtype.name not in EPSILON:
-        return value
-    signs = np.sign(Fill("varied").make(value.shape, np.dtype("float32"), seed))
-    return np.asarray(value.astype(np.float64) * (1 + _epsilon(value, coarsest) * signs)).astype(value.dtype)
-
-
-def _noise(value: Array, other: Array, coarsest: float) -> float:
-    if value.dtype.kind == "O":
-        return 0.0
-    first = value.astype(np.float64)
-    moved = np.abs(first - other.astype(np.float64)) if other.shape == value.shape else np.zeros(0)
-    rounding = _epsilon(value, coarsest) * np.abs(first[np.isfinite(first)]).max(initial=0)
-    return float(NOISE_FACTOR * (rounding + moved[np.isfinite(moved)].max(initial=0)))
 
 
 def _quantization_step(model: Model, output: str) -> float:

@@ -2,7 +2,8 @@
 
 Usage: python compare_outputs.py EXPECTED_FOLDER OUTPUTS_FOLDER
 
-The first folder holds output_<position>.npy from unoptimized onnxruntime, and tolerances.json.
+The first folder holds output_<position>.npy from unoptimized onnxruntime, tolerances.json, and
+rounding_<position>.npy, which says how far rounding can move each element.
 """
 
 from __future__ import annotations
@@ -35,8 +36,11 @@ def read_output(folder: str, position: int, name: str) -> Any:
         return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(file.read()))
 
 
-def difference(expected: Any, actual: Any, rtol: float, atol: float, rounding: float) -> tuple[str, float, str]:
-    """The kind of difference, the worst error in multiples of the tolerance, and a description."""
+def difference(expected: Any, actual: Any, rtol: float, atol: Any, rounding: Any = 0.0) -> tuple[str, float, str]:
+    """The kind of difference, the worst error in multiples of the tolerance, and a description.
+
+    `atol` and `rounding` are numbers, or have one for each element.
+    """
     if expected.shape != actual.shape:
         return "shapes", CERTAIN, f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
     if expected.dtype.kind in "OUS" or actual.dtype.kind in "OUS":
@@ -49,9 +53,12 @@ def difference(expected: Any, actual: Any, rtol: float, atol: float, rounding: f
     if not finite.any():
         return "values", 0.0, ""
     want, got = want[finite], got[finite]
-    excess = np.abs(got - want) / np.maximum(atol + rtol * np.abs(want), 1 / CERTAIN)
+    atol, rounding = (np.broadcast_to(bound, expected.shape).ravel()[finite] for bound in (atol, rounding))
+    with np.errstate(over="ignore"):
+        errors = np.abs(got - want)
+        excess = errors / np.maximum(atol + rtol * np.abs(want), 1 / CERTAIN)
     # A tight tolerance also finds what rounding explains. That is a lesser failure, and must not stand in for another.
-    clear = (excess > 1) & (np.abs(got - want) > rounding)
+    clear = (excess > 1) & (errors > rounding)
     worst = int(np.where(clear, excess, 0).argmax() if clear.any() else excess.argmax())
     return (
         "values" if clear.any() else ROUNDING,
@@ -74,7 +81,10 @@ def worst_difference(expected_folder: str, outputs_folder: str) -> tuple[str, fl
         loose = entry.get("loose_shapes", False)
         if loose and expected.squeeze().shape == actual.squeeze().shape:
             actual = actual.reshape(expected.shape)
-        kind, excess, detail = difference(expected, actual, entry["rtol"], entry["atol"], entry.get("rounding", 0.0))
+        measured = os.path.join(expected_folder, f"rounding_{position}.npy")
+        rounding = np.load(measured) if os.path.isfile(measured) else 0.0
+        atol = entry["atol"] + (rounding if entry["allows_rounding"] else 0.0)
+        kind, excess, detail = difference(expected, actual, entry["rtol"], atol, rounding)
         if loose and kind == "shapes" and expected.ndim == actual.ndim and expected.size != actual.size:
             kind = "values"
         if excess > 1:

@@ -1,0 +1,65 @@
+"""Check a failure against the user's own command, with the model where they have it and its path as they typed it.
+
+`{model}` is usually a full path in a scratch folder, which works wherever a script goes. But a converter may fail on
+that very path, or miss a file that lies beside the user's model.
+"""
+
+import errno
+import os
+from pathlib import Path
+
+from ..errors import UnusableOracle
+from ..failures.reader import Reader
+from ..failures.sameness import Rules, is_alike
+from ..failures.signature import Failure
+from ..model.files.render import Candidate
+from ..model.samples.controls import control_candidates
+from ..runners.job import Observation
+from .policy import Policy, RunMode
+from .testbed import Testbed
+
+ROUNDS = 3  # in which the two ways must differ, since a flaky failure makes them differ too
+UNRECORDED = RunMode(patient=True, cold=True)  # the user's model must not count among the files that the oracle reads
+
+
+def switch_if_needed(
+    testbed: Testbed, candidate: Candidate, failure: Failure, reader: Reader, path: Path, policy: Policy
+) -> Observation | None:
+    """If the failure is due to our way of handing over the model, the testbed uses the user's way from now on.
+
+    Returns the run of `candidate` in that way, or None if the failure stands.
+    """
+    ours, theirs = testbed.oracle, testbed.oracle.as_typed(path)
+    if theirs is None:
+        return None
+
+    def run(model: Candidate, as_typed: bool, number: int) -> Observation:
+        testbed.oracle = theirs if as_typed else ours
+        try:
+            known = testbed.known(model, policy)
+            return known[number] if number < len(known) else testbed.run(model, policy, UNRECORDED)
+        finally:
+            testbed.oracle = ours
+
+    def fails_like(wanted: Failure, observation: Observation) -> bool:
+        found = reader.failure(observation)
+        return bool(found and is_alike(wanted, found, Rules("message", loose=True)))
+
+    try:
+        for number in range(ROUNDS):
+            if number and not fails_like(failure, run(candidate, False, number)):
+                return None
+            if fails_like(failure, typed := run(candidate, True, number)) or _misses_model(typed, path):
+                return None
+        other = reader.failure(typed)
+        if other and all(fails_like(other, run(model, True, 0)) for model in control_candidates(candidate.model)):
+            return None  # the command does not work that way at all
+    except UnusableOracle:  # the sandbox cannot put a model in that place
+        return None
+    testbed.oracle = theirs
+    return typed
+
+
+def _misses_model(run: Observation, path: Path) -> bool:
+    """A script that changes its folder needs the full path, and a user would have typed that."""
+    return any(path.name in line and os.strerror(errno.ENOENT) in line for line in run.log.splitlines())

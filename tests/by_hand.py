@@ -70,7 +70,7 @@ def rknn(model):
     from rknn.api import RKNN
 
     tool, feeds, sizes = RKNN(), samples(), {}
-    if Path("dynamic").exists():
+    if Path("shapes").exists():
         names = [value.name for value in onnx.load(model).graph.input]
         sizes = {"inputs": names[: len(feeds)], "input_size_list": [list(data.shape) for data in feeds]}
     tool.config(target_platform="rk3588")
@@ -172,12 +172,13 @@ def iree(model):
 
     is_old = any(not entry.domain and entry.version < 17 for entry in onnx.load(model).opset_import)
     importer.main(importer.parse_arguments([model, "-o", "m.mlir", *["--opset-version", "17"] * is_old]))
-    flags = ["--iree-llvmcpu-target-cpu=generic"]
+    flags = ["--iree-llvmcpu-target-cpu=generic", "--iree-input-demote-f64-to-f32=false"]
     iree.compiler.compile_file("m.mlir", output_file="m.vmfb", target_backends=["llvm-cpu"], extra_args=flags)
     module = iree.runtime.load_vm_flatbuffer_file("m.vmfb", driver="local-sync")
     Path("converted").touch()
     results = module[module.vm_module.function_names[0].removesuffix("$async")](*samples())
-    return [result.to_host().astype("f8") for result in (results if isinstance(results, tuple) else [results])]
+    arrays = [result.to_host() for result in (results if isinstance(results, tuple) else [results])]
+    return [array if array.dtype.kind in "iu" else array.astype("f8") for array in arrays]
 
 
 def onnx2tf(model):
@@ -195,8 +196,6 @@ def onnx2tf(model):
     fixed = shapes if Path("dynamic").exists() else None
     onnx2tf.convert("m.onnx", output_folder_path="m", overwrite_input_shape=fixed, not_use_onnxsim=SKIPS_ONNXSIM)
     net = Interpreter("m/m_float32.tflite")
-    net.allocate_tensors()
-    Path("converted").touch()
     given = {}
     for detail, data in zip(net.get_input_details(), feeds.values(), strict=True):
         fits = all(size in (-1, ours) for size, ours in zip(detail["shape_signature"], data.shape, strict=False))
@@ -204,6 +203,7 @@ def onnx2tf(model):
         given[detail["index"]] = np.array(data, detail["dtype"], ndmin=len(detail["shape"]))
         net.resize_tensor_input(detail["index"], given[detail["index"]].shape)
     net.allocate_tensors()
+    Path("converted").touch()
     for index, data in given.items():
         net.set_tensor(index, data)
     net.invoke()

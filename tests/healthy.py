@@ -19,6 +19,8 @@ FILE = "my net-v1.2.onnx"
 CUTS = 2  # of each model that has enough nodes
 FEWEST_NODES_TO_CUT = 4
 SIZES = {"n": 2, "h": 6, "w": 10}  # of dynamic dimensions
+RANKS = ("", "[5]", "[1,5]", "[1,3,5]", "[2,3,4,5]", "[1,3,2,4,5]", "[1,2,3,2,4,5]")
+TYPES = ("float16", "double", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 NETWORK = """g ({kind}[{dims}] x) => ({kind}[{results}] y) {{
     a = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x, W, B) b = Relu(a)
     c = Conv <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (b, V, B) d = Add(c, b) y = Sigmoid(d) }}"""
@@ -41,8 +43,24 @@ def network(dims="1,3,6,10", kind="float", **versions):
 
 
 def of_rank(rank):
-    dims = ",".join(map(str, [(5,), (1, 5), (1, 3, 5), (2, 3, 4, 5), (1, 3, 2, 4, 5)][rank - 1]))
-    return parse(f"g (float[{dims}] x) => (float[{dims}] y) {{ a = Sigmoid(x) y = Mul(a, x) }}")
+    return parse(f"g (float{RANKS[rank]} x) => (float{RANKS[rank]} y) {{ a = Sigmoid(x) y = Mul(a, x) }}")
+
+
+def of_type(kind, ranks):
+    """An input and an output of this type for each rank. Few converters compute in every type that they can pass on."""
+    inputs, outputs = (", ".join(f"{kind}{RANKS[rank]} {end}{rank}" for rank in ranks) for end in "xy")
+    to = onnx.TensorProto.DataType.Value(kind.upper())
+    steps = (
+        f"a{rank} = Cast <to = 1> (x{rank}) b{rank} = Abs(a{rank}) y{rank} = Cast <to = {to}> (b{rank})"
+        for rank in ranks
+    )
+    return parse(f"g ({inputs}) => ({outputs}) {{ {' '.join(steps)} }}")
+
+
+def with_values(text, **arrays):
+    model = parse(text)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in arrays.items())
+    return model
 
 
 MODELS = {
@@ -51,7 +69,7 @@ MODELS = {
     "dynamic size": network("1,3,h,w"),
     "float16": network(kind="float16"),
     "IR 3": network(opset=8, ir=3),
-    **{f"rank {rank}": of_rank(rank) for rank in range(1, 6)},
+    **{f"rank {rank}": of_rank(rank) for rank in range(len(RANKS))},
     "int64": with_weights(
         parse("g (int64[1,w] x) => (float[1,w,8] y) { a = Gather(E, x) b = MatMul(a, W) c = Tanh(b) y = Add(c, a) }"),
         E=(10, 8),
@@ -61,7 +79,23 @@ MODELS = {
     "bfloat16": parse("g (float[1,3,4,4] x) => (bfloat16[1,3,4,4] y) { a = Relu(x) y = Cast <to = 16> (a) }"),
     "several": parse("""g (float[1,3,4,6] q, float[1,2,4,6] p) => (float[1,5,4,6] z, float[1,2,4,6] y) {
         a = Tanh(p) y = Sigmoid(a) b = Relu(q) c = Concat <axis = 1> (b, y) z = Tanh(c) }"""),
+    "unsigned result": with_values(
+        "g (float[1,8] x) => (uint8[1,8] y) { y = QuantizeLinear(x, s, z) }", s=np.float32(0.02), z=np.uint8(128)
+    ),
+    "packed weights": with_values(
+        "g (float[4,256] x) => (float[4,64] y) { w = DequantizeLinear <axis = 1> (q, s, z) y = MatMul(x, w) }",
+        q=np.random.default_rng(0).integers(0, 256, (256, 64), "u1"),
+        s=np.full(64, 0.001, "f4"),
+        z=np.full(64, 128, "u1"),
+    ),
+    "scalar result": parse("g (float[2,5] x) => (float y) { y = ReduceSum <keepdims = 0> (x) }"),
+    "sum of doubles": parse("g (double[1,4] x) => (double[1,4] y) { y = Add(x, x) }"),
+    "size that changes": with_values(
+        "g (float[n,w] x) => (float[m,4] y) { t = Reshape(x, s) y = Relu(t) }", s=np.int64([-1, 4])
+    ),
 }
+
+LEFT_DYNAMIC = {"size that changes"}  # its user gives no shapes to the converter
 
 
 @dataclass
@@ -74,18 +108,20 @@ class Case:
     settings: dict = field(default_factory=dict)
 
 
-def cases(folder):
-    for name, model in MODELS.items():
+def cases(folder, models=MODELS, cuts=CUTS):
+    for name, model in models.items():
         onnx.checker.check_model(model, full_check=True)
         (place := folder / name).mkdir()
         samples, is_external = made_up(model), name == "external data"
         expected = lay_out(model, samples, place, is_external)
         np.savez(place / "samples.npz", **samples)
+        if name in LEFT_DYNAMIC:
+            (place / "dynamic").unlink()
         shapes = {key: data.shape for key, data in samples.items()} if (place / "dynamic").exists() else {}
         settings = {"inputs": place / "samples.npz", "input_shapes": shapes}
         yield Case(name, place / FILE, place / FILE, expected, None, settings)
         generator, nodes = random.Random(name), range(len(model.graph.node))
-        for number in range(CUTS if len(nodes) >= FEWEST_NODES_TO_CUT else 0):
+        for number in range(cuts if len(nodes) >= FEWEST_NODES_TO_CUT else 0):
             kept = sorted(generator.sample(nodes, generator.randrange(1, len(nodes))))
             (part := folder / f"{name} {number}").mkdir()
             cut = keeping(*kept, samples=samples)
@@ -103,7 +139,10 @@ def made_up(model):
     for value in (value for value in model.graph.input if value.name not in constants):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         shape = [dim.dim_value or SIZES[dim.dim_param] for dim in value.type.tensor_type.shape.dim]
-        samples[value.name] = generator.uniform(*((-2, 2) if dtype.kind == "f" else (0, 10)), shape).astype(dtype)
+        values = generator.uniform(*((-2, 2) if dtype.kind == "f" else (0, 2 if dtype.kind == "b" else 10)), shape)
+        if dtype.kind == "u":  # with the bit that is the sign in other types, as far as 32 bits and a float hold it
+            values = (128 + np.floor(10 * values)) * 256 ** (min(dtype.itemsize, 4) - 1)
+        samples[value.name] = np.asarray(values if dtype.kind == "f" else np.floor(values)).astype(dtype)
     return samples
 
 

@@ -38,6 +38,7 @@ def cli(*arguments, exits=0, launcher=(), **options):
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, **options)
     assert done.returncode == exits, done.stdout + done.stderr
     assert "bisect_onnx/" not in done.stderr  # no traceback of ours
+    assert "Please report this bug" not in done.stderr
     return done
 
 

@@ -45,6 +45,7 @@ ROWS = [
     Row("tensorrt@1.7.1.116", "tensorrt", compares=False),  # running an engine needs a GPU
     Row("mnn@3.6.1", "mnn"),
     Row("opencv@5.1.0.95", "opencv"),
+    Row("opencv@4.12.0.88", "opencv"),
     Row("openvino@2026.1.0", "openvino"),
     Row("tvm@0.27.0.post1", "tvm"),
     Row("iree@3.14.0", "iree"),
@@ -69,11 +70,15 @@ def verdict_by_hand(case, compare):
     if (folder / "status").read_text() != "0":
         return "passes" if (folder / "converted").exists() and not compare else "fails"
     results = [np.load(path) for path in sorted(folder.glob("y?.npy"))]
-    agree = len(results) == len(case.expected) and all(
-        result.size == expected.size and np.allclose(result.ravel(), expected.astype(float).ravel(), RTOL, ATOL)
-        for result, expected in zip(results, case.expected, strict=True)
-    )
+    agree = len(results) == len(case.expected) and all(map(is_close, results, case.expected))
     return "passes" if agree or not compare else "wrong output"
+
+
+def is_close(result, expected):
+    """A user who knows the output's type reads its bits as that."""
+    if (result.dtype.kind, expected.dtype.kind) == ("i", "u"):
+        result = result.view(f"u{result.itemsize}").astype(expected.dtype)
+    return result.size == expected.size and np.allclose(result.ravel(), expected.astype(float).ravel(), RTOL, ATOL)
 
 
 def our_verdict(check, case, settings):
@@ -92,15 +97,23 @@ def test_the_verdicts_are_those_by_hand(row):
         pytest.skip(f"{row.preset.program} is in no registry, nor on PATH")
     release = row.oracle.partition("@")[2]
     python = environments.obtain(row.preset, release, row.extras, print).python if release else sys.executable
-    cases = list(healthy.cases(Path.cwd()))
-    if row.preset.traits(row.preset.settings({})).single_input:
-        cases = [case for case in cases if not case.path.with_name("x1.npy").exists()]
-    by_hand = [python, Path(__file__).with_name("by_hand.py"), row.by_hand, *(case.path for case in cases)]
-    subprocess.run([*by_hand, *(f"--{key}" for key in row.options)], check=True)
+
+    def converted_by_hand(cases):
+        if row.preset.traits(row.preset.settings({})).single_input:
+            cases = [case for case in cases if not case.path.with_name("x1.npy").exists()]
+        by_hand = [python, Path(__file__).with_name("by_hand.py"), row.by_hand, *(case.path for case in cases)]
+        subprocess.run([*by_hand, *(f"--{key}" for key in row.options)], check=True)
+        return cases
+
+    cases = converted_by_hand(list(healthy.cases(Path.cwd())))
+    taken = {case.name for case in cases if verdict_by_hand(case, row.compares) == "passes"}
+    ranks = [rank for rank in range(len(healthy.RANKS)) if f"rank {rank}" in taken] or [4]
+    crossed = {f"{kind} in ranks": healthy.of_type(kind, ranks) for kind in healthy.TYPES}
+    crossed = converted_by_hand(list(healthy.cases(Path.cwd(), crossed, cuts=0)))
     differences, passed = [], 0
     for compare in (False, True)[: 1 + row.compares]:
         with checker(row.oracle, row.extras, compare, row.options) as check:
-            for case in cases:
+            for case in cases + crossed * (compare == row.compares):
                 (ours, why), theirs = (
                     our_verdict(check, case, row.settings if compare else {}),
                     verdict_by_hand(case, compare),
@@ -108,5 +121,14 @@ def test_the_verdicts_are_those_by_hand(row):
                 passed += theirs == "passes"
                 if ours != theirs and not (ours == "no verdict" and case.name in row.no_verdict):
                     differences.append(f"{case.name}, compare={compare}: {theirs} by hand, but we say {ours}: {why}")
+    print(
+        row.oracle,
+        ranks,
+        [
+            (c.name, verdict_by_hand(c, row.compares))
+            for c in cases + crossed
+            if verdict_by_hand(c, row.compares) != "passes"
+        ],
+    )
     assert not differences, "\n".join(differences)
     assert passed >= len(cases) * (1 + row.compares) / 2 or row.oracle == "connxr"  # else the call by hand is broken

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ..engine.progress import Listener, Progress
+from ..engine.progress import OUR_BUG, Listener, Progress
 from ..output.text import count, printable, shortened
 
 HEARTBEAT_SECONDS = 60.0
@@ -35,7 +35,12 @@ def _clock(seconds: float) -> str:
     return f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
 
-class PlainDisplay(Listener):
+class Display(Listener):
+    def fault(self, text: str) -> None:
+        self.say(f"{OUR_BUG} {text}")
+
+
+class PlainDisplay(Display):
     """A line for each gain, and one now and then to show that it is alive."""
 
     def __init__(self, verbose: bool = False) -> None:
@@ -57,7 +62,7 @@ class PlainDisplay(Listener):
             self.say(_describe(progress, progress.seconds))
 
 
-class LiveDisplay(Listener):
+class LiveDisplay(Display):
     def __init__(self, console: Console) -> None:
         self._console, self._spinner = console, Spinner("line")
         self._state: tuple[Progress, float] | None = None

@@ -1,5 +1,6 @@
 """Find the revisions that get past one blocker, the likeliest and least first."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,13 +15,15 @@ from ..model.graph.topology import Topology
 from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..rewrites import BARRIERS, RULES, changes_for
+from ..rewrites.caveats import Doubt
 from ..rewrites.rule import Rule, operator_of
 from ..rewrites.whole import WholeChange
 from ..runners.job import OutOfTime
 from ..runners.worker import Died
-from .gates import Blocked, Gates
+from .converted_places import ConvertedPlaces
+from .gates import Blocked, Gates, TooSlow
 from .progress import Listener
-from .revisions import Reviser, Revision
+from .revisions import Reviser, Revision, Unequal
 
 MOST_REWRITES = 4  # of one node, and of those that were written for it
 MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
@@ -73,7 +76,10 @@ class Effect(Enum):
 
 
 class Cures:
-    def __init__(self, blocker: Blocker, reviser: Reviser, gates: Gates, listener: Listener) -> None:
+    def __init__(
+        self, blocker: Blocker, reviser: Reviser, gates: Gates, converted: ConvertedPlaces, listener: Listener
+    ) -> None:
+        self._converted, self._doubts = converted, dict[tuple[str, str, tuple[int, ...]], Doubt]()
         self._blocker, self._revision, self._blocked = blocker, blocker.revision, blocker.blocked
         self._reviser, self._gates, self._detail = reviser, gates, listener.detail
         self._effects: dict[tuple[str, str, tuple[int, ...]], Effect] = {}
@@ -81,29 +87,35 @@ class Cures:
 
     def steps(self) -> Iterator[Step]:
         """A change with a caveat comes after all those without one that are seen to help."""
-        whole = changes_for(self._revision.model)
-        rules = [rule for rule in RULES.values() if not rule.alters]
-        for has_caveat in (False, True):
-            own = [(rule, at) for rule, at in self._places(rules) if bool(rule.caveat) == has_caveat]
-            changes = [(change, ()) for change in whole if bool(change.caveat) == has_caveat]
-            yield from self._tier([(r, at) for r, at in own if r not in BARRIERS], Effect.CURES)
-            yield from self._tier([(r, at) for r, at in own if r in BARRIERS and not has_caveat], Effect.CURES)
-            yield from self._tier(changes, Effect.CURES, Effect.PASSES)
-            yield from self._tier(own, Effect.CURES, Effect.PASSES)
-            yield from self._tier([*own, *changes], Effect.UNKNOWN)
-        exact = [(rule, at) for rule, at in self._places(rules) if rule.operators and not rule.caveat]
-        yield from self._tier([*((change, ()) for change in whole), *exact], Effect.CHANGES)
+        whole = [(change, ()) for change in changes_for(self._revision.model)]
+        own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Step]()
+        for doubt in Doubt:
+            yield from (step for step in postponed if step.revision.changes[-1].doubt == doubt)
+            for step in itertools.chain(
+                self._tier([(r, at) for r, at in own if r not in BARRIERS], doubt, Effect.CURES),
+                self._tier([(r, at) for r, at in own if r in BARRIERS and not r.caveat], doubt, Effect.CURES),
+                self._tier(whole, doubt, Effect.CURES, Effect.PASSES),
+                self._tier(own, doubt, Effect.CURES, Effect.PASSES),
+                self._tier([*own, *whole], doubt, Effect.UNKNOWN),
+            ):
+                if step.revision.changes[-1].doubt > doubt:  # for its other places, or for what the converter does
+                    postponed.append(step)
+                else:
+                    yield step
+        specific = [(rule, at) for rule, at in own if rule.operators and not rule.caveat]
+        for doubt in Doubt:
+            yield from self._tier([*whole, *specific], doubt, Effect.CHANGES)
 
     def offers(self) -> Iterator[Offer]:
         """What gets past it with other results."""
         for rule, at in self._places([rule for rule in RULES.values() if rule.alters]):
             for numbers in self._widening(at) if self._effect(rule, at) in (Effect.CURES, Effect.PASSES) else ():
                 if revision := self._revised(rule, numbers):
-                    blocked = self._gates.check(revision)
-                    if self._is_past(blocked):
-                        with suppress(Died):
+                    with suppress(Died, TooSlow):
+                        blocked = self._gates.check(revision) or self._gates.check(revision, fresh=True)
+                        if self._is_past(blocked):
                             yield Offer(replace(revision, max_error=self._reviser.compare(revision).max_error), blocked)
-                        break
+                            break
 
     def _places(self, rules: Sequence[Rule]) -> Iterator[tuple[Rule, tuple[int, ...]]]:
         nodes, histories = self._revision.model.nodes, self._revision.histories
@@ -119,12 +131,24 @@ class Cures:
             if len(fitting) > 1 and rule not in BARRIERS:
                 yield rule, tuple(fitting)
 
-    def _tier(self, options: Sequence[tuple[Rewrite, tuple[int, ...]]], *wanted: Effect) -> Iterator[Step]:
-        for rewrite, at in options:
-            if (effect := self._effect(rewrite, at)) in wanted:
+    def _tier(
+        self, options: Sequence[tuple[Rewrite, tuple[int, ...]]], doubt: Doubt, *wanted: Effect
+    ) -> Iterator[Step]:
+        for rewrite, at in (option for option in options if doubt is Doubt.ANY or not option[0].caveat):
+            if (effect := self._effect(rewrite, at)) in wanted and self._doubt(rewrite, at) == doubt:
                 is_trusted = effect in (Effect.CURES, Effect.PASSES) or bool(getattr(rewrite, "through", ()))
                 if step := self._on_whole(rewrite, at, is_trusted):
                     yield step
+
+    def _doubt(self, rewrite: Rewrite, at: tuple[int, ...]) -> Doubt:
+        """As far as onnxruntime shows it at the culprits, which costs no run of the oracle."""
+        if (key := (rewrite.name, rewrite.summary, at)) not in self._doubts:
+            self._doubts[key], old = Doubt.ANY if rewrite.caveat else Doubt.NONE, self._revision
+            with suppress(Inapplicable, Died):
+                if not rewrite.caveat:
+                    new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, at), "")
+                    self._doubts[key] = new.changes[-1].doubt
+        return self._doubts[key]
 
     def _effect(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
         if (key := (rewrite.name, rewrite.summary, at)) not in self._effects:
@@ -151,6 +175,8 @@ class Cures:
             )
         except (Inapplicable, Died, NoReference):
             return Effect.UNKNOWN
+        except TooSlow:
+            return Effect.NONE
 
     def _on_whole(self, rewrite: Rewrite, at: tuple[int, ...], is_trusted: bool) -> Step | None:
         """At the culprits, and at more of their instances only while the failure stays."""
@@ -196,6 +222,9 @@ class Cures:
         except (NoReference, Died) as error:
             self._detail(f"{self._label(rewrite, numbers)}: onnxruntime does not run it: {error}")
             return None
+        except TooSlow as error:
+            self._detail(f"{self._label(rewrite, numbers)}: {error}")
+            return None
         self._detail(f"{self._label(rewrite, numbers)}: {blocked.failure if blocked else 'it passes'}")
         is_setback = self._gate(blocked) < self._blocked.gate
         return None if is_setback else Step(revision, blocked, self._is_past(blocked))
@@ -205,13 +234,17 @@ class Cures:
         old = self._revision
         if isinstance(rewrite, WholeChange) and any(c.rewrite.summary == rewrite.summary for c in old.changes[-3:]):
             return None
-        with suppress(Inapplicable, Died):
+        try:
             new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, numbers), str(self._blocked.failure))
             if new.candidate.digest not in self._seen:
                 self._seen.add(new.candidate.digest)
                 if not (objection := self._reviser.objection(new)):
                     return new
                 self._detail(f"{self._label(rewrite, numbers)}: it is not valid: {objection}")
+        except Unequal as error:
+            self._detail(f"{self._label(rewrite, numbers)}: {error}")
+        except (Inapplicable, Died):
+            pass
         return None
 
     def _verified(self, step: Step) -> Step | None:
@@ -223,7 +256,8 @@ class Cures:
         if objection:
             self._detail(f"{step.revision.changes[-1].rewrite.name} does not keep the results: {objection}")
             return None
-        return replace(step, revision=replace(step.revision, max_error=comparison.max_error))
+        revision = self._converted.checked(replace(step.revision, max_error=comparison.max_error))
+        return replace(step, revision=revision)
 
     def _gate(self, blocked: Blocked | None) -> int:
         return blocked.gate if blocked else len(self._gates.testbeds)
@@ -240,14 +274,16 @@ class Cures:
         return f"{rewrite.name} at {first.name or first.op_type}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
 
 
-def without_early_rules(cured: Revision, reviser: Reviser, gates: Gates) -> Revision:
+def without_early_rules(cured: Revision, reviser: Reviser, gates: Gates, converted: ConvertedPlaces) -> Revision:
     """A change to the whole model may have made those to single nodes needless."""
     whole, revision = [c for c in cured.changes if isinstance(c.rewrite, WholeChange)], reviser.original
     if not whole or isinstance(cured.changes[0].rewrite, WholeChange):
         return cured
-    with suppress(Inapplicable, Died, NoReference, OutOfTime):
+    with suppress(Inapplicable, Died, NoReference, OutOfTime, TooSlow):
         for change in whole:
-            revision = reviser.revise(revision, change.rewrite, (), change.failure)
+            revision = converted.checked(reviser.revise(revision, change.rewrite, (), change.failure))
+        if max(change.doubt for change in revision.changes) > max(change.doubt for change in cured.changes):
+            return cured
         if not (reviser.objection(revision) or gates.check(revision) or gates.check(revision, fresh=True)):
             comparison = reviser.compare(revision)
             return cured if comparison.objection else replace(revision, max_error=comparison.max_error)

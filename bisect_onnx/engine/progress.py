@@ -1,13 +1,16 @@
-"""What a running reduction tells whoever is watching. These classes ignore it all."""
+"""What a running reduction tells whoever is watching. These classes ignore nearly all of it."""
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..model.files.render import Candidate
     from .goals import Trial
+
+OUR_BUG = "Please report this bug in onnx-bisect."
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Listener:
 
     def detail(self, text: str) -> None:
         """A line for `--verbose`."""
+
+    def fault(self, text: str) -> None:
+        """A bug of ours that the run gets over."""
+        warnings.warn(f"{OUR_BUG} {text}", RuntimeWarning, stacklevel=1)
 
     def update(self, progress: Progress) -> None: ...
 

@@ -1,14 +1,17 @@
 """The user's whole model with some changes, and the checks that it still is their model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from onnx import NodeProto, TensorProto
 
 from ..errors import BadInput
+from ..model.analysis import Analysis
 from ..model.files.render import Candidate, Stage, render, shared_pack
+from ..model.files.weights import Inapplicable
 from ..model.graph.scopes import all_nodes, node_id
 from ..model.model import Model, copy_of
 from ..model.running import equivalence
@@ -18,9 +21,14 @@ from ..model.running.reference import NoReference
 from ..model.samples.fills import Shape
 from ..model.samples.values import Value
 from ..rewrites import Rewritten, apply_change, apply_rule
+from ..rewrites.caveats import Caveat, Doubt, caveats_for, unchecked
+from ..rewrites.deviations import Deviation, deviations
+from ..rewrites.places import Place, Places
 from ..rewrites.rule import Rule
 from ..rewrites.whole import WholeChange
 from ..runners import worker
+from ..runners.job import OutOfTime
+from .progress import Listener
 from .validator import Validator
 
 MOST_WATCHED = 16
@@ -32,6 +40,12 @@ class Change:
     rewrite: Rule | WholeChange
     nodes: tuple[NodeProto, ...]  # the original's, with their ids
     failure: str  # that it was made for
+    caveats: tuple[Caveat, ...] = ()
+    places: tuple[Place, ...] = ()  # one of each kind
+
+    @property
+    def doubt(self) -> Doubt:
+        return max((caveat.doubt for caveat in self.caveats), default=Doubt.NONE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +63,14 @@ class Revision:
         return render(self.model, shared_pack(self.model))
 
 
+class Unequal(Inapplicable):
+    """A rewritten place gives other results on ordinary values."""
+
+
 class Reviser:
-    def __init__(self, model: Model, folder: Path, bound: worker.Bound) -> None:
+    def __init__(self, model: Model, folder: Path, bound: worker.Bound, listener: Listener) -> None:
+        self._listener, self._faults = listener, set[str]()
+        self._places, self._deviations = lru_cache(1)(self._places_of), dict[Hashable, list[Deviation]]()
         self.bound, self._stage = bound, Stage(folder / "revised")
         self.original = Revision(model, range(len(model.nodes)), [()] * len(model.nodes))
         self.samples: list[Sample] = []
@@ -80,12 +100,26 @@ class Reviser:
 
     def rewritten(self, model: Model, rewrite: Rule | WholeChange, numbers: Collection[int]) -> Rewritten:
         """Raises `Inapplicable`, or `Died` if onnx crashes on it."""
-        if isinstance(rewrite, Rule):
-            return worker.call(self.bound, apply_rule, model, self.facts(model), rewrite.name, set(numbers))
-        return worker.call(self.bound, apply_change, model, self.facts(model), rewrite.summary)
+        with self._one_try(rewrite):
+            if isinstance(rewrite, Rule):
+                return worker.call(self.bound, apply_rule, model, self.facts(model), rewrite.name, set(numbers))
+            return worker.call(self.bound, apply_change, model, self.facts(model), rewrite.summary)
+
+    @contextmanager
+    def _one_try(self, rewrite: Rule | WholeChange) -> Iterator[None]:
+        """A fault in a rewrite of ours must not cost the user the other rewrites."""
+        try:
+            yield
+        except (Inapplicable, worker.Died, OutOfTime, OSError, MemoryError):
+            raise
+        except Exception as error:
+            if rewrite.name not in self._faults:
+                self._faults.add(rewrite.name)
+                self._listener.fault(f"The rewrite {rewrite.name} raised {error!r:.300}, so it is left out there.")
+            raise Inapplicable from None
 
     def revise(self, old: Revision, rewrite: Rule | WholeChange, numbers: Collection[int], failure: str) -> Revision:
-        """Not checked yet. Raises as `rewritten` does."""
+        """Checked at its places, and not yet as a whole. Raises as `rewritten` does, and `Unequal`."""
         result = self.rewritten(old.model, rewrite, numbers)
         proto, replaced, origins, histories = copy_of(result.model.proto), set(result.replaced), [], []
         for position, node in enumerate(all_nodes(proto)):
@@ -93,8 +127,36 @@ class Reviser:
             origins.append(old.origins[number])
             histories.append(old.histories[number] + (rewrite.name,) * (number in replaced))
         nodes = tuple(self.original.model.nodes[n] for n in sorted({old.origins[number] for number in replaced}))
-        changes = (*old.changes, Change(rewrite, nodes, failure))
-        return Revision(replace(result.model, proto=proto), origins, histories, changes)
+        with self._one_try(rewrite):
+            change = self._examined(Change(rewrite, nodes, failure), old.model, result)
+        return Revision(replace(result.model, proto=proto), origins, histories, (*old.changes, change))
+
+    def _examined(self, change: Change, old: Model, new: Rewritten) -> Change:
+        """With its caveats. Each place gets ordinary values, and the first of each kind gets all the others too."""
+        rewrite, places = change.rewrite, dict[Hashable, Place]()
+        caveats = [Caveat(rewrite.caveat)] if rewrite.caveat else []
+        has_said_all = isinstance(rewrite, Rule) and (rewrite.caveat or rewrite.alters)
+        for node, place in (
+            () if has_said_all or not new.replaced else self._places(old).changed_in(new.model, new.replaced)
+        ):
+            if place is None:
+                caveats.append(unchecked(node.op_type))
+                continue
+            is_new = place.kind not in self._deviations
+            try:
+                found = worker.call(self.bound, deviations, place, is_new)
+            except worker.Died:
+                found = [Deviation("unknown")]
+            if Deviation("ordinary") in found:
+                raise Unequal(f"it gives other results at {node.name or node.op_type}")
+            if Deviation("unknown") not in found:
+                found = self._deviations.setdefault(place.kind, found)
+                places.setdefault(place.kind, place)
+            caveats += caveats_for(place, found)
+        return replace(change, caveats=tuple(dict.fromkeys(caveats)), places=tuple(places.values()))
+
+    def _places_of(self, model: Model) -> Places:
+        return Places(Analysis(model, self.bound))
 
     def objection(self, revision: Revision) -> str | None:
         """Why it is less valid than the original."""

@@ -13,6 +13,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -187,20 +188,33 @@ def _pip_runs_on(minor: int) -> bool:
 
 
 def releases(preset: Preset) -> list[str]:
-    """Those that pip lists for our Python, oldest first. If there are none, those for the nearest that has some."""
-    for minor in (OURS, *OTHER_MINORS):
-        argv = [*_pip(), "index", "versions", f"--python-version=3.{minor}", preset.package]
+    """Those that pip lists for any Python that an environment may get, oldest first."""
+
+    def listed(minor: int) -> list[str]:
+        argv = [*pip, "index", "versions", f"--python-version=3.{minor}", preset.package]
         try:
-            listing = _run(argv, f"Asking for the releases of {preset.package}")
+            found = re.search(r"Available versions: (.+)", _run(argv, f"Asking for the releases of {preset.package}"))
         except UnusableOracle as error:
             if NO_WHEEL.search(str(error)):
-                continue
+                return []
             raise
-        if found := re.search(r"Available versions: (.+)", listing):
-            return found[1].replace(",", " ").split()[::-1]
+        return found[1].replace(",", " ").split() if found else []
+
+    pip = _pip()
+    with ThreadPoolExecutor() as pool:
+        if versions := set[str]().union(*pool.map(listed, (OURS, *OTHER_MINORS))):
+            return sorted(versions, key=_release_order)
     raise UnusableOracle(
         f"pip lists no release of {preset.package}.", f"Check your package index, or name one: {preset.name}@VERSION"
     )
+
+
+def _release_order(version: str) -> Version:
+    """An old pip also lists names that are no versions."""
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return Version("0")
 
 
 def _has_wheel(preset: Preset, version: str, minor: int) -> bool:

@@ -42,6 +42,8 @@ class Preset:
     options: Mapping[str, str]  # each with its description
     settings: Callable[[Mapping[str, str]], dict[str, Any]]  # checks the options, and gives what the driver gets
     traits: Callable[[Values], Traits] = lambda settings: Traits()
+    # The traits where the converter runs. The function says whether any file there matches a shell pattern.
+    on_machine: Callable[[Traits, Callable[[str], bool]], Traits] = lambda traits, has_file: traits
     needs_inputs: Callable[[Values, Model], bool] = lambda settings, model: True
     harmless: tuple[str, ...] = ()  # options that cannot name a file or code, so a stranger's bundle may set them
     advice: str = ""  # on getting the converter

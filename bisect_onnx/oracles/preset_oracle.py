@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -128,6 +129,7 @@ class DriverOracle(PresetOracle):
         shared = preset.driver.parent.parent / SHARED_SCRIPT
         self._scripts = [preset.driver, *[shared] * (f"import {shared.stem}" in preset.driver.read_text())]
         self.traits = replace(self.traits, installable=self._is_here and converter.package not in preset.relatives)
+        self.traits = preset.on_machine(self.traits, partial(_has_file, ask))
         self.template = self._job(MODEL_FILE, self._settings)
         packages = (converter, *self._companions.values()) if self._is_here else ()
         self.files = (*self._scripts, *(found.location for found in packages))
@@ -213,6 +215,12 @@ class ProgramOracle(PresetOracle):
 
     def demand(self) -> Demand:
         return Demand(partial(builds.locate_program, self._preset.program, self.template.argv), {})
+
+
+def _has_file(ask: Callable[[str], str] | None, pattern: str) -> bool:
+    if ask is None:
+        return bool(glob.glob(pattern))
+    return "found" in ask(f'for file in {pattern}; do [ ! -e "$file" ] || echo found; done').split()
 
 
 def _as_argument(name: str) -> str:

@@ -78,7 +78,7 @@ class Delivery:
 
 
 def _caveats(revision: Revision) -> list[str]:
-    return [change.rewrite.caveat for change in revision.changes if change.rewrite.caveat]
+    return [caveat.text for change in revision.changes for caveat in change.caveats]
 
 
 def _change(change: Change) -> dict[str, Any]:

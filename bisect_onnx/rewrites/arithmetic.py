@@ -66,7 +66,7 @@ def bound_as_clip(g: Site) -> str:
     return g.clip(x, *((value.item(), math.inf) if g.op == "Max" else (-math.inf, value.item())))
 
 
-@rule("Max", "Min", caveat="The operands of the Max or Min must be finite, and not far apart in size.")
+@rule("Max", "Min")
 def bound_as_relu(g: Site) -> str:
     """Write it with Relu."""
     need(len(g.inputs) == 2 and all(np.isfinite(g.value(n)).all() for n in g.inputs if g.facts.is_constant(n)))
@@ -119,7 +119,7 @@ def gelu_by_formula(g: Site) -> str:
         curve = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi)))
     else:
         curve = g.Erf(g.Div(x, math.sqrt(2)))
-    return g.Mul(g.Mul(x, g.Add(curve, 1)), 0.5)
+    return g.Mul(g.Mul(x, 0.5), g.Add(curve, 1))
 
 
 @rule("Softplus", "Mish")
@@ -135,6 +135,12 @@ def tanh_as_sigmoid(g: Site) -> str:
     return g.Sub(g.Mul(g.Sigmoid(g.Mul(g.x, 2)), 2), 1)
 
 
+@rule("Tanh")
+def tanh_by_formula(g: Site) -> str:
+    """Write it with Exp."""
+    return g.Sub(1, g.Div(2, g.Add(g.Exp(g.Mul(g.x, 2)), 1)))
+
+
 @rule("Sigmoid")
 def sigmoid_as_tanh(g: Site) -> str:
     """Write it as a scaled Tanh."""
@@ -146,6 +152,18 @@ def isnan_as_inequality(g: Site) -> str:
     """Ask whether it differs from itself."""
     need(g.opset >= 11)  # before that, Equal takes no floats
     return g.Not(g.Equal(g.x, g.x))
+
+
+@rule("IsNaN")
+def isnan_as_bound(g: Site) -> str:
+    """Ask whether it fails to be at least minus infinity."""
+    return g.Not(g.GreaterOrEqual(g.x, -math.inf))
+
+
+@rule("IsNaN")
+def isnan_as_unordered(g: Site) -> str:
+    """Ask whether it is neither above -1 nor below 1."""
+    return g.Not(g.Or(g.Greater(g.x, -1), g.Less(g.x, 1)))
 
 
 @rule("GreaterOrEqual", "LessOrEqual")
@@ -165,7 +183,7 @@ def where_decided(g: Site) -> str:
     return chosen
 
 
-@rule("Where", caveat="Both sides of the Where must be finite, also the one that is not chosen.")
+@rule("Where")
 def where_as_products(g: Site) -> str:
     """Weigh each side with the condition."""
     condition, first, second = g.inputs

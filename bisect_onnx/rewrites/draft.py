@@ -1,7 +1,7 @@
 """A model that is being rewritten."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
@@ -38,6 +38,7 @@ class Draft:
         self._enter(model.proto.graph, self.facts)
         self.replaced: dict[int, list[NodeProto]] = {}
         self.constants: dict[str, Array] = {}  # only those that end up being read become initializers
+        self._results: dict[int, dict[str, Array]] = {}  # the constants that keep the names of each node's results
         self._taken = {*tensor_names(model.proto), *(node.name for node in model.nodes)}
 
     def _enter(self, graph: GraphProto, facts: Facts) -> None:
@@ -67,6 +68,11 @@ class Draft:
         self.facts.types[name] = tensor_type(array)
         return name
 
+    def add_result(self, node: NodeProto, name: str, array: Array) -> None:
+        """It stays in the node's own graph, since other bodies may use the name too."""
+        self._results.setdefault(node_id(node), {})[name] = self.facts.computed[name] = array
+        self.facts.types[name] = tensor_type(array)
+
     def put(self, node: NodeProto, nodes: list[NodeProto]) -> None:
         """Have `nodes` in its place. They keep what its exporter said about where it came from."""
         for new in nodes:
@@ -86,18 +92,26 @@ class Draft:
         remove_where(graph.initializer, lambda tensor: tensor.name in gone)
         for values in (graph.input, graph.value_info):
             remove_where(values, lambda value: value.name in gone)
-        for name, array in self.constants.items():
-            if name in live:
-                tensor = graph.initializer.add()
-                tensor.CopyFrom(numpy_helper.from_array(array, name))
-                weights.hold(tensor, self.model.store, self.model.seed)
-                if self.proto.ir_version < 4:
-                    graph.input.append(helper.make_value_info(name, tensor_type(array)))
+        self._store(graph, self.constants, live)
         return replace(self.model)
+
+    def _store(self, graph: GraphProto, constants: Mapping[str, Array], live: Collection[str]) -> None:
+        for name in (name for name in constants if name in live):
+            tensor = numpy_helper.from_array(constants[name], name)
+            weights.hold(tensor, self.model.store, self.model.seed)
+            if self.proto.ir_version < 4 and graph is not self.graph:  # there, an initializer would be an input
+                graph.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
+                number = next(number for number, results in self._results.items() if results is constants)
+                graph.node[0].metadata_props.add(key=ID_KEY, value=str(number))
+                continue
+            graph.initializer.append(tensor)
+            if self.proto.ir_version < 4:
+                graph.input.append(helper.make_value_info(name, tensor_type(constants[name])))
 
     def _replace_nodes(self, graph: GraphProto) -> set[str]:
         """Returns the names that are still read."""
         read = _read_names(graph)
+        results = [self._results[number] for number in map(node_id, graph.node) if number in self._results]
         live = {value.name for value in graph.output}
         live |= {node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output)}
         for body in (body for node in graph.node for _, body in subgraphs(node)):
@@ -111,6 +125,8 @@ class Draft:
             if not live.isdisjoint(filter(None, node.output)):
                 live.update(reads(node))
         remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
+        for constants in results:
+            self._store(graph, constants, live)
         return live
 
 

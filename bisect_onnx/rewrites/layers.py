@@ -11,10 +11,14 @@ from .site import Site
 MOST_GROUPS, MOST_WEIGHTS, MOST_TERMS = 32, 1 << 24, 1 << 20
 
 
-def _standardized(g: Site, x: str, axes: list[int]) -> str:
+def _standardized(g: Site, axes: list[int]) -> str:
+    """In float32 at least, as the operators do it. In half precision, the square of 256 is infinite."""
+    dtype = g.dtype(g.x)
+    x = g.cast(g.x, np.float32) if dtype.itemsize < 4 else g.x
     centred = g.Sub(x, g.along("ReduceMean", x, axes))
     variance = g.along("ReduceMean", g.Mul(centred, centred), axes)
-    return g.Div(centred, g.Sqrt(g.Add(variance, g.get("epsilon"))))
+    standard = g.Div(centred, g.Sqrt(g.Add(variance, g.get("epsilon"))))
+    return standard if x == g.x else g.cast(standard, dtype)
 
 
 def _per_channel(g: Site, vector: str) -> str:
@@ -40,14 +44,14 @@ def batch_norm_as_affine(g: Site) -> str:
 def layer_norm_by_formula(g: Site) -> str:
     """Write it with ReduceMean."""
     axis = g.get("axis")
-    scaled = g.Mul(_standardized(g, g.x, list(range(axis if axis < 0 else axis - g.rank(g.x), 0))), g.inputs[1])
+    scaled = g.Mul(_standardized(g, list(range(axis if axis < 0 else axis - g.rank(g.x), 0))), g.inputs[1])
     return g.Add(scaled, g.inputs[2]) if g.operand(2) else scaled
 
 
 @rule("InstanceNormalization")
 def instance_norm_by_formula(g: Site) -> str:
     """Write it with ReduceMean."""
-    standard = _standardized(g, g.x, list(range(2, g.rank(g.x))))
+    standard = _standardized(g, list(range(2, g.rank(g.x))))
     return g.Add(g.Mul(standard, _per_channel(g, g.inputs[1])), _per_channel(g, g.inputs[2]))
 
 

@@ -214,7 +214,7 @@ def transpose_in_fewer_dims(g: Site) -> str:
     return g.reshape(g.Transpose(merged, perm=[sorted(groups).index(group) for group in groups]), g.shape(g.y))
 
 
-@rule("Trilu", caveat="The values that the Trilu sets to 0 must be finite.")
+@rule("Trilu")
 def trilu_as_mul(g: Site) -> str:
     """Multiply by a triangular mask."""
     ones, diagonal = np.ones([g.size(g.floats(), axis) for axis in (-2, -1)]), g.setting("k", 1, 0)

@@ -49,7 +49,7 @@ class Site:
         if self.nodes and self.node.name:
             next((n for n in self.nodes if n.op_type == self.op), self.nodes[-1]).name = self.node.name
         for name, array in constants.items():
-            self.draft.add_constant(name, array)
+            self.draft.add_result(self.node, name, array)
         self.draft.put(self.node, self.nodes)
 
     # What is known

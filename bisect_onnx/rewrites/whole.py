@@ -58,7 +58,9 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
     if version < 4:
         yield WholeChange("ir-version", "Use IR version 4, and list no initializer as an input.", _unlist)
     for older in (number for number in OLDER_IR_VERSIONS if number < version):
-        yield WholeChange("ir-version", f"Use IR version {older}.", partial(_set_ir_version, older))
+        newest = max(row[2] for row in helper.VERSION_TABLE if row[1] <= older)
+        summary = f"Use IR version {older}" + (f", and its newest opset, {newest}." if newest < opset else ".")
+        yield WholeChange("ir-version", summary, partial(_set_ir_version, older, newest, rules))
     yield WholeChange("inline-functions", "Inline the model's functions.", _inline)
     yield WholeChange("fold-constants", "Store all that follows from constants and static shapes.", _fold)
     targets = [n for n in (opset - 1, *OLDER_OPSETS) if 9 <= n < opset] + [n for n in NEWER_OPSETS if n > opset > 0]
@@ -124,9 +126,16 @@ def _unlist(draft: Draft) -> None:
     draft.proto.ir_version = max(4, draft.proto.ir_version)
 
 
-def _set_ir_version(version: int, draft: Draft) -> None:
+def _set_ir_version(version: int, newest_opset: int, rules: Sequence[Rule], draft: Draft) -> None:
     need(version >= 8 or not draft.proto.functions)
+    if opset_of(draft.proto) > newest_opset:
+        _set_opset(newest_opset, rules, draft)
+    need(version >= _least_ir_version(draft))
     draft.proto.ir_version = version
+
+
+def _least_ir_version(draft: Draft) -> int:
+    return helper.find_min_ir_version_for(draft.proto.opset_import, ignore_unknown=True)
 
 
 def _inline(draft: Draft) -> None:
@@ -191,6 +200,7 @@ def _set_opset(target: int, rules: Sequence[Rule], draft: Draft) -> None:
         opset.version = target if opset.domain in ("", "ai.onnx") else opset.version
     if draft.proto.ir_version < 4:
         _unlist(draft)
+    draft.proto.ir_version = max(draft.proto.ir_version, _least_ir_version(draft))
 
     def is_as_it_was(node: NodeProto) -> bool:
         old, new = schema_of(node, draft.source.proto), schema_of(node, draft.proto)

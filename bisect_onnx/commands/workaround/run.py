@@ -6,8 +6,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ...engine.converted_places import ConvertedPlaces
 from ...engine.cures import Blocker, Cures, without_early_rules
-from ...engine.gates import Blocked, Gates
+from ...engine.gates import Blocked, Gates, TooSlow
 from ...engine.policy import FIRST_CHECK_SECONDS, Policy
 from ...engine.progress import Listener
 from ...engine.revisions import Reviser, Revision
@@ -19,6 +20,7 @@ from ...model.files.render import identity
 from ...model.graph.scopes import node_id
 from ...model.samples.given import read_inputs
 from ...output.privacy import Source
+from ...output.text import count
 from ...output.workaround import Delivery, save
 from ...output.workaround_folder import WorkaroundFolder, claim
 from ...presets.resolve import OracleRequest
@@ -58,10 +60,11 @@ class Workaround:
                 testbeds.append(stack.enter_context(setup.open_testbed(own, scratch, setup.store(state, own))))
             shapes = {**setups[0].oracle.prepare(model, settings.input_shapes)[1]}
             shapes |= {name: tuple(shape) for name, shape in settings.input_shapes.items()}
-            self._reviser = reviser = Reviser(model, scratch, Bound(FIRST_CHECK_SECONDS))
+            self._reviser = reviser = Reviser(model, scratch, Bound(FIRST_CHECK_SECONDS), self._listener)
             reviser.find_samples(shapes, read_inputs(settings.inputs, model.inputs) if settings.inputs else {})
             policy = Policy.of(settings, shortcuts=True)
             self._gates = Gates(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
+            self._converted = ConvertedPlaces(self._gates)
             source = Source(path, reviser.original.model)
             self._blockers = Blockers(self._gates, source, folder.state / "blockers", scratch, self._listener)
             return self._deliver(self._first_failure(), folder)
@@ -113,7 +116,7 @@ class Workaround:
             with suppress(OutOfTime):
                 cured = self._solve(original, blocked, 0)
                 status = "cured" if cured else "blocked"
-                cured = cured and without_early_rules(cured, self._reviser, self._gates)
+                cured = cured and without_early_rules(cured, self._reviser, self._gates, self._converted)
         except (KeyboardInterrupt, Error):
             self._write(None, "stopped", folder, finish=False)
             raise
@@ -132,15 +135,18 @@ class Workaround:
         rank = (blocked.gate, not blocker.is_ours, gains)
         if known is None or rank > known[0]:
             self._furthest = rank, blocker
-        steps = Cures(blocker, self._reviser, self._gates, self._listener).steps()
+        steps = self._cures(blocker).steps()
         for step in steps if len(revision.changes) < MOST_CHANGES else ():
             change = step.revision.changes[-1]
             places = ", ".join(node.name or node.op_type for node in change.nodes[:3]) + ", ..." * (
                 len(change.nodes) > 3
             )
             self._listener.say(f"Trying {change.rewrite.name}{places and f' at {places}'}: {change.rewrite.summary}")
-            if not (after := step.blocked or self._gates.check(step.revision, fresh=True)):
-                return step.revision
+            try:
+                if not (after := step.blocked or self._gates.check(step.revision, fresh=True)):
+                    return step.revision
+            except TooSlow:
+                continue
             if cured := self._solve(step.revision, after, gains + step.is_gain):
                 return cured
             # Another cure for this blocker would meet that dead end too, unless this change led into it.
@@ -152,11 +158,14 @@ class Workaround:
         self._dead_ends.append(blocker)
         return None
 
+    def _cures(self, blocker: Blocker) -> Cures:
+        return Cures(blocker, self._reviser, self._gates, self._converted, self._listener)
+
     def _write(self, cured: Revision | None, status: str, folder: WorkaroundFolder, finish: bool) -> Delivery:
         """If it is to `finish`, what remains gets its offers and its repro, as far as time allows."""
         blocker = self._furthest[1] if self._furthest and not cured else None
         revision = cured or (blocker.revision if blocker else self._reviser.original)
-        delivery = Delivery(revision, status, self._caveats() if cured else [])
+        delivery = Delivery(revision, status, self._caveats() if cured else self._given_up())
         delivery.samples = [sample.label for sample in self._reviser.samples if sample.fits(revision.model)]
         delivery.run_by = [_describe(bed.oracle.describe()) for bed in self._gates.testbeds if bed.settings.compare]
         delivery.is_compared = bool(delivery.run_by) and not self._is_lossy
@@ -168,7 +177,7 @@ class Workaround:
                 delivery.remaining = [self._blockers.remaining(blocker, self._reviser.original, None)]
             if blocker and finish:
                 with suppress(OutOfTime):
-                    for offer in Cures(blocker, self._reviser, self._gates, self._listener).offers():
+                    for offer in self._cures(blocker).offers():
                         delivery.offers.append((offer.revision, offer.blocked is None))
                 place = folder.next if self._repros else None
                 delivery.remaining = [self._blockers.remaining(blocker, self._reviser.original, place)]
@@ -178,6 +187,14 @@ class Workaround:
             save(delivery, folder)
             self.delivery = delivery
         return delivery
+
+    def _given_up(self) -> list[str]:
+        if not (seconds := self._gates.given_up):
+            return []
+        return [
+            f"The oracle had not ended after {max(seconds):.0f} s on {count(len(seconds), 'changed model')}, and "
+            "was taken to hang. If it is only slow, run this again with a --timeout that a healthy conversion meets."
+        ]
 
     def _caveats(self) -> list[str]:
         """About what the gates could not see."""

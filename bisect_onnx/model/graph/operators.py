@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 import onnx
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, TensorProto
 from onnx.defs import OpSchema
 
 from .scopes import all_nodes
 
+FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 SHAPE_READERS = {"Shape", "Size"}
 RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 DATA_DEPENDENT_SHAPES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "Loop", "If", "StringNormalizer"}

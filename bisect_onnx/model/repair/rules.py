@@ -255,10 +255,18 @@ def transpose(fit: Fit) -> None:
     fit.update("perm", [axis for axis in old if axis < rank] + list(range(len(old), rank)))
 
 
-@rule("Softmax LogSoftmax Hardmax ArgMax ArgMin Flatten LpNormalization")
+@rule("Softmax LogSoftmax Hardmax ArgMax ArgMin LpNormalization")
 def along_axis(fit: Fit) -> None:
     if fit.get("axis") is not None and fit.shape(0):
         fit.axis(0)
+
+
+@rule("Flatten")
+def flatten(fit: Fit) -> None:
+    """Its axis lies between two dimensions, so it may equal the rank."""
+    rank, axis = len(fit.shape(0)), fit.get("axis", 1)
+    if not -rank <= axis <= rank:
+        fit.update("axis", rank if axis > 0 else 0, 1)
 
 
 @rule("Squeeze")

@@ -15,7 +15,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from ..graph.names import tensor_names
-from ..graph.operators import PRODUCTS, SELECTIONS, SHAPE_READERS
+from ..graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS
 from ..graph.scopes import fed_inputs, reads
 from ..model import copy_of
 from ..samples.values import Value
@@ -23,7 +23,6 @@ from .allowance import EPSILON, EXAGGERATION
 from .runtime import open_session, run_session
 
 DRAWS = 3
-FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # The relative error of one step. In float32 it is a few last bits, as sums are taken in any order.
 SINGLE, HALF, EIGHT_BITS = 2.0**-21, 2.0**-11, 2.0**-7
 EXACT = SELECTIONS | {"Abs", "Ceil", "Floor", "Neg", "Round", "Sign"}

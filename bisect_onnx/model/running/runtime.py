@@ -68,7 +68,14 @@ def _unwrap(value: Any) -> Value:
 def run_nodes(
     model: Model, nodes: Sequence[NodeProto], known: Mapping[str, Value], types: Mapping[str, TypeProto]
 ) -> dict[str, Value]:
-    """Run some of the model's nodes on known values, and return all their results.
+    """Run some of the model's nodes on known values, and return all their results."""
+    session = open_nodes(model, nodes, types)
+    results = run_session(session, {value.name: known[value.name] for value in session.get_inputs()})
+    return dict(zip((name for node in nodes for name in node.output if name), results, strict=True))
+
+
+def open_nodes(model: Model, nodes: Sequence[NodeProto], types: Mapping[str, TypeProto]) -> Any:
+    """A session that gives all their results.
 
     Weights are fed like inputs, so that no size limit applies and mapped files are not copied.
     """
@@ -84,8 +91,7 @@ def run_nodes(
         node.ClearField("name")  # onnxruntime refuses duplicates
     for tensor in all_tensors(part):
         weights.restore(tensor)
-    session = open_session(part.SerializeToString())
-    return dict(zip(results, run_session(session, {name: known[name] for name in needed}), strict=True))
+    return open_session(part.SerializeToString())
 
 
 def _ir_version(model: Model) -> int:

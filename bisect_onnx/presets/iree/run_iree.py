@@ -22,6 +22,7 @@ with driving.importing():
     from iree.compiler.tools.import_onnx import __main__ as importer
 
 OLDEST_OPSET = 17  # IREE's manual says to upgrade older models to this one
+DEMOTE = "--iree-input-demote-f64-to-f32"
 
 
 def main(model: str, options: dict[str, Any]) -> None:
@@ -33,6 +34,9 @@ def main(model: str, options: dict[str, Any]) -> None:
     flags = [f"--iree-hal-target-backends={backend}", *options.get("flags", [])]
     if backend == "llvm-cpu" and not any("-target-cpu" in flag for flag in flags):
         flags.append("--iree-llvmcpu-target-cpu=generic")
+    ends = [value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)]
+    if options.get("run") and onnx.TensorProto.DOUBLE in ends and not any(DEMOTE in flag for flag in flags):
+        flags.append(f"{DEMOTE}=false")  # else it computes in float32, and still declares float64 to its caller
     # The binary itself: the Python function around it hides how it ended.
     driving.run_program(find_tool("iree-compile"), "model.mlir", "-o", "model.vmfb", *flags)
     if not options.get("load", True):
@@ -42,7 +46,8 @@ def main(model: str, options: dict[str, Any]) -> None:
         [name] = {name for name in module.vm_module.function_names if "$" not in name and name != "__init"}
         results = converter(module[name], *driving.samples(proto.graph).values())
         results = results if isinstance(results, (tuple, list)) else [results]
-        driving.save_outputs(converter(r.to_host) if hasattr(r, "to_host") else np.array(r) for r in results)
+        arrays = (converter(r.to_host) if hasattr(r, "to_host") else np.array(r) for r in results)
+        driving.save_outputs(driving.as_declared(arrays, proto.graph))
 
 
 if __name__ == "__main__":

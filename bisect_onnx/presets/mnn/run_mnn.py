@@ -54,7 +54,7 @@ def main(model: str, options: dict[str, Any]) -> None:
         results = converter(net.forward, list(map(variable, driving.samples(graph).values())))
         if len(results) != len(outputs):
             sys.exit("forward gave no results")
-        driving.save_outputs(map(values, results))
+        driving.save_outputs(driving.as_declared(map(values, results), graph))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,13 @@ Usage: python run_onnx2tf.py MODEL [OPTIONS_AS_JSON]
 
 from __future__ import annotations
 
+import io
 import itertools
 import os
 import re
 import sys
+from contextlib import redirect_stderr, suppress
+from functools import partial
 from typing import Any
 
 if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
@@ -65,11 +68,29 @@ def restored(output: Any, expected: Any) -> Any:
     return min(both, key=lambda one: distance(one, expected))
 
 
-def infer(inputs: list[Any], feeds: tuple[Any, ...], outputs: list[Any]) -> list[Any]:
-    interpreter = Interpreter(RESULT)
+def allocated(inputs: list[Any], feeds: tuple[Any, ...]) -> Any:
+    """A dynamic dimension starts as 1, for which a model need not be valid."""
+    interpreter = converter(Interpreter, RESULT)
     for detail, data in zip(inputs, feeds):
         converter(interpreter.resize_tensor_input, detail["index"], data.shape)
-    converter(interpreter.allocate_tensors)
+    converter(interpreter.allocate_tensors)  # it converts an unknown operator to one that LiteRT refuses here
+    return interpreter
+
+
+def in_each_layout(graph: Any, interpreter: Any, use: Any) -> list[Any]:
+    """What `use` gives for the inputs and each layout of their samples. It fails only if it does with all of them."""
+    samples = driving.samples(graph)
+    inputs = in_order(interpreter.get_input_details(), list(samples))
+    choices = itertools.product(*(layouts(samples[name], one["shape_signature"]) for name, one in inputs.items()))
+    tried, results = list(itertools.islice(choices, MOST_LAYOUTS)), []
+    for feeds in tried if len(tried) > 1 else ():
+        with suppress(SystemExit), redirect_stderr(io.StringIO()):
+            results.append(use(list(inputs.values()), feeds))
+    return results or [use(list(inputs.values()), tried[0])]
+
+
+def infer(outputs: list[Any], inputs: list[Any], feeds: tuple[Any, ...]) -> list[Any]:
+    interpreter = allocated(inputs, feeds)
     for detail, data in zip(inputs, feeds):
         converter(interpreter.set_tensor, detail["index"], np.array(data, detail["dtype"], order="C"))
     converter(interpreter.invoke)
@@ -82,18 +103,14 @@ def run(model: str, graph: Any, interpreter: Any) -> list[Any]:
     Where the sizes do not tell, it gets the benefit of the doubt: the layouts nearest to onnxruntime's results.
     """
     samples, names = driving.samples(graph), [value.name for value in graph.output]
-    inputs = in_order(interpreter.get_input_details(), list(samples))
     outputs = in_order(interpreter.get_output_details(), names)
     if len(outputs) != len(names):
         sys.exit("error: the result lacks an output of the model")
     settings = ort.SessionOptions()
     settings.graph_optimization_level, settings.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
     expected = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"]).run(names, samples)
-    choices = itertools.product(*(layouts(samples[name], one["shape_signature"]) for name, one in inputs.items()))
-    attempts = []
-    for feeds in itertools.islice(choices, MOST_LAYOUTS):
-        results = infer(list(inputs.values()), feeds, [outputs[name] for name in names])
-        attempts.append(list(map(restored, results, expected)))
+    found = in_each_layout(graph, interpreter, partial(infer, [outputs[name] for name in names]))
+    attempts = [list(map(restored, results, expected)) for results in found]
     return min(attempts, key=lambda results: sum(map(distance, results, expected)))
 
 
@@ -110,9 +127,12 @@ def main(model: str, options: dict[str, Any]) -> None:
     if not os.path.exists(RESULT):
         sys.exit("convert wrote no model")
     interpreter = converter(Interpreter, RESULT)
-    converter(interpreter.allocate_tensors)  # it converts an unknown operator to one that LiteRT refuses here
     if runs:
         driving.save_outputs(run(model, graph, interpreter))
+    elif os.path.exists("inputs/input_0.npy"):  # a model with dynamic shapes gets samples
+        in_each_layout(graph, interpreter, allocated)
+    else:
+        allocated([], ())
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ def main(model: str, options: dict[str, Any]) -> None:
     for name, data in driving.samples(graph).items():
         # Else the last of three dimensions is taken for an image's channels.
         converter(net.setInput, cv2.Mat(data, wrap_channels=False), name)
-    driving.save_outputs(converter(net.forward, [value.name for value in graph.output]))
+    results = converter(net.forward, [value.name for value in graph.output])
+    # Before release 5, every array has two dimensions or more.
+    driving.save_outputs(driving.as_declared(results, graph, 2 if int(cv2.__version__.split(".")[0]) < 5 else 0))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from ..options import RUN, STATIC, check_choices, needs_samples, switches
 
 OPTIONS = {
     "device": "as for compile_model (default CPU)",
-    "precision": "f32, f16, bf16, or auto for the device's own choice (default f32)",
+    "precision": "f32, f16, bf16, or auto for the device's own choice (default f32 on the CPU, else auto)",
     "ir": "false compiles the ONNX file itself, without convert_model and save_model (default true)",
     "compress_to_fp16": "as for save_model (default false)",
     **STATIC,
@@ -20,7 +20,9 @@ OPTIONS = {
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     check_choices(options, {"precision": ("f32", "f16", "bf16", "auto")})
-    return {**options, **switches(options, "ir", "compress_to_fp16", "static", "run")}
+    # The NPU refuses the hint f32, and a name such as AUTO may stand for it.
+    usual = {} if options.get("device", "CPU") == "CPU" else {"precision": "auto"}
+    return {**usual, **options, **switches(options, "ir", "compress_to_fp16", "static", "run")}
 
 
 def _traits(settings: Values) -> Traits:

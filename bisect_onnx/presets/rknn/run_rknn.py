@@ -129,9 +129,8 @@ def main(model: str, config: dict[str, Any]) -> None:
         outputs = converter(rknn.inference, inputs=feeds, data_format=["nchw"] * len(feeds))
         if outputs is None:
             sys.exit("inference returned None")
-        os.makedirs("outputs", exist_ok=True)
-        for index, output in enumerate(outputs):
-            np.save(f"outputs/output_{index}.npy", np.split(output, copies)[0] if copies > 1 else output)
+        outputs = [np.split(output, copies)[0] if copies > 1 else output for output in outputs]
+        driving.save_outputs(outputs if ends else driving.as_declared(outputs, graph, least_rank=1))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # several converters use onnxruntime
+UNSIGNED = {2: 1, 4: 2, 12: 4, 13: 8}  # ONNX's element types, with their bytes
 
 
 @contextmanager
@@ -95,6 +96,19 @@ def save_outputs(outputs: Iterable[Any]) -> None:
         if isinstance(output, (np.ndarray, np.generic)):  # sequences and maps are not compared
             stored = str if output.dtype == object else np.float32 if output.dtype.isbuiltin == 2 else output.dtype
             np.save(f"outputs/output_{position}.npy", output.astype(stored))
+
+
+def as_declared(outputs: Iterable[Any], graph: Any, least_rank: int = 0) -> Iterator[Any]:
+    """A runtime gives the bits of an unsigned type that it lacks as signed, and pads a shape to its `least_rank`."""
+    import numpy as np
+
+    for output, value in zip(outputs, graph.output):
+        kind, data = value.type.tensor_type, np.asarray(output)
+        if data.dtype.kind == "i" and kind.elem_type in UNSIGNED:
+            data = data.astype(f"u{min(data.itemsize, UNSIGNED[kind.elem_type])}")
+        rank = len(kind.shape.dim)
+        is_padded = kind.HasField("shape") and rank < data.ndim <= least_rank and data.squeeze().ndim <= rank
+        yield data.reshape([-1] * rank) if is_padded else data
 
 
 def start(main: Callable[[str, dict[str, Any]], None]) -> None:

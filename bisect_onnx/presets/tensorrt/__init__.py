@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,9 +71,16 @@ def _needs_inputs(settings: Values, model: Model) -> bool:
 
 
 def _traits(settings: Values) -> Traits:
-    uses_gpu = bool(settings.get("run") or any(map(glob.glob, GPUS)))
     # Even without a flag, it multiplies in TF32, which has the mantissa of a half.
-    return Traits(writes_outputs=uses_gpu, half_precision=True, parallel="never" if uses_gpu else "always")
+    traits = Traits(half_precision=True, quantizes="INT8" in settings.get("flags", ()))
+    return replace(traits, writes_outputs=True, parallel="never") if settings.get("run") else traits
+
+
+def _on_machine(traits: Traits, has_file: Callable[[str], bool]) -> Traits:
+    """Runs share a GPU. An engine for int8 may have made-up ranges, so it is run only on request."""
+    if not any(map(has_file, GPUS)):
+        return traits
+    return replace(traits, writes_outputs=traits.writes_outputs or not traits.quantizes, parallel="never")
 
 
 PRESET = Preset(
@@ -96,4 +103,5 @@ PRESET = Preset(
     input_shapes=_input_shapes,
     for_compare={"run": "true"},
     traits=_traits,
+    on_machine=_on_machine,
 )

@@ -24,6 +24,8 @@ with driving.importing():
     found = filter(importlib.util.find_spec, ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings"))
     trt = importlib.import_module(next(found, "tensorrt"))
 
+IN_RANGE, OUT_RANGE = 2.0, 4.0
+
 
 class Gpu:
     """Its memory, through the driver's own library, so that no further package is needed."""
@@ -82,6 +84,24 @@ def entry(table: dict[str, list[int]], name: str) -> list[int] | None:
     return table.get(name, next(matching, None))
 
 
+def make_up_ranges(network: Any, is_run: bool) -> None:
+    """Without ranges, int8 is refused for any model that has no quantizers. These are the ones that trtexec takes."""
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    if any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers):
+        return
+    if is_run:
+        driving.no_verdict("In int8, a model without quantizers gets made-up ranges, and its values mean nothing")
+    for layer in layers:
+        operands = [(layer.get_input(index), IN_RANGE) for index in range(layer.num_inputs)]
+        results = [(layer.get_output(index), OUT_RANGE) for index in range(layer.num_outputs)]
+        for tensor, limit in operands + results:
+            limit = {"CONCATENATION": OUT_RANGE, "POOLING": IN_RANGE}.get(
+                layer.type.name, limit
+            )  # these pass a scale on
+            if tensor is not None and not tensor.dynamic_range:
+                converter(tensor.set_dynamic_range, -limit, limit)
+
+
 def run(gpu: Gpu, engine: Any, inputs: list[str], outputs: list[str]) -> list[Any]:
     context, held = engine.create_execution_context(), {}
     if context is None:
@@ -137,6 +157,8 @@ def main(model: str, options: dict[str, Any]) -> None:
         sys.exit("\n".join(f"Error: {parser.get_error(i)}" for i in range(parser.num_errors)) or "parse returned False")
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index).name for index in range(network.num_outputs)]
+    if "INT8" in options.get("flags", ()):
+        make_up_ranges(network, bool(gpu))
     if (profile := profile_for(builder, inputs, options)) is not None:
         config.add_optimization_profile(profile)
     if (plan := converter(builder.build_serialized_network, network, config)) is None:

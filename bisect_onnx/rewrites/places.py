@@ -1,0 +1,218 @@
+"""Cut each rewritten place out of a model, as it was and as it is now.
+
+Both are read from the finished models, so a mistake in putting a rewrite into its graph shows too.
+"""
+
+import math
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from ..model.analysis import Analysis, constants
+from ..model.files import weights
+from ..model.graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS, structural_names
+from ..model.graph.scopes import MAIN, Key, Scope, call_key, function_key, node_id, nodes_within, reads, scopes
+from ..model.model import Model
+from ..model.samples.fills import Array, is_float
+from ..model.samples.values import dtype_of, is_tensor, shape_of
+from .rule import need
+
+MOST_STEPS_BACK = 8  # from a node to the tensors that its rewrite starts from
+MOST_TELLING_ELEMENTS = 64  # a larger constant is a weight, whose values hardly change how a rewrite behaves
+STEPS = {
+    *("Ceil", "Floor", "Mod", "Round", "Sign", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("Cast", "CastLike"),  # to integers or truth values
+}
+MAGNIFIERS = {"Log": 0, "Reciprocal": 0, "Div": 1}  # with the operand whose relative error counts
+
+
+@dataclass(frozen=True)
+class Place:
+    """Two small models that should give the same outputs. Samples that are floats have only a type and a shape."""
+
+    operator: str
+    before: Model
+    after: Model
+    step: str | None  # a later operator that can turn the last bit of the result into a whole step
+    magnifier: str | None  # and one that needs results near 0 to be right in all their digits
+
+    @property
+    def operands(self) -> dict[str, Array]:
+        return {**self.before.samples, **self.after.samples}
+
+    @property
+    def has_new_arithmetic(self) -> bool:
+        """Otherwise a converter computes what it would have computed anyway."""
+        had = {node.op_type for node in self.before.nodes}
+        return any(node.op_type not in had | SELECTIONS - {"Clip", "Max", "Min", "Relu"} for node in self.after.nodes)
+
+    @cached_property
+    def kind(self) -> Hashable:
+        """The same for places that differ only in their names, sizes and weights."""
+        types = tuple(value.type.tensor_type.elem_type for value in self.before.inputs)
+        return _outline(self.before), _outline(self.after), types, self.step, self.magnifier
+
+
+class Places:
+    """Of one model. Operands have the shapes that its samples give them, also in a branch that those do not take."""
+
+    def __init__(self, old: Analysis) -> None:
+        self._old, self._stored = old, dict(constants(old.model.proto))
+        self._structure = structural_names(old.model.proto)
+
+    def changed_in(self, new: Model, numbers: Collection[int]) -> Iterator[tuple[NodeProto, Place | None]]:
+        """Each of these nodes whose results `new` still needs, with its place. None if that cannot be cut out."""
+        stored = dict(constants(new.proto))
+        for scope in scopes(new.proto):
+            used = {*scope.outputs, *(name for node in scope.body.node for name in reads(node))}
+            written: dict[int, list[NodeProto]] = {}
+            for node in scope.body.node:
+                written.setdefault(node_id(node), []).append(node)
+            for number in (number for number in numbers if self._old.topology.scope_of[number].id == scope.id):
+                node, nodes = self._old.topology.nodes[number], written.get(number, [])
+                made = {name for new_node in nodes for name in new_node.output}
+                if results := [name for name in node.output if name and (name in used or name in made)]:
+                    try:
+                        yield node, self._cut(node, results, nodes, scope, stored, new)
+                    except weights.Inapplicable:
+                        yield node, None
+
+    def _cut(
+        self,
+        node: NodeProto,
+        results: list[str],
+        written: list[NodeProto],
+        new_scope: Scope,
+        new_stored: dict[Key, TensorProto],
+        new: Model,
+    ) -> Place:
+        scope, read = self._old.topology.scope_of[node_id(node)], _operands(written, results)
+        theirs = {name: new_stored[new_scope.key(name)] for name in read if new_scope.key(name) in new_stored}
+        starts = set(read) - set(theirs)
+        replaced = [*self._leading_to(node, starts - set(node.input), scope, MOST_STEPS_BACK), node]
+        replaced = list({node_id(found): found for found in replaced}.values())
+        ours, samples = dict[str, TensorProto](), dict[str, Array]()
+        for name in dict.fromkeys([*_operands(replaced, results), *sorted(starts)]):
+            if (key := scope.key(name)) in self._stored:
+                ours[name] = self._stored[key]
+            elif self._is_fixed(key, name in starts):
+                ours[name] = numpy_helper.from_array(self._value(key))
+                weights.hold(ours[name], new.store, new.seed)
+            else:
+                samples[name] = self._sample(key)
+        theirs = {name: ours[name] for name in starts & ours.keys()} | theirs
+        ends = {name: scope.key(name) for name in results}
+        models = (
+            self._model(self._old.model, replaced, ours, samples, ends),
+            self._model(new, written, theirs, samples, ends),
+        )
+        return Place(node.op_type, *models, *self._readers(ends.values()))
+
+    def _leading_to(self, node: NodeProto, starts: set[str], scope: Scope, steps: int) -> Iterator[NodeProto]:
+        """The nodes between `starts` and this one, for a rewrite that takes them in."""
+        topology = self._old.topology
+        for name in node.input if starts and steps else ():
+            if name not in starts and (number := topology.producer((scope.id, name))) is not None:
+                earlier = list(self._leading_to(topology.nodes[number], starts, scope, steps - 1))
+                if earlier or not starts.isdisjoint(topology.nodes[number].input):
+                    yield from (*earlier, topology.nodes[number])
+
+    def _is_fixed(self, key: Key, is_read_now: bool) -> bool:
+        """A size of a dynamic model is data like any other, once it is a float."""
+        topology = self._old.topology
+        if key[1] in self._structure or key in topology.constants:
+            return True
+        varies = is_read_now and self._old.model.dynamic_dims and is_float(self._like(key).dtype)
+        return key in topology.foldable and not varies
+
+    def _like(self, key: Key) -> Array:
+        """An array of the tensor's type and shape, which takes no memory."""
+        need(is_tensor(kind := self._old.trace.fact(key).type))
+        return np.broadcast_to(np.zeros((), dtype_of(kind)), shape_of(kind))
+
+    def _sample(self, key: Key) -> Array:
+        return like if is_float((like := self._like(key)).dtype) else self._value(key)
+
+    def _value(self, key: Key) -> Array:
+        samples = self._old.model.samples
+        value = samples[key[1]] if key[0] == MAIN and key[1] in samples else self._old.trace.value(key)
+        need(isinstance(value, np.ndarray))
+        return np.asarray(value)
+
+    def _model(
+        self,
+        whole: Model,
+        nodes: Sequence[NodeProto],
+        stored: dict[str, TensorProto],
+        samples: dict[str, Array],
+        ends: dict[str, Key],
+    ) -> Model:
+        needed = _operands(nodes, list(ends))
+        graph = GraphProto(name="place", node=nodes)
+        for name in (name for name in needed if name in stored):
+            graph.initializer.append(stored[name])
+            graph.initializer[-1].name = name
+        samples = {name: samples[name] for name in needed if name not in stored}
+        for name, array in samples.items():
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
+        graph.output.extend(helper.make_value_info(name, self._old.trace.fact(key).type) for name, key in ends.items())
+        proto = ModelProto(
+            graph=graph, ir_version=max(4, whole.proto.ir_version), opset_import=whole.proto.opset_import
+        )
+        if {call_key(node) for node in nodes} & set(map(function_key, whole.proto.functions)):
+            proto.functions.extend(whole.proto.functions)
+        return replace(whole, proto=proto, samples=samples, files={}, listed=(), more_samples=())
+
+    def _readers(self, results: Collection[Key]) -> tuple[str | None, str | None]:
+        """The first step and the first magnifier that these results reach."""
+        flow, found = self._flow, dict[str, str]()
+        for layer in nx.bfs_layers(flow, [key for key in results if key in flow]):
+            for key in layer:
+                found = flow.nodes[key] | found
+        return found.get("step"), found.get("magnifier")
+
+    @cached_property
+    def _flow(self) -> "nx.DiGraph[Key]":
+        """Where each tensor's last bits go. No converter keeps them through a product, so the flow ends there."""
+        flow: nx.DiGraph[Key] = nx.DiGraph()
+        functions = {function_key(f): f for f in self._old.model.proto.functions}
+        for scope, node in self._old.topology.in_order():
+            operands = [scope.key(name) for name in node.input]
+            flow.add_nodes_from(operands)
+            inside = nodes_within(functions[call_key(node)].node) if call_key(node) in functions else [node]
+            for step in filter(_is_step, inside):
+                nx.set_node_attributes(flow, dict.fromkeys(operands, step.op_type), "step")
+            if MAGNIFIERS.get(node.op_type, math.inf) < len(operands):
+                flow.nodes[operands[MAGNIFIERS[node.op_type]]]["magnifier"] = node.op_type
+            results = [(scope.id, name) for name in node.output if name]
+            for body in scope.bodies(node):
+                entering = [(body.id, name) for name in body.inputs]
+                flow.add_edges_from((start, end) for start in operands for end in entering)
+                flow.add_edges_from((body.key(name), end) for name in body.outputs for end in (*entering, *results))
+            if node.op_type not in PRODUCTS | SHAPE_READERS:
+                flow.add_edges_from((start, end) for start in operands for end in results)
+        return flow
+
+
+def _is_step(node: NodeProto) -> bool:
+    return node.op_type in STEPS and not any(found.name == "to" and found.i in FLOATS for found in node.attribute)
+
+
+def _operands(nodes: Sequence[NodeProto], results: Sequence[str]) -> list[str]:
+    """What the nodes need from outside to give these results."""
+    made = {name for node in nodes for name in node.output}
+    return [n for n in dict.fromkeys([*(name for node in nodes for name in reads(node)), *results]) if n not in made]
+
+
+def _outline(model: Model) -> Hashable:
+    structure, values = structural_names(model.proto), []
+    for tensor in model.proto.graph.initializer:
+        is_telling = tensor.name not in structure and math.prod(tensor.dims) <= MOST_TELLING_ELEMENTS
+        values.append(weights.serialized_values(tensor) if is_telling else tensor.data_type)
+    nodes = [(node.op_type, *(found.SerializeToString() for found in node.attribute)) for node in model.nodes]
+    return tuple(nodes), tuple(values)

@@ -58,7 +58,7 @@ def of_type(kind, ranks):
 
 
 def with_values(text, **arrays):
-    model = parse(text)
+    model = parse(text, opset=19, ir=9)
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in arrays.items())
     return model
 

@@ -11,6 +11,7 @@ from models import chain, op_types, parse, save
 from running import cli, cli_json, operators, run_repro, unzip
 
 from bisect_onnx import check
+from bisect_onnx.model.running.allowance import allowance
 
 RUNTIME = """
 import sys, numpy as np, onnxruntime
@@ -89,3 +90,48 @@ def test_a_users_tolerance_is_exact_and_rounding_does_not_stand_in_for_wrong_val
 
     assert message("y * 1.0000002") == "the outputs differ in their last bits"
     assert message("y * 1.0001") == "the outputs differ in values"
+
+
+@pytest.mark.parametrize(
+    ("shape", "small"),
+    [
+        ((1, 10, 64), np.s_[:, 4:]),
+        ((1, 100, 6), np.s_[..., 4:]),
+        ((1, 640), np.s_[:, 256:]),
+        ((600,), np.s_[5::6]),
+    ],
+    ids=["channels", "columns", "a flat tail", "flat records"],
+)
+def test_each_part_of_an_output_has_its_own_scale(shape, small):
+    values = np.random.default_rng(0).uniform(0, 640, shape).astype(np.float32)
+    values[small] /= 640
+    allowed = allowance(values, [], 2.0**-7)
+    assert allowed[small].max() <= 1 / 16 and np.sort(allowed, None)[allowed[small].size] > 15
+
+
+def test_a_mask_does_not_widen_the_tolerance_of_its_neighbours():
+    scores = np.random.default_rng(0).normal(size=(32, 32)).astype(np.float32)
+    is_masked = np.random.default_rng(1).random(scores.shape) < 0.5
+    assert allowance(np.where(is_masked, np.float32(-1e9), scores), [])[~is_masked].max() < 1e-5
+
+
+def test_small_scores_beside_large_boxes_are_judged_in_half_precision():
+    model = parse("""g (float16[1,4,32] x) => (float16[1,8,32] y) <float16 side = {24832}> {
+        scores = Sigmoid(x) boxes = Mul(scores, side) y = Concat <axis = 1> (boxes, scores) }""")  # the bits of 640
+    assert not check(model, runtime(result="y * 1.002"), compare=True).fails
+    assert check(model, runtime(result="np.where(y < 1, 0, y)"), compare=True).fails
+
+
+def test_rounding_inside_a_model_is_measured():
+    """The inputs' last bits do not show it, since the large term comes from a constant."""
+    text = "g (float[64] x) => (float[64] y) <float big = {{{}}}> {{ a = Add(x, big) y = Sub(a, big) }}"
+    oracle = runtime(result="y + 4e-4")
+    assert [check(parse(text.format(big)), oracle, compare=True).fails for big in (1, 1000)] == [True, False]
+
+
+@pytest.mark.parametrize(("result", "fails"), [("y", False), ("y + 0.01", True)])
+def test_the_other_form_of_gelu_is_rounding(result, fails):
+    model = parse('g (float[64] x) => (float[64] y) { y = Gelu <approximate = "none"> (x) }', 20, 9)
+    np.save("x.npy", np.linspace(-4, 4, 64, dtype=np.float32))
+    oracle = runtime(model="""data.replace(b"none", b"tanh")""", result=result)
+    assert check(model, oracle, compare=True, inputs="x.npy").fails == fails

@@ -18,10 +18,29 @@ class RKNN:
         print("E build: Traceback (most recent call last):\\nE build: KeyError:", rknn_batch_size, novelty)
         return -1 if novelty else {}["inside"]
 """
+TENSORRT = """
+import os
+from unittest.mock import MagicMock
+class Tensor:
+    dynamic_range, is_shape_tensor, shape, name = None, False, (1,), ""
+    def set_dynamic_range(self, *limits): self.dynamic_range = limits
+tensors = [Tensor() for _ in range(3)]
+layers = [MagicMock(num_inputs=2, num_outputs=1) for _ in range(2)]
+for number, (layer, kind) in enumerate(zip(layers, os.environ.get("LAYERS", "A B").split())):
+    layer.type.name, layer.get_input.side_effect = kind, [tensors[number], None]
+    layer.get_output.return_value = tensors[number + 1]
+network = MagicMock(num_layers=2, num_inputs=0, num_outputs=0, get_layer=layers.__getitem__)
+Logger, OnnxParser, Builder = MagicMock(), MagicMock(), MagicMock()
+Builder().create_network.return_value = network
+Builder().build_serialized_network = lambda *_: print([t.dynamic_range and t.dynamic_range[1] for t in tensors]) or b""
+class BuilderFlag: __members__ = {"INT8": 1, "FP16": 0}
+class NetworkDefinitionCreationFlag: __members__ = {}
+"""
 STAND_INS = {
     "torch.py": "_nnpack_available = lambda: True",
     "rknn/api.py": RKNN,
-    **dict.fromkeys(["tensorrt.py", "cv2.py", "MNN.py", "openvino.py", "iree/runtime.py"], ""),
+    "tensorrt.py": TENSORRT,
+    **dict.fromkeys(["cv2.py", "MNN.py", "openvino.py", "iree/runtime.py"], ""),
     "_tools.py": "mnnconvert = lambda argv: True",
     "iree/compiler/tools/binaries.py": "find_tool = None",
     "iree/compiler/tools/import_onnx/__main__.py": "",
@@ -67,3 +86,17 @@ def test_builds_own_options_reach_it_and_its_log_keeps_the_last_error():
     done = drive("rknn-build", '{"rknn_batch_size": 4, "novelty": 1}')
     assert (done.returncode, done.stderr) == (1, "build returned -1\n")
     assert done.stdout.endswith("KeyError: 4 1\n")
+
+
+@pytest.mark.parametrize(
+    ("flag", "layers", "ranges"),
+    [
+        ("INT8", "CONVOLUTION POOLING", [2.0, 4.0, 2.0]),
+        ("INT8", "QUANTIZE DEQUANTIZE", [None] * 3),
+        ("FP16", "CONVOLUTION POOLING", [None] * 3),
+    ],
+)
+def test_tensorrt_gets_ranges_for_int8_unless_the_model_has_quantizers(flag, layers, ranges, monkeypatch):
+    monkeypatch.setenv("LAYERS", layers)
+    done = drive("tensorrt", f'{{"flags": ["{flag}"]}}')
+    assert (done.returncode, done.stdout) == (0, f"{ranges}\n")

@@ -59,3 +59,9 @@ def test_that_python_is_fetched_once_and_found_from_then_on(monkeypatch):
     shutil.rmtree(environments.find(PNNX, "1", []).python.parent.parent)
     assert environments.obtain(PNNX, "1", [], print).python_version.startswith(f"3.{OLDER}.")
     assert not Path("built").exists()
+
+
+def test_the_newest_release_counts_although_it_needs_another_python():
+    with zipfile.ZipFile("index/pnnx-0.9-py3-none-any.whl", "w"):
+        Path("index/pnnx-1.tar.gz").unlink()
+    assert environments.releases(PNNX) == ["0.9", "1"]

@@ -273,3 +273,13 @@ def test_thorough_finds_a_smaller_trigger_elsewhere():
     oracle = fails_if(lambda m: {"Relu", "Neg"} <= set(op_types(m)) or "Tanh" in op_types(m))
     assert op_types(minimal(model, oracle).model) == ["Relu", "Neg"]
     assert op_types(minimal(model, oracle, strategy="thorough").model) == ["Tanh"]
+
+
+def test_the_axis_of_a_flatten_may_stay_at_the_rank():
+    def flattens_all(path):
+        return any(
+            node.op_type == "Flatten" and [a.i for a in node.attribute] == [2] for node in onnx.load(path).graph.node
+        )
+
+    model = reduce(parse("g (float[6,5] x) => (float[30,1] y) { y = Flatten <axis = 2> (x) }"), flattens_all).model
+    assert shapes(model.graph.input) == [[1, 1]]

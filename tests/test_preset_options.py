@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -250,3 +251,21 @@ def test_a_model_may_have_any_name(preset):
     given = Fitted(preset)
     words = given.oracle.job(given.original, "-my net.v2.onnx").argv
     assert [word.removeprefix("--onnx=") for word in words if ".onnx" in word] == ["./-my net.v2.onnx"]
+
+
+@pytest.mark.parametrize(("device", "precision"), [("CPU", None), ("NPU", "auto"), ("AUTO", "auto")])
+def test_openvino_leaves_the_precision_to_any_device_but_the_cpu(device, precision):
+    given = Fitted("openvino", device=device)
+    assert (given.settings().get("precision"), given.oracle.traits.half_precision) == (precision, bool(precision))
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_tensorrt_looks_for_a_gpu_where_it_runs(has_gpu):
+    def ask(line):
+        script = line.replace("/dev/", "dev/")
+        return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=False).stdout
+
+    Path("dev").mkdir()
+    Path("dev/nvidia0" if has_gpu else "dev/null").touch()
+    traits = DriverOracle(PRESETS["tensorrt"], Converter(Path("python3"), "", "1", Path()), {}, ask).traits
+    assert (traits.writes_outputs, traits.parallel) == (has_gpu, "never" if has_gpu else "always")

@@ -158,3 +158,21 @@ def test_needed_files_elsewhere_lose_their_folder(tmp_path):
     assert [name for name, data in bundle("out").items() if b"zebra" in data or bytes(tmp_path) in data] == []
     assert b"- `<folder>/convert.sh`" in bundle("out")["report.md"]
     assert subprocess.run(["bash", unzip("out") / "repro.sh"], cwd=tools, check=False).returncode == 3
+
+
+@pytest.mark.parametrize(
+    "printed", ["clients/zorbex/net.onnx", "./clients/zorbex/", "zorbex/net.onnx", "build/zorbex_v2.bin", "for zorbex"]
+)
+def test_the_name_of_the_models_folder_is_hidden_in_any_form(printed):
+    oracle = stand_in(f"print('loading', {printed!r})\nif has('Sigmoid'): sys.exit('error: bad axis')")
+    cli(save(name="clients/zorbex/net.onnx"), "--oracle", oracle, "--strategy=quick", "-o", "out")
+    files = bundle("out")
+    assert b"loading" in files["log.txt"] and [name for name, data in files.items() if b"zorbex" in data] == []
+
+
+def test_a_folder_that_is_called_after_the_converter_does_not_hide_its_name(monkeypatch):
+    on_path(
+        monkeypatch, "zorbconv", "sys.exit('zorbconv: bad axis' if b'Sigmoid' in open(sys.argv[1], 'rb').read() else 0)"
+    )
+    cli(save(name="zorbconv/net.onnx"), "--oracle", "zorbconv {model}", "--strategy=quick", "-o", "out")
+    assert b"zorbconv: bad axis" in bundle("out")["log.txt"]

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import healthy
+import onnx
 import pytest
 from generated import build
 from models import FIXTURES, parse, save
@@ -7,6 +9,7 @@ from real import MODELS, assert_standalone, checker, reduce_case
 from running import cli, cli_json, operators, unzip
 
 from benchmarks import cases
+from bisect_onnx.oracles import environments
 from bisect_onnx.presets import PRESETS
 from fixtures import make
 
@@ -76,3 +79,12 @@ def test_the_fixtures_are_what_their_script_makes():
     assert {p.name: p.read_bytes() for p in Path().iterdir()} == {
         p.name: p.read_bytes() for p in FIXTURES.glob("*.onnx")
     }
+
+
+def test_the_users_own_command_takes_a_model_with_external_data():
+    """pnnx crashes on it unless its path is a bare name."""
+    onnx.save(healthy.network(), "model.onnx", save_as_external_data=True, location="model.onnx.data")
+    python = environments.obtain(PRESETS["pnnx"], "20261020", (), print).python
+    [binary] = python.parent.parent.glob("lib/*/site-packages/pnnx/pnnx")
+    cli("check", "model.onnx", "--oracle", f"{binary} {{model}}")
+    cli("check", Path("model.onnx").absolute(), "--oracle", f"{binary} {{model}}", exits=1)

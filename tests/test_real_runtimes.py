@@ -6,7 +6,7 @@ from pathlib import Path
 import healthy
 import numpy as np
 import pytest
-from models import save
+from models import parse, save
 from real import CASES, MODELS, assert_no_telemetry, assert_reduces_with_preset, checker, reduce_case
 from running import operators, unzip
 
@@ -95,3 +95,21 @@ def test_the_bits_of_a_quantization_show_in_the_results(oracle, coarse, fine):
 def test_compare_allows_for_eight_bits_by_itself(oracle, options, agrees):
     with checker(oracle, compare=True, usual=options) as check:
         assert (check(save(healthy.network()))[0] is None) == agrees
+
+
+@pytest.mark.parametrize(("side", "verdict"), [(1, None), (640, "mismatch")])
+def test_scores_that_share_an_int8_scale_with_boxes_are_wrong(side, verdict):
+    model = parse(f"""g (float[1,8,8,8] x) => (float[1,10,8,8] y) <float side = {{{side}}}> {{
+        a = Conv(x, A) b = Sigmoid(a) boxes = Mul(b, side) c = Conv(x, B) scores = Sigmoid(c)
+        y = Concat <axis = 1> (boxes, scores) }}""")
+    with checker("onnxruntime-quantize@1.32.0", compare=True, usual={"mode": "static"}) as check:
+        failure, _ = check(save(healthy.with_weights(model, A=(4, 8, 1, 1), B=(6, 8, 1, 1))))
+    assert (failure and failure.signature.kind) == verdict
+
+
+def test_mnn_is_not_wrong_for_its_form_of_gelu():
+    model = parse("g (float[1,16,64] x) => (float[1,16,64] y) { a = MatMul(x, A) b = Gelu(a) y = MatMul(b, B) }", 20, 9)
+    with checker("mnn@3.6.1", compare=True) as check:
+        path = save(healthy.with_weights(model, A=(64, 64), B=(64, 64)))
+        assert check(path)[0] is None
+        assert check(path, atol=1e-5)[0].signature.kind == "mismatch"

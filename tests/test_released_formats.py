@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from models import FIXTURES, op_types
-from running import cli, cli_json
+from running import cli, cli_json, contents
 
 ORACLE = ("--oracle", "bash convert.sh {model}")
 
@@ -42,9 +42,19 @@ def test_the_failures_of_a_nightly_history_stay_known_under_their_ids():
 
 def test_a_group_that_one_line_had_merged_splits_without_becoming_new():
     arguments = "nightly", "zoo.toml", *ORACLE, "--strategy", "strategy.toml", "-o", "night"
-    for reductions in (1, 0):
+    merged = 5 - len(json.loads(Path("night/summary.json").read_text())["failures"])
+    for reductions in (merged, 0):
         tonight = cli_json(*arguments)
         assert ([len(failure["models"]) for failure in tonight["failures"]], tonight["reductions"]) == (
             [1] * 5,
             reductions,
         )
+
+
+def test_a_workaround_folder_is_taken_up_and_its_result_is_kept():
+    if not Path("tanh.workaround").exists():
+        pytest.skip("this release had no workaround")
+    before = {name: data[0] for name, data in contents("tanh.workaround").items() if data and ".state" not in name}
+    cli("workaround", "zoo/tanh.onnx", "--oracle", "! grep -aq Neg {model}", "-o", "tanh.workaround")
+    kept = {name: Path(name.replace("/", "/earlier/1/", 1)).read_bytes() for name in before}
+    assert kept == before and "tanh.workaround/model.onnx" in before

@@ -14,7 +14,7 @@ from bisect_onnx.model.files.render import render
 from bisect_onnx.model.files.weights import Inapplicable
 from bisect_onnx.model.running.facts import Facts
 from bisect_onnx.model.running.runtime import open_session
-from bisect_onnx.rewrites import OPERATOR_RULES, RULES, apply_change, apply_rule
+from bisect_onnx.rewrites import OPERATOR_RULES, RULES, apply_change, apply_rule, changes_for
 
 pytestmark = pytest.mark.quick
 OPSETS, SEEDS = (9, 11, 13, 18, 21), range(2)
@@ -75,8 +75,11 @@ CASES = {
     ],
     "softplus-by-formula": [case("y = Softplus(x)", x=floats(-200, -1, 2, 200)), case("y = Mish(x)", 18, **X)],
     "tanh-as-sigmoid": [case("y = Tanh(x)", **X)],
+    "tanh-by-formula": [case("y = Tanh(x)", **X)],
     "sigmoid-as-tanh": [case("y = Sigmoid(x)", **X)],
     "isnan-as-inequality": [case("y = IsNaN(x)", 11, x=WITH_NAN)],
+    "isnan-as-bound": [case("y = IsNaN(x)", 13, x=WITH_NAN)],
+    "isnan-as-unordered": [case("y = IsNaN(x)", x=WITH_NAN)],
     "comparison-as-two": [
         case(f"y = {op}OrEqual(x, z)", 13, x=WITH_NAN, z=floats(1, 1, 0, -1)) for op in ("Less", "Greater")
     ],
@@ -309,6 +312,14 @@ def test_another_opset_keeps_names_and_results(opset, target):
     new = rewritten(model, feeds, apply_change, f"Use opset {target}.")
     assert new.opset_import[0].version == target and "first" in [node.name for node in new.graph.node]
     assert_equivalent(model, new, feeds)
+
+
+def test_an_ir_version_comes_with_an_opset_that_it_has():
+    model, feeds = build("y = Relu(x)", 17, X, 0, ir=10)
+    summaries = [change.summary for change in changes_for(load(save(model), Path())) if change.name == "ir-version"]
+    older = [rewritten(model, feeds, apply_change, summary) for summary in summaries]
+    assert [(new.ir_version, new.opset_import[0].version) for new in older] == [(9, 17), (8, 17), (7, 14)]
+    assert rewritten(*build("y = Relu(x)", 11, X, 0, ir=6), apply_change, "Use opset 17.").ir_version == 8
 
 
 def test_float32_keeps_the_interface():

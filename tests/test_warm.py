@@ -27,7 +27,7 @@ def library():
     Path("library.py").write_text("import os\nimporter = os.getpid()\nstate = []\n")
 
 
-def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_cold(tmp_path):
+def test_it_imports_once_and_only_the_users_own_command_the_confirmation_and_the_bundle_are_cold(tmp_path):
     oracle = stand_in(f"""
         import library
         print(int(library.importer == os.getpid()), file=open({str(tmp_path / "runs")!r}, 'a'), flush=True)
@@ -36,7 +36,7 @@ def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_co
     result = cli_json(save(), "--oracle", oracle, *WARM, "--sandbox=off", "--jobs=1")
     cold = (tmp_path / "runs").read_text().split()
     assert operators(result) == ["Sigmoid", "Exp"]
-    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 2)
+    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 3)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,9 @@ def test_a_script_gets_warm_by_itself_with_the_variables_and_the_path_that_it_se
     result = cli_json(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     imports = "".join((tmp_path / "runs").read_text().split())
     assert (operators(result), result["status"]) == (["Sigmoid", "Exp"], "minimal")
-    # The user's own run, and the control that teaches. At the end, the confirmation and the bundle's script.
-    assert (len(imports), imports[:3], imports.count("1"), imports[-1]) == (result["oracle_calls"], "110", 4, "1")
+    # The user's file, by our path and by theirs, and the control that teaches.
+    # At the end, the confirmation and the bundle's script.
+    assert (len(imports), imports[:4], imports.count("1"), imports[-1]) == (result["oracle_calls"], "1110", 5, "1")
 
 
 def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, installed, monkeypatch):
@@ -156,7 +157,7 @@ def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, 
     Path("convert.py").write_text("import converter, library" + Path("convert.py").read_text())
     cli(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     runs = (tmp_path / "runs").read_text().splitlines()
-    assert (runs[:2], runs.count("1 1"), set(runs)) == (["1 1", "0 1"], 3, {"1 1", "0 1"})
+    assert (runs[:3], runs.count("1 1"), set(runs)) == (["1 1", "1 1", "0 1"], 4, {"1 1", "0 1"})
 
 
 @pytest.mark.parametrize(
@@ -191,3 +192,32 @@ def test_an_early_run_of_the_bundle_counts_only_for_the_same_bytes(monkeypatch, 
     monkeypatch.setattr(testbed.Testbed, "run_job", lambda bed, job: late.append(job) or run_job(bed, job))
     result = reduce(save(), stand_in(), output="out", strategy="quick", jobs=2)
     assert (result.details["bundle_fails_alike"], len(late)) == (not changes, int(changes))
+
+
+ABORTS_AT_THE_END = """
+class Session:
+    def __del__(self, abort=os.abort, is_broken=has('Sigmoid') != has('Tanh')):
+        if is_broken: abort()
+if has('Sigmoid', 'Tanh'): sys.exit('error: no table')
+session = Session()
+"""
+
+
+def test_a_pass_is_reported_only_if_a_new_process_gives_it():
+    result = cli_json(save(), "--oracle", stand_in(ABORTS_AT_THE_END), "--preload", "library")
+    rows = [
+        (row["verdict"], row.get("failure", "")[:7]) for row in result["what_matters"] if row["change"] == "taken out"
+    ]
+    assert rows == [("another failure", "SIGABRT")] * 2 and not Path("model.repro/passing.onnx").exists()
+
+
+def test_a_node_that_only_a_fork_needs_goes():
+    oracle = stand_in(IS_WARM + "if has('Sigmoid') and (has('Exp') or not is_warm): segfault()")
+    result = cli_json(save(), "--oracle", oracle, "--preload", "library")
+    assert (operators(result), result["status"]) == (["Sigmoid"], "minimal")
+
+
+def test_a_night_takes_no_pass_from_a_fork():
+    save(chain("Tanh"), "zoo/net.onnx")
+    night = cli_json("nightly", "zoo", "--oracle", stand_in(ABORTS_AT_THE_END), *WARM, exits=1)
+    assert [model["result"] for model in night["models"]] == ["fail"]

@@ -1,7 +1,9 @@
 """The search for a workaround, on converters that are Python functions or small scripts."""
 
+import errno
 import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import scripted
 from models import assert_valid, chain, op_types, parse, save, shapes
 from onnx import numpy_helper
+from running import contents
 from scripted import error, passes, segfault
 
 import bisect_onnx
@@ -18,6 +21,8 @@ from bisect_onnx.engine import revisions
 from bisect_onnx.engine.settings import Settings
 from bisect_onnx.model.running import equivalence
 from bisect_onnx.output.workaround import summary
+from bisect_onnx.rewrites import RULES
+from bisect_onnx.runners import scratch
 
 OUT = Path("out")
 
@@ -86,7 +91,7 @@ def test_frozen_shapes_come_last_and_are_a_caveat():
 
 def test_a_change_that_fails_on_the_users_inputs_is_no_cure():
     model = parse("g (float[4] x) => (float[4] y) <float z = {0}> { n = IsNaN(x) y = Where(n, z, x) }")
-    script = rejects("IsNaN", "Equal")
+    script = rejects("IsNaN", "Not")
     assert "NaN" in work_around(script, model)["caveats"][0]
     np.save("x.npy", np.float32([1, np.nan, 2, 3]))
     result = work_around(script, model, inputs=Path("x.npy"))
@@ -212,3 +217,114 @@ def test_a_blocker_inside_a_loop_is_cured_there():
     result = work_around(lambda run: b'"\x03Abs' in run.model.SerializeToString() and error("error: no Abs"), model)
     assert (result["status"], changes(result)) == ("cured", [("abs-as-max", ["culprit"])])
     assert_valid(result["model"])
+
+
+def test_a_finished_result_is_kept_when_another_takes_its_place():
+    model = chain("Abs", "Sin")
+    first = work_around(rejects("Abs"), model)
+    assert "is kept in" not in work_around(rejects("Abs"), model)["summary"] and not (OUT / "earlier").exists()
+    second = work_around(rejects("Sin"), model, repros=True)
+    assert second["status"] == "blocked" and f"is kept in {OUT}/earlier/1" in second["summary"]
+    assert onnx.load(OUT / "earlier/1/model.onnx") == first["model"]
+    assert json.loads((OUT / "earlier/1/workaround.json").read_text())["status"] == "cured"
+    assert work_around(rejects("Abs"), model)["status"] == "cured" and not (OUT / "failures").exists()
+    assert (OUT / "earlier/2" / second["remaining"][0]["repro"] / "repro.zip").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_result_as_it_was(monkeypatch):
+    def need_room(folder, size=0):
+        if folder.is_relative_to(OUT) and folder.name == "next":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def result():
+        return {name: entry for name, entry in contents(OUT).items() if ".state" not in name}
+
+    work_around(rejects("Abs"))
+    before = result()
+    monkeypatch.setattr(scratch, "RESERVE", 0)  # so that a small model asks for room too
+    monkeypatch.setattr(scratch, "need_room", need_room)
+    with pytest.raises(bisect_onnx.Error, match="The disk is full"):
+        work_around(rejects("Neg"))
+    assert result() == before and len(before) == 2
+
+
+def test_a_rewrite_that_raises_costs_one_try_and_fails_any_other_test(monkeypatch):
+    def call(bound, function, *arguments):
+        if "tanh-as-sigmoid" in arguments:
+            raise KeyError("a bug")
+        return function(*arguments)
+
+    monkeypatch.setattr(revisions.worker, "call", call)
+    with pytest.raises(RuntimeWarning, match="tanh-as-sigmoid raised KeyError"):
+        work_around(rejects("Tanh"), chain("Tanh"))
+    with pytest.warns(RuntimeWarning, match="tanh-as-sigmoid raised KeyError"):
+        assert changes(work_around(rejects("Tanh"), chain("Tanh"))) == [("tanh-by-formula", ["step_0"])]
+
+
+@pytest.mark.parametrize(("hangs_on", "status"), [("Sigmoid", "cured"), ("Mul", "blocked")])
+def test_a_rewrite_that_hangs_the_converter_costs_one_try(clock, hangs_on, status):
+    def script(run):
+        return rejects("Tanh")(run) or passes(seconds=3000 if run.has(hangs_on, "Sin") else 0.1)
+
+    result = work_around(script, chain("Tanh", "Sin"))
+    assert result["status"] == status and clock.skipped < 100
+    assert ("run this again with a --timeout" in result["summary"]) == (status == "blocked")
+
+
+def test_a_converter_that_is_slow_on_every_model_is_not_taken_to_hang(clock):
+    assert work_around(lambda run: rejects("Abs")(run) or passes(seconds=300), chain("Abs"))["status"] == "cured"
+
+
+def test_a_rewrite_for_finite_values_comes_after_the_exact_ones_and_says_so():
+    model = parse("g (float[2,3] x) => (float[2,3] y) <int64 a = {1}> { s = CumSum(x, a) y = Sin(s) }")
+
+    def fuses(run):
+        return op_types(run.model)[:2] == ["CumSum", "Sin"] and segfault()
+
+    assert list(RULES).index("cumsum-as-matmul") < list(RULES).index("barrier-after")
+    assert [rewrite for rewrite, _ in changes(work_around(fuses, model))] == ["barrier-after"]
+    result = work_around(rejects("CumSum"), model)
+    assert result["caveats"][0] == "The rewritten CumSum gives other results where an operand is infinite or NaN."
+
+
+FOLDS_EQUAL = """
+import sys, numpy as np, onnx, onnxruntime
+model = onnx.load(sys.argv[1])
+for node in model.graph.node:
+    if node.op_type in sys.argv[4:]: sys.exit(f"error: no layer for {node.op_type}")
+session = onnxruntime.InferenceSession(sys.argv[1])
+feeds = {v.name: np.load(f"{sys.argv[2]}/input_{i}.npy") for i, v in enumerate(session.get_inputs())}
+if any(node.op_type == "Equal" for node in model.graph.node):  # as if x == x had been folded
+    feeds = {name: np.nan_to_num(value) for name, value in feeds.items()}
+np.save(f"{sys.argv[3]}/output_0.npy", session.run(None, feeds)[0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("lacks", "rewrite", "said"),
+    [("IsNaN", "isnan-as-bound", []), ("IsNaN GreaterOrEqual Or", "isnan-as-inequality", ["an operand is NaN."])],
+)
+def test_the_rewritten_place_goes_through_the_converter_on_edge_values(lacks, rewrite, said):
+    Path("convert.py").write_text(FOLDS_EQUAL)
+    oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}} {lacks}"
+    model = parse("g (float[8] x) => (bool[8] y) { y = IsNaN(x) }")
+    result = bisect_onnx.workaround(model, oracle, preload=["onnx", "onnxruntime"])
+    assert [change["rewrite"] for change in result.changes] == [rewrite] and result.details["compared"]
+    assert [caveat.rpartition(" where ")[2] for caveat in result.caveats] == said
+
+
+def test_a_repro_of_a_changed_model_hides_what_the_users_own_had():
+    model = parse(
+        "g (float[4] x) => (float[4] y) <float[4] zorbex = {1.3, 2.9, 3.1, 4.7}> { a = Sub(x, zorbex) y = Sin(a) }"
+    )
+
+    def script(run):
+        found = rejects("Sub", "Sin")(run)
+        return found and error(f"reading clients/quuxco/falcon_v3.onnx, with the mean from zorbex\n{found.log}")
+
+    result = work_around(script, save(model, "clients/quuxco/falcon_v3.onnx"), repros=True, strategy="default")
+    assert changes(result) == [("sub-as-add", ["#0"])]
+    with zipfile.ZipFile(OUT / result["remaining"][0]["repro"] / "repro.zip") as bundle:
+        shared = b"".join(map(bundle.read, bundle.namelist()))
+    assert b"with the mean from" in shared
+    assert [word for word in (b"zorbex", b"quuxco", b"falcon") if word in shared] == []

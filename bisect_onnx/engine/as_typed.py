@@ -18,7 +18,7 @@ from ..runners.job import Observation
 from .policy import Policy, RunMode
 from .testbed import Testbed
 
-ROUNDS = 3  # in which the two ways must differ, since a flaky failure makes them differ too
+RUNS = 3  # of each way, before they are taken to differ. A flaky failure makes single runs differ too
 UNRECORDED = RunMode(patient=True, cold=True)  # the user's model must not count among the files that the oracle reads
 
 
@@ -46,11 +46,11 @@ def switch_if_needed(
         return bool(found and is_alike(wanted, found, Rules("message", loose=True)))
 
     try:
-        for number in range(ROUNDS):
-            if number and not fails_like(failure, run(candidate, False, number)):
-                return None
+        for number in range(max(RUNS, policy.repeat)):
             if fails_like(failure, typed := run(candidate, True, number)) or _misses_model(typed, path):
                 return None
+        if not all(fails_like(failure, run(candidate, False, number)) for number in range(RUNS)):
+            return None
         other = reader.failure(typed)
         if other and all(fails_like(other, run(model, True, 0)) for model in control_candidates(candidate.model)):
             return None  # the command does not work that way at all

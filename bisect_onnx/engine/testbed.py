@@ -77,7 +77,7 @@ class Testbed:
         def holds(run: Observation) -> bool:
             if run.ending in ("timeout", "memory"):
                 return run.seconds >= seconds if run.ending == "timeout" else run.peak_memory > memory
-            in_time = run.seconds <= (policy.timeout or run.seconds) + 1
+            in_time = self.runner.in_process or run.seconds <= (policy.timeout or run.seconds) + 1
             return in_time and run.peak_memory <= (policy.memory_limit or run.peak_memory)
 
         is_warm = self.is_warm(policy)

@@ -222,12 +222,17 @@ def _converted(g: Site) -> list[str]:
     if g.op == "Constant":
         return [g.constant(g.value(g.y), g.dtype(g.y))]
     operands = [name for name in dict.fromkeys(g.inputs) if name]
-    need(all(name in g.facts.types for name in (*operands, *filter(None, g.node.output[:1]))))
+    results = [name for name in g.node.output if name][:1]
+    need(results and all(name in g.facts.types for name in (*operands, *results)))
     small = [n for n in operands if g.facts.is_constant(n) and g.value(n).size <= MOST_SETTING_ELEMENTS]
-    declared = {name: helper.make_value_info(name, g.facts.types[name]) for name in (*operands, g.y)}
+    declared = {name: helper.make_value_info(name, g.facts.types[name]) for name in (*operands, *results)}
     inputs = [declared[name] for name in operands if name not in small]
     graph = helper.make_graph(
-        [g.node], "node", inputs, [declared[g.y]], [numpy_helper.from_array(g.value(name), name) for name in small]
+        [g.node],
+        "node",
+        inputs,
+        [declared[results[0]]],
+        [numpy_helper.from_array(g.value(name), name) for name in small],
     )
     opsets = [helper.make_opsetid("", opset_of(g.draft.source.proto))]
     try:

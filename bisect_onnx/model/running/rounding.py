@@ -4,6 +4,7 @@ It runs in the worker process.
 """
 
 import itertools
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from ..graph.names import tensor_names
 from ..graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS
 from ..graph.scopes import fed_inputs, reads
 from ..model import copy_of
@@ -43,7 +43,7 @@ def shaken(value: Value, error: float, random: np.random.Generator) -> Value:
     """With its last bits changed, or by the relative `error` if that is more."""
     if not isinstance(value, np.ndarray) or value.dtype.name not in EPSILON:
         return value
-    factors = 1 + EXAGGERATION * max(error, EPSILON[value.dtype.name]) * random.choice([-1.0, 1.0], value.shape)
+    factors = 1 + EXAGGERATION * max(error, EPSILON[value.dtype.name]) * random.uniform(-1, 1, value.shape)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(value.astype(np.float64) * factors).astype(value.dtype)
 
@@ -65,11 +65,11 @@ def rounded_results(path: Path, samples: Mapping[str, Value], rounding: Rounding
 def _with_errors(path: Path, rounding: Rounding, seed: int) -> Path:
     """The copy lies beside the model, where its external data is."""
     proto = ModelProto.FromString(path.read_bytes())
-    graph, taken = copy_of(proto).graph, set(tensor_names(proto))
+    graph = copy_of(proto).graph
     with suppress(Exception):  # then only the declared tensors get errors
         graph = onnx.shape_inference.infer_shapes(proto).graph
     types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
-    fresh = itertools.filterfalse(taken.__contains__, map("rounding_{}".format, itertools.count()))
+    fresh = map(f"{uuid.uuid4().hex}_{{}}".format, itertools.count())
     errors, seeds = _errors(graph, types, rounding), itertools.count(seed % (1 << 20))
 
     def write(op: str, *operands: str, **attributes: Any) -> str:

@@ -18,7 +18,7 @@ from .runner import LocalRunner
 class FunctionRunner(LocalRunner):
     in_process = True
 
-    def __init__(self, folder: Path, function: Callable[[Path], object], is_timed: bool) -> None:
+    def __init__(self, folder: Path, function: Callable[[Path], object], is_timed: bool = False) -> None:
         """If it `is_timed`, each call gets a thread, which is left behind when its time is up."""
         super().__init__(folder, Isolation(frozenset()))
         self._function, self._is_timed = function, is_timed

@@ -42,4 +42,5 @@ def clock(monkeypatch):
     """Lets scripted runs take time without anyone waiting."""
     from scripted import Clock
 
-    monkeypatch.setattr(time, "monotonic", Clock())
+    monkeypatch.setattr(time, "monotonic", clock := Clock())
+    return clock

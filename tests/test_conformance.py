@@ -121,14 +121,5 @@ def test_the_verdicts_are_those_by_hand(row):
                 passed += theirs == "passes"
                 if ours != theirs and not (ours == "no verdict" and case.name in row.no_verdict):
                     differences.append(f"{case.name}, compare={compare}: {theirs} by hand, but we say {ours}: {why}")
-    print(
-        row.oracle,
-        ranks,
-        [
-            (c.name, verdict_by_hand(c, row.compares))
-            for c in cases + crossed
-            if verdict_by_hand(c, row.compares) != "passes"
-        ],
-    )
     assert not differences, "\n".join(differences)
     assert passed >= len(cases) * (1 + row.compares) / 2 or row.oracle == "connxr"  # else the call by hand is broken

@@ -307,7 +307,7 @@ np.save(f"{sys.argv[3]}/output_0.npy", session.run(None, feeds)[0])
 def test_the_rewritten_place_goes_through_the_converter_on_edge_values(lacks, rewrite, said):
     Path("convert.py").write_text(FOLDS_EQUAL)
     oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}} {lacks}"
-    model = parse("g (float[8] x) => (bool[8] y) { y = IsNaN(x) }")
+    model = parse("g (float[8] x) => (float[8] y) <float z = {0}> { n = IsNaN(x) y = Where(n, z, x) }")
     result = bisect_onnx.workaround(model, oracle, preload=["onnx", "onnxruntime"])
     assert [change["rewrite"] for change in result.changes] == [rewrite] and result.details["compared"]
     assert [caveat.rpartition(" where ")[2] for caveat in result.caveats] == said

@@ -57,15 +57,14 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
     yield WholeChange("store-constants", "Store the values of Constant nodes as initializers.", _store_constants)
     if version < 4:
         yield WholeChange("ir-version", "Use IR version 4, and list no initializer as an input.", _unlist)
-    for older in (number for number in OLDER_IR_VERSIONS if number < version):
-        newest = max(row[2] for row in helper.VERSION_TABLE if row[1] <= older)
-        summary = f"Use IR version {older}" + (f", and its newest opset, {newest}." if newest < opset else ".")
-        yield WholeChange("ir-version", summary, partial(_set_ir_version, older, newest, rules))
+    older_versions = [number for number in OLDER_IR_VERSIONS if number < version]
+    yield from (_older_ir_version(older, opset, rules) for older in older_versions if _newest_opset(older) >= opset)
     yield WholeChange("inline-functions", "Inline the model's functions.", _inline)
     yield WholeChange("fold-constants", "Store all that follows from constants and static shapes.", _fold)
     targets = [n for n in (opset - 1, *OLDER_OPSETS) if 9 <= n < opset] + [n for n in NEWER_OPSETS if n > opset > 0]
     for target in dict.fromkeys(targets):
         yield WholeChange("opset", f"Use opset {target}.", partial(_set_opset, target, rules))
+    yield from (_older_ir_version(older, opset, rules) for older in older_versions if _newest_opset(older) < opset)
     yield WholeChange("float32", "Compute in float32, between casts at the inputs and outputs.", _to_float32)
     caveat = "The inputs and outputs that had half precision are float32 now."
     yield WholeChange("float32-interface", "Use float32 throughout.", partial(_to_float32, with_casts=False), caveat)
@@ -79,6 +78,16 @@ def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
         yield WholeChange(
             "static-shapes", "Freeze the input shapes, and store what follows from them.", _freeze, caveat
         )
+
+
+def _newest_opset(ir_version: int) -> int:
+    return max(row[2] for row in helper.VERSION_TABLE if row[1] <= ir_version)
+
+
+def _older_ir_version(version: int, opset: int, rules: Sequence[Rule]) -> WholeChange:
+    newest = _newest_opset(version)
+    summary = f"Use IR version {version}" + (f", and its newest opset, {newest}." if newest < opset else ".")
+    return WholeChange("ir-version", summary, partial(_set_ir_version, version, newest, rules))
 
 
 def _pair_data(draft: Draft) -> None:

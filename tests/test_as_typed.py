@@ -24,9 +24,10 @@ def test_it_is_a_failure_for_a_user_who_types_the_full_path():
     cli("check", save().absolute(), "--oracle", stand_in(FULL_PATH), exits=1)
 
 
-def test_the_failure_behind_it_is_reduced_and_its_bundle_works():
+@pytest.mark.parametrize("warm", [(), ("--preload", "json")])
+def test_the_failure_behind_it_is_reduced_and_its_bundle_works(warm):
     oracle = stand_in(FULL_PATH + "if has('Neg', 'Tanh'): sys.exit('error: no table')")
-    result = cli_json(save(name="zorbex.onnx"), "--oracle", oracle, "--strategy", "quick", "-o", "model.repro")
+    result = cli_json(save(name="zorbex.onnx"), "--oracle", oracle, "--strategy", "quick", "-o", "model.repro", *warm)
     assert (operators(result), result["signature"]["kind"]) == (["Neg", "Tanh"], "error")
     assert result["bundle_fails_alike"] and "zorbex" not in Path("model.repro/report.md").read_text()
     assert "no table" in run_repro(unzip()).stderr

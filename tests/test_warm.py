@@ -27,7 +27,7 @@ def library():
     Path("library.py").write_text("import os\nimporter = os.getpid()\nstate = []\n")
 
 
-def test_it_imports_once_and_only_the_users_own_command_the_confirmation_and_the_bundle_are_cold(tmp_path):
+def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_cold(tmp_path):
     oracle = stand_in(f"""
         import library
         print(int(library.importer == os.getpid()), file=open({str(tmp_path / "runs")!r}, 'a'), flush=True)
@@ -36,7 +36,7 @@ def test_it_imports_once_and_only_the_users_own_command_the_confirmation_and_the
     result = cli_json(save(), "--oracle", oracle, *WARM, "--sandbox=off", "--jobs=1")
     cold = (tmp_path / "runs").read_text().split()
     assert operators(result) == ["Sigmoid", "Exp"]
-    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 3)
+    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 2)
 
 
 @pytest.mark.parametrize(
@@ -144,9 +144,8 @@ def test_a_script_gets_warm_by_itself_with_the_variables_and_the_path_that_it_se
     result = cli_json(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     imports = "".join((tmp_path / "runs").read_text().split())
     assert (operators(result), result["status"]) == (["Sigmoid", "Exp"], "minimal")
-    # The user's file, by our path and by theirs, and the control that teaches.
-    # At the end, the confirmation and the bundle's script.
-    assert (len(imports), imports[:4], imports.count("1"), imports[-1]) == (result["oracle_calls"], "1110", 5, "1")
+    # The user's own run, and the control that teaches. At the end, the confirmation and the bundle's script.
+    assert (len(imports), imports[:3], imports.count("1"), imports[-1]) == (result["oracle_calls"], "110", 4, "1")
 
 
 def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, installed, monkeypatch):
@@ -157,7 +156,7 @@ def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, 
     Path("convert.py").write_text("import converter, library" + Path("convert.py").read_text())
     cli(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     runs = (tmp_path / "runs").read_text().splitlines()
-    assert (runs[:3], runs.count("1 1"), set(runs)) == (["1 1", "1 1", "0 1"], 4, {"1 1", "0 1"})
+    assert (runs[:2], runs.count("1 1"), set(runs)) == (["1 1", "0 1"], 3, {"1 1", "0 1"})
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,13 @@ def against_control(testbed: Testbed, first: FirstRun, policy: Policy) -> FirstR
     return replace(first, failure=first.reader.failure(run))
 
 
-def against_own_command(testbed: Testbed, first: FirstRun, path: Path, policy: Policy) -> FirstRun:
+def against_own_command(
+    testbed: Testbed, first: FirstRun, path: Path, policy: Policy, quick: Policy | None = None
+) -> FirstRun:
     """The same run, or the one with the model at the user's own `path`, if the failure does not come there."""
-    run = first.failure and switch_if_needed(testbed, first.original, first.failure, first.reader, path, policy)
+    if not first.failure:
+        return first
+    run = switch_if_needed(testbed, first.original, first.failure, first.reader, path, policy, quick or policy)
     return replace(first, observation=run, failure=first.reader.failure(run)) if run else first
 
 
@@ -105,10 +109,13 @@ def first_run(
         observation = next(filter(reader.failure, reversed(runs)), runs[-1])
         check_ending(observation, policy)
         first = FirstRun(original, observation, reader, reader.failure(observation))
-        if as_given and model.files and model.path:
-            first = against_own_command(testbed, first, model.path, policy)
+        quick = warmed(testbed, first, policy) if to_reduce else policy
         if with_control:
-            first = against_control(testbed, first, warmed(testbed, first, policy) if to_reduce else policy)
+            first = against_control(testbed, first, quick)
+        if as_given and model.files and model.path:
+            first = against_own_command(testbed, first, model.path, policy, quick)
+        if with_control and first.observation is not observation:
+            first = against_control(testbed, first, quick)
         if first.failure:
             break
     return first

@@ -53,6 +53,7 @@ def ncnn(model):
     extractor, feeds, results = net.create_extractor(), samples(), []
     for number, axis in re.findall(r'input\("in(\d+)".*batch_index=(\d+)', script):
         data = feeds[int(number)].astype("int32" if feeds[int(number)].dtype.kind in "iu" else "float32")
+        data = data.reshape(data.shape or 1)  # ncnn has no scalars
         extractor.input(f"in{number}", ncnn.Mat(data, batch_index=int(axis)).clone())
     for name, axis in re.findall(r"(out\d+)\.numpy\(batch_index=(\d+)", script):
         status, result = extractor.extract(name)

@@ -43,7 +43,7 @@ ROWS = [
     # NNPACK reads no ONNX, and is right on all of these.
     Row(f"nnpack@{TORCH.partition('==')[2]}", "onnxruntime", no_verdict=("bfloat16",)),
     Row("tensorrt@1.7.1.116", "tensorrt", compares=False),  # running an engine needs a GPU
-    Row("mnn@3.6.1", "mnn"),
+    Row("mnn@3.6.1", "mnn", no_verdict=("int8 in ranks",)),
     Row("opencv@5.1.0.95", "opencv"),
     Row("opencv@4.12.0.88", "opencv"),
     Row("openvino@2026.1.0", "openvino"),

@@ -40,6 +40,17 @@ def test_a_cure_is_not_blocked_by_our_path():
     assert op_types("model.workaround/model.onnx") == ["Mul", "Max", "Neg"]
 
 
+def test_our_path_is_no_further_blocker():
+    oracle = stand_in(
+        "if has('Abs'): sys.exit('error: no Abs')\n" + FULL_PATH + "if has('Sin'): sys.exit('error: no table')"
+    )
+    summary = cli_json(save(chain("Abs", "Neg", "Exp", "Sin")), "--oracle", oracle, "--all", "--strategy", "quick")
+    assert summary["complete"] and [found["minimal"]["operators"] for found in summary["failures"]] == [
+        ["Abs"],
+        ["Sin"],
+    ]
+
+
 def test_a_file_beside_the_model_is_found():
     oracle = stand_in("open(os.path.dirname(sys.argv[1]) + '/settings.txt')\nif has('Tanh'): segfault()")
     save(name="job/net.onnx").with_name("settings.txt").touch()

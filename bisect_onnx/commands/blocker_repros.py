@@ -40,8 +40,8 @@ class Repro:
 
 
 class Repros:
-    def __init__(self, parts: Parts, setup: Setup, source: Path, output: Path, listener: Listener) -> None:
-        self._parts, self._setup, self._source, self._output, self._listener = parts, setup, source, output, listener
+    def __init__(self, parts: Parts, source: Path, output: Path, listener: Listener) -> None:
+        self._parts, self._source, self._output, self._listener = parts, source, output, listener
         self._owner = identity(parts.original)
         self.calls = self.reductions = 0
         self.last: Repro | None = None  # after an interruption too
@@ -78,9 +78,10 @@ class Repros:
             replace(settings, strategy="quick") if only_nodes else settings, self._listener, not only_nodes
         )
         self.reductions, self.last = self.reductions + 1, None
+        setup = Setup(parts.testbed.oracle, parts.testbed.runner)
         with (
             claim(folder, self._source, self._owner) as claimed,
-            self._setup.open_testbed(settings, model.store, parts.testbed.store) as testbed,
+            setup.open_testbed(settings, model.store, parts.testbed.store) as testbed,
         ):
             (claimed.state / FINISHED).unlink(missing_ok=True)
             try:

@@ -57,8 +57,7 @@ class Blockers:
                 setup.describe_sandbox(say)
                 deadline = time.monotonic() + (settings.max_time or math.inf)
                 parts = Parts(testbed, _baseline(testbed, model), deadline)
-                repros = Repros(parts, Setup(testbed.oracle, setup.runner), path, output, self._listener)
-                search = Search(parts, repros, self._listener)
+                search = Search(parts, Repros(parts, path, output, self._listener), self._listener)
                 (output / FAILURES).mkdir(exist_ok=True)
                 try:
                     search.run(model)

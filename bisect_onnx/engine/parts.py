@@ -20,7 +20,9 @@ from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..passes.bypass import bypass_nodes
 from ..passes.cut import Form, removal
+from ..runners.job import Observation
 from ..runners.worker import Exhausted
+from .as_typed import switch_if_needed
 from .baseline import Baseline
 from .first_run import check_ending
 from .goals import Invalid, Unknown
@@ -46,6 +48,7 @@ class Parts:
         self._shared = shared_pack(self.original)
         trials = Trials(self.testbed, self.baseline.policy, self.baseline.goal)
         self._shrinker = Shrinker(trials, self.baseline.original, self._shared, Watcher())
+        self._controlled = {self.baseline.failure.signature.id}
         self.analysis = self._shrinker.analysis
         self.topology = self.analysis.topology
         self.dag = self.topology.dag(self.topology.scopes[MAIN])
@@ -135,6 +138,7 @@ class Parts:
             while len(runs) < policy.repeat and not any(map(self.reader.failure, runs)):
                 runs.append(testbed.run(part, policy, mode))
             run = next(filter(self.reader.failure, reversed(runs)), runs[-1])
+            run = self._against_own_command(part, run, policy)
             check_ending(run, policy)
         except (NoReference, Exhausted, UnusableOracle) as error:
             return Unknown(" ".join(str(error).split()))
@@ -151,6 +155,14 @@ class Parts:
 
     def is_like(self, failure: Failure, ending: Ending) -> bool:
         return isinstance(ending, Failure) and is_alike(failure, ending, Rules(self.testbed.settings.match))
+
+    def _against_own_command(self, part: Candidate, run: Observation, policy: Policy) -> Observation:
+        """Once for each distinct failure."""
+        failure, path = self.reader.failure(run), self.original.path
+        if not (failure and path) or failure.signature.id in self._controlled:
+            return run
+        self._controlled.add(failure.signature.id)
+        return switch_if_needed(self.testbed, part, failure, self.reader, path, policy, policy) or run
 
     def _keeps_type(self, number: int) -> bool:
         scope, node, facts = self.topology.scope_of[number], self.topology.nodes[number], self.analysis.trace.facts

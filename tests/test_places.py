@@ -14,7 +14,7 @@ import pytest
 from models import parse, save
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from test_rewrites import CASES, OPSETS, build
+from rewrite_cases import CASES, OPSETS, build
 
 from bisect_onnx.engine.progress import Listener
 from bisect_onnx.engine.revisions import Reviser, Unequal

@@ -142,12 +142,13 @@ class Cures:
 
     def _doubt(self, rewrite: Rewrite, at: tuple[int, ...]) -> Doubt:
         """As far as onnxruntime shows it at the culprits, which costs no run of the oracle."""
+        if rewrite.caveat:
+            return Doubt.ANY
         if (key := (rewrite.name, rewrite.summary, at)) not in self._doubts:
-            self._doubts[key], old = Doubt.ANY if rewrite.caveat else Doubt.NONE, self._revision
+            self._doubts[key], old = Doubt.NONE, self._revision
             with suppress(Inapplicable, Died):
-                if not rewrite.caveat:
-                    new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, at), "")
-                    self._doubts[key] = new.changes[-1].doubt
+                new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, at), "")
+                self._doubts[key] = new.changes[-1].doubt
         return self._doubts[key]
 
     def _effect(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:

@@ -136,9 +136,9 @@ class Reviser:
         rewrite, places = change.rewrite, dict[Hashable, Place]()
         caveats = [Caveat(rewrite.caveat)] if rewrite.caveat else []
         has_said_all = isinstance(rewrite, Rule) and (rewrite.caveat or rewrite.alters)
-        for node, place in (
-            () if has_said_all or not new.replaced else self._places(old).changed_in(new.model, new.replaced)
-        ):
+        if has_said_all or not new.replaced:
+            return replace(change, caveats=tuple(caveats))
+        for node, place in self._places(old).changed_in(new.model, new.replaced):
             if place is None:
                 caveats.append(unchecked(node.op_type))
                 continue

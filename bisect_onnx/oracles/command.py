@@ -19,7 +19,7 @@ from .builds import locate_program
 from .needed import needed_files
 from .preload import LEARN, warm_form
 from .preset import ScriptAdvice
-from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits
+from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits, as_argument
 from .recognise import converter_among
 from .shell import keys, shared_command, substitute
 
@@ -110,8 +110,7 @@ class CommandOracle(Oracle):
             command = self._checked(command, f'{python} -c "${CHECK_VARIABLE}"')
         # A variable brings the path or the name, so that it never becomes shell code.
         if self._typed:
-            name = str(self.template.in_place_of if self._typed.is_absolute() else self._typed)
-            name = f"./{name}" if name.startswith("-") else name
+            name = as_argument(str(self.template.in_place_of if self._typed.is_absolute() else self._typed))
             command = command.replace("{model}", "{model}{\1}" if self._typed.is_absolute() else "{\1}")
             env = {**env, NAME_VARIABLE: name}
             variables |= {"{model}": (VIEW_VARIABLE, ""), "{\1}": (NAME_VARIABLE, "")}

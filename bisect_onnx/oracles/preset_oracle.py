@@ -18,7 +18,7 @@ from ..runners.job import FILES_VARIABLE, MODEL_FILE, File, Job, Warm
 from ..runners.runner import Demand
 from . import builds, environments, installed
 from .preset import Converter, Preset, Values
-from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec
+from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec, as_argument
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -140,7 +140,7 @@ class DriverOracle(PresetOracle):
     def _job(self, name: str, settings: Values) -> Job:
         # A dataset reaches the driver among the job's inputs.
         text = json.dumps({key: value for key, value in settings.items() if key != "dataset"}, sort_keys=True)
-        python, arguments = (str(self._converter.python),), (str(self._driver), _as_argument(name), text)
+        python, arguments = (str(self._converter.python),), (str(self._driver), as_argument(name), text)
         if not self._is_here:  # the driver goes with each job
             scripts = {script.name: File(script, borrowed=True) for script in self._scripts}
             return Job((*python, self._driver.name, *arguments[1:]), scripts)
@@ -187,7 +187,7 @@ class ProgramOracle(PresetOracle):
     def _arguments(self, model: Model, name: str) -> list[str]:
         assert self._preset.arguments
         first, *rest = self._preset.arguments(self._settings_for(model), model, self._converter.help)
-        return [first.replace(MODEL_FILE, _as_argument(name)), *rest]
+        return [first.replace(MODEL_FILE, as_argument(name)), *rest]
 
     def _own_file(self, word: str) -> Path | None:
         """The user's file that an argument names. A run starts in another folder than the one that they meant."""
@@ -221,10 +221,6 @@ def _has_file(ask: Callable[[str], str] | None, pattern: str) -> bool:
     if ask is None:
         return bool(glob.glob(pattern))
     return "found" in ask(f'for file in {pattern}; do [ ! -e "$file" ] || echo found; done').split()
-
-
-def _as_argument(name: str) -> str:
-    return f"./{name}" if name.startswith("-") else name
 
 
 def _listed(settings: Values) -> str:

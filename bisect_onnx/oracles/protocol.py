@@ -135,3 +135,8 @@ class Oracle(Protocol):
     def better_oracle(self, logs: Sequence[str]) -> str | None:
         """The arguments for a preset that would take the candidates which gave these logs."""
         return None
+
+
+def as_argument(path: str) -> str:
+    """So that no program takes it for an option."""
+    return f"./{path}" if path.startswith("-") else path

@@ -101,9 +101,8 @@ def save(delivery: Delivery, folder: WorkaroundFolder) -> None:
         save_model(delivery.revision.candidate, folder.next)
         for number, (offer, _) in enumerate(delivery.offers, 1):
             save_model(offer.candidate, folder.next / OFFERS / str(number))
-        for unfinished in {*folder.next.glob(f"{FAILURES}/*")} - {
-            folder.next / (r.repro or "") for r in delivery.remaining
-        }:
+        finished = {folder.next / left.repro for left in delivery.remaining if left.repro}
+        for unfinished in {*folder.next.glob(f"{FAILURES}/*")} - finished:
             scratch.remove(unfinished)
         delivery.earlier = folder.publish(delivery.to_json())
 

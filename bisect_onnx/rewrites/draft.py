@@ -95,13 +95,15 @@ class Draft:
         self._store(graph, self.constants, live)
         return replace(self.model)
 
-    def _store(self, graph: GraphProto, constants: Mapping[str, Array], live: Collection[str]) -> None:
+    def _store(
+        self, graph: GraphProto, constants: Mapping[str, Array], live: Collection[str], number: int | None = None
+    ) -> None:
+        """In a body, they are the results of the node with this `number`."""
         for name in (name for name in constants if name in live):
             tensor = numpy_helper.from_array(constants[name], name)
             weights.hold(tensor, self.model.store, self.model.seed)
             if self.proto.ir_version < 4 and graph is not self.graph:  # there, an initializer would be an input
                 graph.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
-                number = next(number for number, results in self._results.items() if results is constants)
                 graph.node[0].metadata_props.add(key=ID_KEY, value=str(number))
                 continue
             graph.initializer.append(tensor)
@@ -111,7 +113,7 @@ class Draft:
     def _replace_nodes(self, graph: GraphProto) -> set[str]:
         """Returns the names that are still read."""
         read = _read_names(graph)
-        results = [self._results[number] for number in map(node_id, graph.node) if number in self._results]
+        folded = [number for number in map(node_id, graph.node) if number in self._results]
         live = {value.name for value in graph.output}
         live |= {node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output)}
         for body in (body for node in graph.node for _, body in subgraphs(node)):
@@ -125,8 +127,8 @@ class Draft:
             if not live.isdisjoint(filter(None, node.output)):
                 live.update(reads(node))
         remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
-        for constants in results:
-            self._store(graph, constants, live)
+        for number in folded:
+            self._store(graph, self._results[number], live, number)
         return live
 
 

@@ -25,10 +25,6 @@ class Edge:
     kind: Kind
     size: float = 0.0  # of large values
 
-    @property
-    def is_finite(self) -> bool:
-        return self.kind not in ("infinite", "NaN")
-
     def fits(self, dtype: np.dtype[Any]) -> bool:
         if dtype.kind in "iu":
             return self.kind in ("zero", "large") or (self.kind, dtype.kind) == ("negative", "i")

@@ -25,6 +25,7 @@ with driving.importing():
     trt = importlib.import_module(next(found, "tensorrt"))
 
 IN_RANGE, OUT_RANGE = 2.0, 4.0
+ONE_RANGE = {"CONCATENATION": OUT_RANGE, "POOLING": IN_RANGE}  # these layers pass a scale on
 
 
 class Gpu:
@@ -95,9 +96,7 @@ def make_up_ranges(network: Any, is_run: bool) -> None:
         operands = [(layer.get_input(index), IN_RANGE) for index in range(layer.num_inputs)]
         results = [(layer.get_output(index), OUT_RANGE) for index in range(layer.num_outputs)]
         for tensor, limit in operands + results:
-            limit = {"CONCATENATION": OUT_RANGE, "POOLING": IN_RANGE}.get(
-                layer.type.name, limit
-            )  # these pass a scale on
+            limit = ONE_RANGE.get(layer.type.name, limit)
             if tensor is not None and not tensor.dynamic_range:
                 converter(tensor.set_dynamic_range, -limit, limit)
 

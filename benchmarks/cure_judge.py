@@ -18,7 +18,7 @@ from bisect_onnx.presets import PRESETS
 
 from . import cases
 
-BY_HAND = cases.HERE.parent / "tests/by_hand.py"
+BY_HAND = cases.HERE.parent / "tests/support/by_hand.py"
 HALF_SHARE, HALF_FLOOR, FLOOR, SHARE = 3e-2, 1e-3, 1e-5, 2e-3
 SIDES, INTEGERS = (32, 256, 512), (None, 16000)  # tried in turn for dynamic sizes, and for integer scalars
 HALF_PRECISION, NEED_SHAPES = ("rknn-build",), ("rknn-build", "tvm", "onnx2tf")

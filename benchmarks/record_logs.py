@@ -15,8 +15,6 @@ from pathlib import Path
 import onnx
 
 from bisect_onnx.commands.setup import set_up
-from bisect_onnx.engine.policy import PATIENT, Policy
-from bisect_onnx.engine.settings import Settings
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.graph.names import names
@@ -25,6 +23,8 @@ from bisect_onnx.model.samples.controls import control_models
 from bisect_onnx.presets.resolve import OracleRequest
 from bisect_onnx.runners.scratch import scratch_folder
 from bisect_onnx.scrub import Scrubber
+from bisect_onnx.testbed.policy import PATIENT, Policy
+from bisect_onnx.testbed.settings import Settings
 
 FOLDER = Path(__file__).parent.parent / "fixtures" / "logs"
 # From X to Y, which are float[1,4,SIDE,SIDE]. A name in capitals is replaced for each variant.

@@ -38,8 +38,8 @@ def residual_network(nodes):
 def measure(path, block, strategy):
     """Runs in a process of its own, so that the peak memory is this reduction's."""
     import bisect_onnx
-    from bisect_onnx.engine import shrinker
     from bisect_onnx.model.running import validity
+    from bisect_onnx.reduction import shrinker
 
     spent = {"oracle": 0.0, "validation": 0.0, "candidates": 0}
 

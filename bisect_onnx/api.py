@@ -11,13 +11,13 @@ import onnx
 from .commands import check as checking
 from .commands.reduce import Reduction
 from .commands.workaround.run import Workaround
-from .engine.progress import Listener
-from .engine.settings import Settings
 from .failures.signature import Match
-from .output.folder import MINIMAL
+from .output.folder.repro_folder import MINIMAL
 from .presets.resolve import OracleRequest
 from .runners.job import MODEL_FILE
 from .runners.scratch import scratch_folder
+from .testbed.progress import Listener
+from .testbed.settings import Settings
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelLike: TypeAlias = PathLike | onnx.ModelProto

@@ -82,7 +82,7 @@ def request_of(arguments: argparse.Namespace) -> "OracleRequest":
 
 def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """Only those that the user gave."""
-    from ..engine.settings import Settings
+    from ..testbed.settings import Settings
 
     given = vars(arguments) | {"input_shapes": dict(getattr(arguments, "input_shape", ())) or None}
     return {field.name: given[field.name] for field in fields(Settings) if given.get(field.name) is not None}

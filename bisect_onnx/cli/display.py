@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ..engine.progress import OUR_BUG, Listener, Progress
 from ..output.text import count, printable, shortened
+from ..testbed.progress import OUR_BUG, Listener, Progress
 
 HEARTBEAT_SECONDS = 60.0
 LONGEST_LINE = 400

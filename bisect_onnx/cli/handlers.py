@@ -14,16 +14,16 @@ from typing import Any
 from ..commands.check import check as check_model
 from ..commands.reduce import Reduction
 from ..commands.setup import Setup, outside_errors
-from ..engine.settings import Settings
 from ..errors import CANNOT_TELL
 from ..failures.signature import Failure, Verdict
 from ..model.running import validity
 from ..oracles import environments, installed
-from ..output.night_reports import blocker_lines, headline, repro_text
-from ..output.summary import summary
+from ..output.reports.night_reports import blocker_lines, headline, repro_text
+from ..output.reports.summary import summary
 from ..output.text import count, printable, shortened
 from ..presets import PRESETS
 from ..runners import scratch
+from ..testbed.settings import Settings
 from .arguments import NIGHTLY_FOLDER, request_of, settings_of
 from .display import PlainDisplay, complain, progress_display
 
@@ -62,7 +62,7 @@ def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
 
 def workaround(arguments: Namespace) -> int:
     from ..commands.workaround.run import Workaround
-    from ..output.workaround import summary as workaround_summary
+    from ..output.results.workaround import summary as workaround_summary
 
     output, search = arguments.output or Path(f"{arguments.model.stem}.workaround"), None
     validity.warm_up()
@@ -127,7 +127,7 @@ def nightly(arguments: Namespace) -> int:
 
 def versions(arguments: Namespace) -> int:
     from ..commands.versions import versions as find_versions
-    from ..output.releases import add_to_reports
+    from ..output.reports.releases import add_to_reports
 
     validity.warm_up()
     agree = partial(_agree, arguments)

@@ -68,8 +68,8 @@ def _head_start(arguments: Namespace, stack: ExitStack) -> object:
     None where the oracle has to be installed first, or anything is wrong. The usual way then says so in its turn.
     """
     from ..commands.setup import set_up
-    from ..engine.settings import Settings
     from ..runners.scratch import scratch_folder
+    from ..testbed.settings import Settings
 
     def give_up(news: str) -> NoReturn:
         raise Error(news)

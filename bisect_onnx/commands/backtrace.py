@@ -3,13 +3,13 @@
 import re
 from dataclasses import replace
 
-from ..engine.policy import Policy
-from ..engine.testbed import Testbed
 from ..failures.log_parser import ESCAPES
 from ..failures.reader import Reader
-from ..output.outcome import Outcome
+from ..output.results.outcome import Outcome
 from ..runners.job import Frame
 from ..runners.runner import Runner
+from ..testbed.policy import Policy
+from ..testbed.testbed import Testbed
 
 MOST_FRAMES = 24
 SEPARATOR = "@frame@"

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import atomic
-from ..engine.parts import Parts
-from ..engine.policy import FRESH
-from ..engine.progress import Listener
+from ..blockers.parts import Parts
 from ..failures.signature import Failure, Signature
 from ..model.files.render import Candidate, digest_of, identity, render
 from ..model.model import Model
-from ..output.folder import OutputFolder, claim
-from ..output.outcome import Outcome
-from ..output.ownership import STATE
-from ..output.privacy import Source
+from ..output.bundle.privacy import Source
+from ..output.folder.ownership import STATE
+from ..output.folder.repro_folder import OutputFolder, claim
+from ..output.results.outcome import Outcome
 from ..runners import scratch
 from ..runners.job import OutOfTime
+from ..testbed.policy import FRESH
+from ..testbed.progress import Listener
 from .nightly.night import FAILURES
 from .reduce import Reduction
 from .setup import Setup

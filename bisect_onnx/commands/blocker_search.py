@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..engine.goals import Unknown
-from ..engine.parts import Part, Parts
-from ..engine.pattern import Pattern, drop_harmless, pattern_of, take_spared
-from ..engine.progress import Listener
-from ..engine.provoked import is_of_interface, is_own, with_covered_edges
+from ..blockers.parts import Part, Parts
+from ..blockers.pattern import Pattern, drop_harmless, pattern_of, take_spared
+from ..blockers.provoked import is_of_interface, is_own, with_covered_edges
 from ..errors import NoFailure, UnusableOracle
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..model.model import Model
 from ..output.text import count
 from ..runners.job import OutOfTime
+from ..testbed.progress import Listener
+from ..testbed.verdicts import Unknown
 from .blocker_repros import Repro, Repros
 
 MOST_WIDENINGS = 8  # of a cut that provokes a failure

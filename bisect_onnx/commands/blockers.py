@@ -6,23 +6,23 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from ..engine.baseline import Baseline, take_baseline
-from ..engine.goals import Retry
-from ..engine.parts import Parts
-from ..engine.policy import Policy
-from ..engine.progress import Listener
-from ..engine.settings import Settings
-from ..engine.strategy import load_strategy
-from ..engine.testbed import Testbed
+from ..blockers.parts import Parts
 from ..model.files.load import load
 from ..model.files.render import identity
 from ..model.model import Model
 from ..model.provenance import provenance
-from ..output.folder import claim
-from ..output.night_reports import Summary, write_blocker_reports
-from ..output.pages import blockers_page
+from ..output.folder.repro_folder import claim
+from ..output.reports.night_reports import Summary, write_blocker_reports
+from ..output.reports.pages import blockers_page
 from ..presets.resolve import OracleRequest
+from ..reduction.baseline import Baseline, take_baseline
+from ..reduction.strategy import load_strategy
 from ..runners.scratch import scratch_folder
+from ..testbed.policy import Policy
+from ..testbed.progress import Listener
+from ..testbed.settings import Settings
+from ..testbed.testbed import Testbed
+from ..testbed.verdicts import Retry
 from .blocker_repros import Repros
 from .blocker_search import Search
 from .nightly.history import Record

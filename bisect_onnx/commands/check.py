@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from ..engine.blame import check_sandbox
-from ..engine.first_run import first_run, remarks
-from ..engine.policy import Policy
-from ..engine.progress import Listener
-from ..engine.settings import Settings
 from ..failures.signature import Failure
 from ..model.files.load import load
 from ..presets.resolve import OracleRequest
 from ..runners.scratch import scratch_folder
+from ..testbed.blame import check_sandbox
+from ..testbed.first_run import first_run, remarks
+from ..testbed.policy import Policy
+from ..testbed.progress import Listener
+from ..testbed.settings import Settings
 from .setup import outside_errors, set_up
 
 

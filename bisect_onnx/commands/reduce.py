@@ -8,35 +8,35 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..engine.baseline import Baseline, resume, take_baseline, without_shortcuts
-from ..engine.confirm import Confirmed, confirm
-from ..engine.explain import Explanation, explain
-from ..engine.goals import Other, Retry, Same, SameFailure
-from ..engine.notes import without_notes
-from ..engine.policy import Policy
-from ..engine.progress import Listener
-from ..engine.remainder import Remainder, count_instances, try_remainder
-from ..engine.schedule import Shrunk, shrink
-from ..engine.settings import Settings
-from ..engine.shrinker import Shrinker
-from ..engine.strategy import load_strategy
-from ..engine.testbed import Testbed
-from ..engine.trials import Trials
-from ..engine.whole_model import whole_model
 from ..model.files.load import load
 from ..model.files.render import Candidate, identity, render, shared_pack
 from ..model.graph.names import has_new_names
 from ..model.model import Model
-from ..output.bundle import write_reports
-from ..output.folder import OutputFolder, claim
-from ..output.outcome import Outcome
-from ..output.privacy import Source
+from ..output.bundle.privacy import Source
+from ..output.bundle.report_data import ReportData, gather
+from ..output.folder.repro_folder import OutputFolder, claim
 from ..output.recorder import Recorder
-from ..output.report_data import ReportData, gather
+from ..output.repro_files import write_reports
+from ..output.results.outcome import Outcome
 from ..presets.resolve import OracleRequest
+from ..reduction.baseline import Baseline, resume, take_baseline, without_shortcuts
+from ..reduction.confirm import Confirmed, confirm
+from ..reduction.explain import Explanation, explain
+from ..reduction.notes import without_notes
+from ..reduction.remainder import Remainder, count_instances, try_remainder
+from ..reduction.schedule import Shrunk, shrink
+from ..reduction.shrinker import Shrinker
+from ..reduction.strategy import load_strategy
+from ..reduction.whole_model import whole_model
 from ..runners.background import in_background
 from ..runners.job import OutOfTime
 from ..runners.scratch import scratch_folder
+from ..testbed.policy import Policy
+from ..testbed.progress import Listener
+from ..testbed.settings import Settings
+from ..testbed.testbed import Testbed
+from ..testbed.trials import Trials
+from ..testbed.verdicts import Other, Retry, Same, SameFailure
 from .backtrace import backtrace
 from .second_opinion import EarlyRun, second_opinion, start_early
 from .setup import Setup, outside_errors, set_up

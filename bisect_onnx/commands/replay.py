@@ -7,11 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..engine.blame import check_sandbox
-from ..engine.first_run import against_control, against_own_command, first_run
-from ..engine.policy import Policy
-from ..engine.progress import Listener
-from ..engine.settings import Settings
 from ..errors import BadInput, UnusableOracle
 from ..failures.sameness import Rules, is_same
 from ..failures.signature import Failure, Verdict
@@ -21,13 +16,18 @@ from ..model.samples.given import read_more_samples
 from ..oracles import environments
 from ..oracles.preset import Converter, Preset
 from ..oracles.protocol import Spec
-from ..output import manifest
-from ..output.manifest import Manifest
-from ..output.unpack import unpack
+from ..output.bundle import manifest
+from ..output.bundle.manifest import Manifest
+from ..output.bundle.unpack import unpack
 from ..presets import PRESETS
 from ..presets.resolve import OracleRequest, check_options, find_anywhere
 from ..runners.job import MODEL_FILE
 from ..runners.scratch import scratch_folder
+from ..testbed.blame import check_sandbox
+from ..testbed.first_run import against_control, against_own_command, first_run
+from ..testbed.policy import Policy
+from ..testbed.progress import Listener
+from ..testbed.settings import Settings
 from .setup import Setup, set_up
 
 Agree = Callable[[str], bool]

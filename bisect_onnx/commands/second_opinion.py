@@ -12,20 +12,20 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..engine.policy import FRESH, IMPORT_SECONDS, Policy, jobs_in
-from ..engine.testbed import Testbed
 from ..failures.log_parser import log_end
 from ..failures.reader import Reader
 from ..failures.sameness import Rules, is_same
 from ..failures.signature import CANNOT_START, CUT_SHORT, Failure
-from ..output import manifest
-from ..output.folder import MINIMAL
-from ..output.outcome import Outcome, SecondOpinion
-from ..output.privacy import Source
-from ..output.report_data import ReportData, gather
-from ..output.script import script_files
+from ..output.bundle import manifest
+from ..output.bundle.privacy import Source
+from ..output.bundle.report_data import ReportData, gather
+from ..output.bundle.script import script_files
+from ..output.folder.repro_folder import MINIMAL
+from ..output.results.outcome import Outcome, SecondOpinion
 from ..runners.job import FILES_VARIABLE, Cancel, File, Job, Limits, Observation
 from ..runners.scratch import need_room
+from ..testbed.policy import FRESH, IMPORT_SECONDS, Policy, jobs_in
+from ..testbed.testbed import Testbed
 
 TIMED_OUT, SCRIPT_BROKE = 124, 125  # exit codes of `timeout`, and of `repro.sh` before it gets to the converter
 MOST_COPIED = 1 << 30  # bytes of the user's folder, which the script copies for a command without {model}

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.settings import Settings
-from ..engine.store import Store
 from ..errors import BadInput, Stopped, UnusableOracle, out_of_memory
 from ..model.files.sniff import text_form
 from ..oracles.preload import LEARN
@@ -23,9 +21,11 @@ from ..runners.local.function import FunctionRunner
 from ..runners.local.runner import LocalRunner
 from ..runners.runner import Runner
 from ..runners.scratch import is_scratch
+from ..testbed.settings import Settings
+from ..testbed.store import Store
 
 if TYPE_CHECKING:
-    from ..engine.testbed import Testbed
+    from ..testbed.testbed import Testbed
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Setup:
 
         While it is open, whatever this thread has onnx or onnxruntime do is under the user's limits.
         """
-        from ..engine.policy import ceiling_of
-        from ..engine.testbed import Testbed
         from ..runners import worker
+        from ..testbed.policy import ceiling_of
+        from ..testbed.testbed import Testbed
 
         testbed = Testbed(self.oracle, self.runner, settings, folder, store or self.store(folder, settings, False))
         with closing(testbed), worker.under(ceiling_of(settings)):

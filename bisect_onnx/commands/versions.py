@@ -7,13 +7,13 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..engine.progress import Listener
 from ..errors import BadInput, NoFailure, UnusableOracle
 from ..failures.signature import Verdict
 from ..oracles import environments
 from ..presets import PRESETS
 from ..presets.resolve import OracleRequest
 from ..search.boundary import span
+from ..testbed.progress import Listener
 from .replay import Agree, ask, opened, rerun, with_recorded_options
 from .setup import outside_errors, set_up
 

@@ -8,22 +8,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import atomic
-from ..engine.baseline import Baseline
-from ..engine.goals import Judged, Other, Passed, Same, Trial
-from ..engine.progress import Listener, Progress, Watcher
 from ..errors import BadInput
 from ..failures.sameness import Rules, is_same
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..model.samples.properties import Properties
-from . import manifest
-from .folder import OutputFolder
-from .others import Others
-from .outcome import Outcome, Peak
+from ..reduction.baseline import Baseline
+from ..testbed.progress import Listener, Progress, Watcher
+from ..testbed.verdicts import Judged, Other, Passed, Same, Trial
+from .bundle import manifest
+from .folder.others import Others
+from .folder.repro_folder import OutputFolder
+from .results.outcome import Outcome, Peak
 from .text import count, printable
 
 if TYPE_CHECKING:
-    from ..engine.testbed import Testbed
+    from ..testbed.testbed import Testbed
 
 
 class Recorder(Watcher):

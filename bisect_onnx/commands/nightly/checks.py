@@ -11,17 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ...engine.blame import check_blame
-from ...engine.first_run import first_run
-from ...engine.policy import FIRST, PATIENT, Policy, RunMode
-from ...engine.progress import Listener
-from ...engine.store import Store
-from ...engine.testbed import Crowded, Testbed, default_jobs
 from ...errors import BadInput, UnusableOracle
 from ...failures.signature import Failure
 from ...model.files.load import load
 from ...model.model import Model
 from ...runners.job import Cancelled, OutOfTime
+from ...testbed.blame import check_blame
+from ...testbed.first_run import first_run
+from ...testbed.policy import FIRST, PATIENT, Policy, RunMode
+from ...testbed.progress import Listener
+from ...testbed.store import Store
+from ...testbed.testbed import Crowded, Testbed, default_jobs
 from ..setup import Setup
 from .model_list import Entry
 from .tracks import Track

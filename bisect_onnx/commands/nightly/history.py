@@ -11,7 +11,7 @@ from typing import Literal
 
 from ...errors import BadInput, Stopped
 from ...failures.signature import Signature
-from ...output.ownership import ANOTHER_FOLDER, locked
+from ...output.folder.ownership import ANOTHER_FOLDER, locked
 
 FORMAT = 2  # format 1 has the same tables, and no evidence in its signatures
 NAME = "history.sqlite"

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from ...errors import BadInput
 from ...model.files.sniff import TEXT_SUFFIXES
-from ...output.ownership import STATE
+from ...output.folder.ownership import STATE
 from ...schemas import Table, Text, describe
 from ...texts import LONE_INPUT, parse_shape, parse_shapes, parse_size, read_text
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...engine.progress import Listener
 from ...errors import BadInput, Error, Stopped, UnusableOracle
 from ...failures.signature import Verdict
-from ...output.ownership import STATE
+from ...output.folder.ownership import STATE
 from ...output.text import count
 from ...runners import scratch
 from ...runners.job import OutOfTime
+from ...testbed.progress import Listener
 from ..reduce import Reduction
 from ..replay import opened, rerun
 from ..setup import Setup, outside_errors, set_up

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...engine.progress import Listener
-from ...engine.settings import Settings
-from ...engine.strategy import load_strategy
-from ...output.night_reports import FRESH, Summary, write_reports
-from ...output.pages import night_page
+from ...output.reports.night_reports import FRESH, Summary, write_reports
+from ...output.reports.pages import night_page
 from ...presets.resolve import OracleRequest
+from ...reduction.strategy import load_strategy
+from ...testbed.progress import Listener
+from ...testbed.settings import Settings
 from ..setup import outside_errors
 from . import history
 from .model_list import model_list

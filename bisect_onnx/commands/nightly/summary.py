@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ...errors import BadInput, UnusableOracle
-from ...output.night_reports import FRESH, ORDER, Summary, date
+from ...output.reports.night_reports import FRESH, ORDER, Summary, date
 from .history import Record
 from .night import FAILURES, Findings
 

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...engine.settings import Settings
 from ...errors import BadInput
 from ...presets.resolve import OracleRequest, check_options
+from ...testbed.settings import Settings
 from .model_list import Entry
 
 

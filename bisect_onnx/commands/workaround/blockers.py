@@ -5,21 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...engine.cures import Blocker
-from ...engine.gates import Blocked, Gates
-from ...engine.progress import Listener, Progress
-from ...engine.revisions import Revision
 from ...errors import Error, Stopped
+from ...legalize.cures import Blocker
+from ...legalize.revisions import Revision
+from ...legalize.stages import Blocked, Gates
 from ...model.files.load import load
 from ...model.graph.scopes import node_id
 from ...model.samples.values import to_bytes
-from ...output.folder import MINIMAL
-from ...output.outcome import Outcome
-from ...output.privacy import Source
-from ...output.workaround import Remaining
-from ...output.workaround_folder import FAILURES, save_model
+from ...output.bundle.privacy import Source
+from ...output.folder.repro_folder import MINIMAL
+from ...output.folder.workaround_folder import FAILURES, save_model
+from ...output.results.outcome import Outcome
+from ...output.results.workaround import Remaining
 from ...runners import scratch
 from ...runners.job import OutOfTime
+from ...testbed.progress import Listener, Progress
 from ..reduce import Reduction
 from ..setup import Setup
 

@@ -6,27 +6,27 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...engine.converted_places import ConvertedPlaces
-from ...engine.cures import Blocker, Cures, without_early_rules
-from ...engine.gates import Blocked, Gates, TooSlow
-from ...engine.policy import FIRST_CHECK_SECONDS, Policy
-from ...engine.progress import Listener
-from ...engine.revisions import Reviser, Revision
-from ...engine.settings import Settings
-from ...engine.strategy import load_strategy
 from ...errors import Error, NoFailure, UnusableOracle
+from ...legalize.converted_places import ConvertedPlaces
+from ...legalize.cures import Blocker, Cures, without_early_rules
+from ...legalize.revisions import Reviser, Revision
+from ...legalize.stages import Blocked, Gates, TooSlow
 from ...model.files.load import load
 from ...model.files.render import identity
 from ...model.graph.scopes import node_id
 from ...model.samples.given import read_inputs
-from ...output.privacy import Source
+from ...output.bundle.privacy import Source
+from ...output.folder.workaround_folder import WorkaroundFolder, claim
+from ...output.results.workaround import Delivery, save
 from ...output.text import count
-from ...output.workaround import Delivery, save
-from ...output.workaround_folder import WorkaroundFolder, claim
 from ...presets.resolve import OracleRequest
+from ...reduction.strategy import load_strategy
 from ...runners.job import OutOfTime
 from ...runners.scratch import scratch_folder
 from ...runners.worker import Bound
+from ...testbed.policy import FIRST_CHECK_SECONDS, Policy
+from ...testbed.progress import Listener
+from ...testbed.settings import Settings
 from ..setup import Setup, outside_errors, set_up
 from .blockers import Blockers
 from .runtimes import runtimes

@@ -1,1 +1,0 @@
-"""Baseline, shrink, confirm and explain. Each asks one testbed, under one policy."""

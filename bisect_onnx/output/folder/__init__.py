@@ -1,0 +1,1 @@
+"""Own an output folder, so that it holds a whole result at every moment."""

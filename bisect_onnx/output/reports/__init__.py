@@ -1,0 +1,1 @@
+"""Say a result in words and pictures, from the templates in `templates/`."""

@@ -1,0 +1,1 @@
+"""What each command found, as frozen values, with their form in JSON."""

@@ -1,0 +1,1 @@
+"""Reduce a failing model in memory: baseline, shrink, confirm, explain."""

@@ -1,0 +1,189 @@
+"""The baseline: the original's failure, shown to be the model's own, and the policy that suits it."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+from ..errors import NoFailure, UnusableOracle
+from ..failures.judge import Judge
+from ..failures.log_parser import log_end
+from ..failures.signature import CUT_SHORT, Failure, was_killed
+from ..model.files.render import Candidate, render, shared_pack
+from ..model.model import Model
+from ..runners.job import MODEL_FILE
+from ..testbed.blame import check_blame
+from ..testbed.first_run import FirstRun, against_control, check_ending, first_run, remarks, warmed
+from ..testbed.policy import FRESH, PATIENT, RATE_RUNS, USUAL, Policy, repeats_for
+from ..testbed.progress import Listener
+from ..testbed.testbed import Testbed, default_jobs
+from ..testbed.trials import Trials
+from ..testbed.verdicts import Other, Passed, Retry, Same, SameFailure, Trial
+from .dataset import with_few_samples
+
+# A failure that shows half the time survives this many runs once in 256. A slow converter gets fewer.
+RETRIES, LEAST_RETRIES, RETRY_SECONDS = 8, 3, 60.0
+TRIES = 5  # runs that a doubtful model gets
+
+
+@dataclass(frozen=True)
+class Baseline:
+    original: Same
+    control: Candidate  # an ordinary model that does not fail in this way
+    goal: SameFailure
+    policy: Policy
+
+    @property
+    def failure(self) -> Failure:
+        """The original's, as well as it can be read by now."""
+        return self.goal.failures.target
+
+
+def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: Listener) -> Baseline | Retry:
+    """The oracle's first runs have no deadline, since there is nothing to deliver without them."""
+    policy = replace(policy, deadline=math.inf, first_seconds=None, hung_size=None, learnt=False)
+    settings = testbed.settings
+    try:
+        first = first_run(testbed, model, policy, listener)
+        policy = warmed(testbed, first, policy)
+        if first.failure is None:
+            first = _fail_again(testbed, first, policy, listener)
+            if testbed.is_warm(policy) and first.failure:
+                return Retry(replace(policy, shortcuts=False))
+        if first.failure is None:
+            raise NoFailure(f"The model does not fail with {testbed.oracle.label}.", *_assumptions(testbed, first))
+        if first.observation.warm and first.failure.signature.kind == "memory":
+            return without_shortcuts(policy)  # a fork is not charged for the libraries that it leaves alone
+        goal = SameFailure(Judge(first.reader, first.observation, settings.match), frozenset(first.observation.refused))
+        if not isinstance(original := goal.judge(first.original, first.observation), Same):
+            raise NoFailure(
+                f"The model fails, but its output does not match --expect {settings.expect!r}. It ends with:",
+                *log_end(first.observation.log),
+                "Change --expect, or leave it out.",
+            )
+        policy = _fitted(testbed, policy, original)
+        control = check_blame(testbed, first, policy)
+    except (NoFailure, UnusableOracle) as error:
+        # A plain pass has been seen cold already.
+        if testbed.is_warm(policy) and (settings.expect or isinstance(error, UnusableOracle)):
+            return without_shortcuts(policy)
+        raise
+    if policy.learnt and not _fails_warm(Trials(testbed, policy, goal), first.original):
+        return Retry(replace(policy, shortcuts=False), "No warm run gave the same failure, so each run is cold.")
+    trials = Trials(testbed, policy, goal)
+    known = trials.known(first.original, PATIENT)
+    if policy.repeat == 1 and not settings.repeat and any(isinstance(trial, Passed) for trial in known):
+        known += [trials.run(first.original, PATIENT) for _ in range(RATE_RUNS - len(known))]
+        return with_repeats(testbed, policy, sum(isinstance(trial, Same) for trial in known), len(known))
+    listener.say(f"The model fails: {first.failure}")
+    original = _as_candidate(trials, original)
+    if first.original.model.listed:
+        original = with_few_samples(trials, original.candidate, listener)
+    return Baseline(original, control, goal, policy)
+
+
+def resume(testbed: Testbed, baseline: Baseline, saved: Model, listener: Listener) -> Same | Retry | None:
+    """An earlier run's best model, if it still fails."""
+    trials = Trials(testbed, baseline.policy, baseline.goal)
+    earlier, baseline_ran = render(saved, shared_pack(baseline.original.candidate.model)), testbed.calls > 0
+    known = set(map(type, trials.known(earlier, PATIENT)))
+    for _ in range(TRIES if Passed in known else baseline.policy.repeat):
+        if isinstance(trial := trials.run(earlier, FRESH), Same):
+            listener.say(f"Going on from the earlier result ({len(saved.nodes)} nodes), which still fails.")
+            return trial
+    if Same in known and not baseline_ran:  # the oracle has changed in a way that its files do not show
+        testbed.store.forget()
+        return Retry(baseline.policy)
+    listener.say("The earlier result does not fail in this way, so the run starts from the original.")
+    return None
+
+
+def without_shortcuts(policy: Policy) -> Retry:
+    reason = "Starting again without shortcuts: each run is cold, and has the whole time limit."
+    return Retry(replace(policy, shortcuts=False), reason)
+
+
+def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int, start: Same | None = None) -> Retry:
+    # Forks share one layout of memory, on which flaky failures often depend.
+    shortcuts = policy.shortcuts and not testbed.is_warm(policy)
+    policy = replace(policy, repeat=repeats_for(failed, runs), shortcuts=shortcuts)
+    return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.", start)
+
+
+def _fails_warm(trials: Trials, given: Candidate) -> bool:
+    """Else every candidate could pass for the fork's sake, and the original would be taken for minimal."""
+    ours = replace(given, own={}, stands_apart=False)
+    known = [trial for trial in trials.known(ours, USUAL) if isinstance(trial, Same) and trial.observation.warm]
+    trial = known[0] if known else trials.run(ours, USUAL)
+    return isinstance(trial, Same) and trial.observation.warm
+
+
+def _as_candidate(trials: Trials, given: Same) -> Same:
+    """The user's model in the form that its candidates have. Raises if that alone changes how it ends."""
+    ours = replace(given.candidate, own={}, stands_apart=False)
+    if not given.candidate.stands_apart:
+        return Same(ours, given.observation)
+    trial = next(trials.each([ours], PATIENT))
+    if isinstance(trial, Other) and trials.goal.learn_noise(trial.observation):
+        trial = trials.goal.judge(ours, trial.observation)
+    # The failure may be flaky, or the oracle unwell for a while, so the copy takes turns with the user's file.
+    own: list[Trial] = []
+    while not isinstance(trial, Same) and len(own) < RETRIES and sum(isinstance(run, Same) for run in own) < TRIES - 1:
+        own.append(trials.run(given.candidate, FRESH))
+        trial = trials.run(ours, FRESH)
+    if any(isinstance(run, Other) for run in own):  # such runs say nothing about any model
+        trials.testbed.store.discard(lambda run: isinstance(trials.goal.judge(ours, run), Other))
+    if isinstance(trial, Same):
+        return trial
+    if not isinstance(last := own[-1], Same | Passed) or not any(isinstance(run, Same) for run in own):
+        raise UnusableOracle(
+            f"Your file failed at first, but now {last.why:.300}",
+            "If the oracle needs something that comes and goes, such as a licence, run this again when it is back.",
+            "If the failure is rare, pass --repeat.",
+        )
+    raise UnusableOracle(
+        f"Your file fails, but not the copy that onnx-bisect works on: {trial.why:.300}",
+        f"That is our fault. The copy is called {MODEL_FILE}, and has its external data in one new file.",
+        f"If the oracle depends on the name, let it take any, or call your file {MODEL_FILE}.",
+        "Otherwise, please report this to onnx-bisect.",
+    )
+
+
+def _fitted(testbed: Testbed, policy: Policy, original: Same) -> Policy:
+    run = original.observation
+    # Where a limit is the failure, a neighbour could be its cause.
+    alone = testbed.runner.in_process or run.ending in CUT_SHORT or was_killed(run)
+    jobs = 1 if alone else testbed.settings.jobs or default_jobs(testbed.oracle, testbed.runner, run.peak_memory)
+    hung_size = original.candidate.extent if run.ending == "timeout" else None
+    return replace(policy, jobs=jobs, first_seconds=run.seconds, best_seconds=run.seconds, hung_size=hung_size)
+
+
+def _fail_again(testbed: Testbed, first: FirstRun, policy: Policy, listener: Listener) -> FirstRun:
+    """A pass is believed only after further, cold runs."""
+    repeat, began, runs = (
+        testbed.settings.repeat,
+        time.monotonic(),
+        testbed.known(first.original, policy) or [first.observation],
+    )
+    if first.observation.warm or not repeat:
+        listener.say("The model passes. Trying again, in case it fails only some of the time.")
+    while runs[-1].warm or len(runs) < (
+        repeat or (LEAST_RETRIES if time.monotonic() - began > RETRY_SECONDS else RETRIES)
+    ):
+        runs.append(testbed.run(first.original, policy, FRESH))
+        check_ending(runs[-1], policy)
+        if failure := first.reader.failure(runs[-1]):
+            return against_control(testbed, replace(first, observation=runs[-1], failure=failure), policy)
+    return first
+
+
+def _assumptions(testbed: Testbed, first: FirstRun) -> list[str]:
+    oracle, model = testbed.oracle, first.original.model
+    lines = oracle.assumptions(log_end(first.observation.log)) + remarks(testbed, first)
+    if oracle.needs_inputs(model) and not (testbed.settings.inputs or model.listed):
+        shapes = ", ".join(f"{n}:{'x'.join(map(str, getattr(v, 'shape', '?')))}" for n, v in model.samples.items())
+        lines.append(f"Assumed inputs: made-up values, {shapes}. Change them with --inputs or --input-shape.")
+    if testbed.settings.compare:
+        lines.append("The outputs agree within the tolerance. Tighten it with --rtol and --atol.")
+    elif oracle.traits.writes_outputs:
+        lines.append("If the outputs are wrong rather than missing, add --compare.")
+    return lines

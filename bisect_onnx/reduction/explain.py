@@ -1,0 +1,124 @@
+"""Find what a minimal model's failure depends on, by changing one thing at a time."""
+
+import itertools
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..failures.signature import Verdict
+from ..model.analysis import Analysis
+from ..model.files.render import Candidate
+from ..model.files.weights import Inapplicable
+from ..passes import variations, vary_form, vary_tensors
+from ..passes.variations import Family, Scale
+from ..runners.job import OutOfTime
+from ..testbed.verdicts import SameFailure
+from .experiments import Experiments
+from .experiments import Finding as Finding
+from .shrinker import Shrinker
+
+# Oracle runs: in all, and for each part that could otherwise take them all.
+BUDGET = 30
+FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 10, 3
+
+
+@dataclass(frozen=True)
+class Explanation:
+    findings: tuple[Finding, ...] = ()
+    passing: tuple[Finding, Candidate] | None = None
+    compares: bool = False  # the failure is wrong values, so to pass is to be within the tolerance
+
+    @property
+    def has_needless_node(self) -> bool:
+        return any(found.trait.family == "node" and found.verdict is Verdict.SAME for found in self.findings)
+
+
+def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
+    """`goal` is the baseline's, since a difference that has only become fainter has not gone away."""
+    experiments = Experiments(shrinker, goal, BUDGET)
+    with suppress(OutOfTime, Inapplicable):  # the latter if the model's own values cannot be recorded
+        # Memory adds up over nodes, so none is to blame for it.
+        _vary(experiments, shrinker.analysis, blames_nodes=goal.failures.target.signature.kind != "memory")
+    experiments.confirm_passes()
+    passing = [(found, experiments.passing[found]) for found in experiments.findings if found in experiments.passing]
+    nearest = min(passing, key=lambda pair: (pair[0].trait.family == "node", not pair[0].is_alone), default=None)
+    return Explanation(tuple(experiments.findings), nearest, experiments.compares)
+
+
+def _vary(experiments: Experiments, analysis: Analysis, blames_nodes: bool) -> None:
+    """What the reduction had to leave in the model tells most, so it comes first."""
+    run = experiments.run
+    run([*vary_tensors.empty_tensors(analysis), *vary_form.unusual_forms(analysis)], FOR_FORMS)
+    run(variations.set_attributes(analysis), FOR_ATTRIBUTES)
+    _vary_sizes(experiments, analysis)
+    if experiments.reads_inputs:
+        _vary_values(experiments, analysis, "inputs")
+    if blames_nodes:
+        run(variations.removals(analysis), FOR_THE_REST)
+    _vary_values(experiments, analysis, "constants", FOR_THE_REST)
+    run(vary_tensors.element_types(analysis, experiments.compares), FOR_THE_REST)
+    for scale, newer in vary_form.opsets(analysis):
+        _find_threshold(experiments, scale, is_near=True)
+        run(map(scale.at, newer))
+    rest = [
+        vary_form.usual_forms(analysis),
+        vary_tensors.ranks(analysis),
+        vary_tensors.constants_as_inputs(analysis),
+        variations.default_attributes(analysis),
+    ]
+    run(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rest))))  # in turns
+
+
+def _vary_sizes(experiments: Experiments, analysis: Analysis) -> None:
+    scales, reserve, has_threshold = vary_tensors.size_scales(analysis), experiments.budget - FOR_SIZES, False
+    for scale in scales:
+        if experiments.budget > reserve and (least := _find_threshold(experiments, scale)) and scale.own > 2:
+            # A failure that needs a multiple, or one very size, has no threshold.
+            experiments.run(map(scale.at, (least + 1, 2 * scale.own)))
+            has_threshold = True
+    # Beside a threshold, a pass after changing all axes at once would suggest that larger is better.
+    if not has_threshold and _any_passes(experiments.run(vary_tensors.doubled_sizes(analysis))):
+        experiments.run((scale.at(2 * scale.own) for scale in scales), FOR_THE_REST + 1)
+
+
+def _vary_values(experiments: Experiments, analysis: Analysis, family: Family, most: int | None = None) -> None:
+    if _any_passes(experiments.run(vary_tensors.random_values(analysis, family), most)):
+        for scale in list(vary_tensors.value_scales(analysis, family))[:1]:
+            _find_threshold(experiments, scale)
+
+
+def _any_passes(findings: Iterable[Finding]) -> bool:
+    return any(finding.verdict is Verdict.PASS for finding in findings)
+
+
+def _find_threshold(experiments: Experiments, scale: Scale, is_near: bool = False) -> int | None:
+    """The least level that was seen to fail, if one below it does not. Only the findings next to it stay."""
+    seen: dict[int, Finding] = {}
+
+    def fails(level: int) -> bool | None:
+        for finding in experiments.run([scale.at(level)]):
+            seen[level] = finding
+            return finding.verdict is Verdict.SAME
+        return None
+
+    low, high = next((level for level in dict.fromkeys(scale.lower) if fails(level) is not None), None), scale.own
+    if low is None or seen[low].verdict is Verdict.SAME:
+        return None
+    while low + 1 < high and len(seen) < FOR_A_THRESHOLD:
+        level = high - 1 if is_near and len(seen) == 1 else _between(low, high)
+        if (verdict := fails(level)) is None:
+            break
+        low, high = (low, level) if verdict else (level, high)
+    # A lower level may fail in another way, and then the highest that passes is of use too.
+    best = max((level for level, finding in seen.items() if finding.verdict is Verdict.PASS), default=low)
+    for level in seen.keys() - {best, low, high, high + 1}:
+        experiments.findings.remove(seen[level])
+    return high
+
+
+def _between(low: int, high: int) -> int:
+    """Limits tend to lie at a power of two, so those and their neighbours come before the middle."""
+    power = 1 << (high - 1).bit_length() - 1
+    if power > low:
+        return high - 1 if high == 2 * power else power
+    return low + 1 if low == power else (low + high) // 2

@@ -7,9 +7,9 @@ import networkx as nx
 from ..failures.signature import Failure
 from ..model.editing.cut_edges import covered, handing_on
 from ..model.files.render import Candidate
-from ..model.files.weights import Inapplicable
 from ..model.graph.scopes import MAIN
 from ..model.model import Model
+from ..model.tensors.weights import Inapplicable
 from .parts import Part, Parts
 
 

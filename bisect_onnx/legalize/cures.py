@@ -8,15 +8,16 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from ..model.files.render import render
-from ..model.files.weights import Inapplicable
 from ..model.graph.instances import instances
 from ..model.graph.scopes import node_id, nodes_within
 from ..model.graph.topology import Topology
 from ..model.model import Model
 from ..model.running.reference import NoReference
+from ..model.tensors.weights import Inapplicable
 from ..rewrites import BARRIERS, RULES, changes_for
 from ..rewrites.caveats import Doubt
-from ..rewrites.rule import Rule, operator_of
+from ..rewrites.rule import Rule
+from ..rewrites.site import operator_of
 from ..rewrites.whole import WholeChange
 from ..runners.job import OutOfTime
 from ..runners.worker import Died

@@ -11,15 +11,15 @@ from onnx import NodeProto, TensorProto
 from ..errors import BadInput
 from ..model.analysis import Analysis
 from ..model.files.render import Candidate, Stage, render, shared_pack
-from ..model.files.weights import Inapplicable
 from ..model.graph.scopes import all_nodes, node_id
 from ..model.model import Model, copy_of
 from ..model.running import equivalence
 from ..model.running.equivalence import Comparison, Sample
 from ..model.running.facts import Facts
 from ..model.running.reference import NoReference
-from ..model.samples.fills import Shape
-from ..model.samples.values import Value
+from ..model.tensors.fills import Shape
+from ..model.tensors.values import Value
+from ..model.tensors.weights import Inapplicable
 from ..rewrites import Rewritten, apply_change, apply_rule
 from ..rewrites.caveats import Caveat, Doubt, caveats_for, unchecked
 from ..rewrites.deviations import Deviation, deviations

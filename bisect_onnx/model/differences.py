@@ -7,13 +7,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
-from .analysis import Analysis, constants
-from .files import weights
+from .analysis import Analysis
+from .graph.constants import constants
 from .graph.operators import MOST_STRUCTURAL_ELEMENTS
 from .graph.scopes import MAIN, Key, node_id, scopes
 from .model import Model, copy_of
-from .samples.fills import Array, Shape, is_float
-from .samples.values import arrays_in, is_dynamic, is_tensor, redeclare, shape_of
+from .tensors import weights
+from .tensors.fills import Array, Shape, is_float
+from .tensors.values import arrays_in, is_dynamic, is_tensor, redeclare, shape_of
 
 Kind: TypeAlias = Literal[
     "version", "node", "name", "attribute", "role", "storage", "type", "shape", "values", "outputs", "declaration"

@@ -9,15 +9,15 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from .analysis import constants
-from .files import weights
 from .files.load import messages
+from .graph.constants import constants
 from .graph.names import NEUTRAL, names
 from .graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, structural_names
 from .graph.scopes import ID_KEY, all_tensors, defined_names, reads, scopes
 from .model import Model, copy_of
-from .samples.fills import NOISE, Array, Fill, fill_at_start, fill_of
-from .samples.values import arrays_in
+from .tensors import weights
+from .tensors.fills import NOISE, Array, Fill, fill_at_start, fill_of
+from .tensors.values import arrays_in
 
 # Fields that no computation depends on.
 NOTES = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "device_configurations")

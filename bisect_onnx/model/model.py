@@ -7,9 +7,9 @@ from pathlib import Path
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from .files import weights
-from .graph.scopes import all_nodes, all_tensors, fed_inputs, node_id, scopes
-from .samples.values import Value, is_dynamic
+from .graph.scopes import all_nodes, all_tensors, fed_inputs, node_id, reads, scopes
+from .tensors import weights
+from .tensors.values import Value, is_dynamic
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +30,18 @@ class Model:
 
     @cached_property
     def ids(self) -> list[int]:
-        """Of the nodes, scope by scope. Every draft needs them, and reading them is slow."""
+        """Of the nodes, scope by scope. Every editor needs them, and reading them is slow."""
         return [node_id(node) for scope in scopes(self.proto) for node in scope.body.node]
 
     @cached_property
     def nodes(self) -> list[NodeProto]:
         return list(all_nodes(self.proto))
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The names that a node reads or a scope returns."""
+        names = {name for node in self.nodes for name in reads(node)}
+        return names.union(*(scope.outputs for scope in scopes(self.proto)))
 
     @cached_property
     def held(self) -> list[weights.Reference]:
@@ -58,7 +64,7 @@ class Model:
         return count_dynamic_dims(self.proto)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "nodes"}
+        return {name: value for name, value in vars(self).items() if name not in ("nodes", "used")}
 
 
 def count_dynamic_dims(proto: ModelProto) -> int:

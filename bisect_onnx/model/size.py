@@ -6,7 +6,7 @@ from functools import lru_cache
 from .files.render import Candidate, external_data
 from .leftovers import bulky_samples, leftovers, unsorted_scopes
 from .running.flaws import flaws
-from .samples.values import arrays_in
+from .tensors.values import arrays_in
 
 
 @lru_cache(maxsize=2)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..errors import BadInput
 from ..model.model import Model
-from ..model.samples.fills import Array
 from ..model.samples.made_up import check_shapes
-from ..model.samples.values import Value
+from ..model.tensors.fills import Array
+from ..model.tensors.values import Value
 from ..texts import read_text
 from .preset import Preprocessing
 

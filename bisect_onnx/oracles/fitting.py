@@ -13,9 +13,9 @@ from ..model.graph.operators import structural_names
 from ..model.graph.scopes import node_id, reads
 from ..model.model import Model
 from ..model.running.evaluate import Evaluator
-from ..model.samples.fills import Shape, resized
 from ..model.samples.made_up import guesses
 from ..model.samples.sizes import inferred_shapes
+from ..model.tensors.fills import Shape, resized
 from ..runners import worker
 
 BOUND = worker.Bound(60.0)

@@ -11,7 +11,7 @@ from .protocol import Traits
 
 if TYPE_CHECKING:
     from ..model.model import Model
-    from ..model.samples.fills import Shape
+    from ..model.tensors.fills import Shape
     from .fitting import Fit
 
 Values: TypeAlias = Mapping[str, Any]  # a preset's settings

@@ -22,8 +22,8 @@ from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec, as_argument
 
 if TYPE_CHECKING:
     from ..model.model import Model
-    from ..model.samples.fills import Shape
-    from ..model.samples.values import Value
+    from ..model.tensors.fills import Shape
+    from ..model.tensors.values import Value
     from ..scrub import Scrubber
     from .fitting import Original
 

@@ -11,8 +11,8 @@ from ..runners.job import MODEL_FILE, Job
 
 if TYPE_CHECKING:
     from ..model.model import Model
-    from ..model.samples.fills import Shape
-    from ..model.samples.values import Value
+    from ..model.tensors.fills import Shape
+    from ..model.tensors.values import Value
     from ..runners.runner import Demand
     from ..scrub import Scrubber
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.operators import schema_of
 from ..model.graph.scopes import node_id, remove_where
 
@@ -22,6 +22,6 @@ def reset_attributes(analysis: Analysis) -> Iterator[Edit]:
                 yield Edit((node_id(node), name), partial(drop_attribute, number=node_id(node), name=name))
 
 
-def drop_attribute(draft: Draft, number: int, name: str) -> None:
-    remove_where(draft.find(number)[1].attribute, lambda attribute: attribute.name == name)
-    draft.refit(number)
+def drop_attribute(editor: CandidateEditor, number: int, name: str) -> None:
+    remove_where(editor.find(number)[1].attribute, lambda attribute: attribute.name == name)
+    editor.refit(number)

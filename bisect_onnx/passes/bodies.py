@@ -6,11 +6,11 @@ from functools import partial
 from onnx import GraphProto, ModelProto, helper
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
-from ..model.files.weights import Inapplicable
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph import names
 from ..model.graph.operators import is_standard
 from ..model.graph.scopes import MAIN, attribute, defined_names, node_id, scopes
+from ..model.tensors.weights import Inapplicable
 
 
 def lift_bodies(analysis: Analysis) -> Iterator[Edit]:
@@ -21,9 +21,9 @@ def lift_bodies(analysis: Analysis) -> Iterator[Edit]:
                 yield Edit(node_id(node), partial(_lift, number=node_id(node), body_id=body.id))
 
 
-def _lift(draft: Draft, number: int, body_id: str) -> None:
-    scope, node = draft.find(number)
-    body = draft.scopes[body_id]
+def _lift(editor: CandidateEditor, number: int, body_id: str) -> None:
+    scope, node = editor.find(number)
+    body = editor.scopes[body_id]
     assert body.graph
     actuals, results = list(node.input), body.outputs
     if node.op_type == "Loop":
@@ -33,25 +33,27 @@ def _lift(draft: Draft, number: int, body_id: str) -> None:
     bound = dict(zip(body.inputs, actuals, strict=False))
     for formal in body.inputs:
         # The iteration's number and a Scan's slices come from nowhere outside, so they become inputs.
-        if not bound.get(formal) and formal in draft.base.used:
-            bound[formal] = draft.fresh_name(formal)
-            fact = draft.base.trace.fact((body_id, formal))
-            draft.add_input(bound[formal], fact.type, draft.base.trace.value((body_id, formal)))
-    splice(draft, number, body.graph, bound, results)
+        if not bound.get(formal) and formal in editor.base.model.used:
+            bound[formal] = editor.fresh_name(instead_of=formal)
+            fact = editor.base.trace.fact((body_id, formal))
+            editor.add_input(bound[formal], fact.type, editor.base.trace.value((body_id, formal)))
+    splice(editor, number, body.graph, bound, results)
     if scope.in_function and body.graph.initializer:
         raise Inapplicable
-    draft.refit()
+    editor.refit()
 
 
-def splice(draft: Draft, number: int, graph: GraphProto, bound: Mapping[str, str], results: Sequence[str]) -> None:
+def splice(
+    editor: CandidateEditor, number: int, graph: GraphProto, bound: Mapping[str, str], results: Sequence[str]
+) -> None:
     """Replace a node by the nodes of `graph`, with its inputs `bound` to outer names."""
-    scope, node = draft.find(number)
+    scope, node = editor.find(number)
     outputs, position = list(node.output), list(map(node_id, scope.body.node)).index(number)
     part = ModelProto(graph=graph)
-    draft.remove_nodes(scope, {number})
-    outside = set(names.tensor_names(draft.proto)).union(outputs)
+    editor.remove_nodes(scope, {number})
+    outside = set(names.tensor_names(editor.proto)).union(outputs)
     inside = sorted(set().union(*(inner.defined for inner in scopes(part))) - set(bound))
-    changes = {name: draft.fresh_name(name) for name in inside if name in outside} | dict(bound)
+    changes = {name: editor.fresh_name(instead_of=name) for name in inside if name in outside} | dict(bound)
     computed = {name for inner in part.graph.node for name in inner.output}
     for result, output in reversed(list(zip(results, outputs, strict=False))):
         if output and result in computed:
@@ -65,10 +67,10 @@ def splice(draft: Draft, number: int, graph: GraphProto, bound: Mapping[str, str
     if scope.graph:
         scope.graph.initializer.extend(part.graph.initializer)
         scope.graph.sparse_initializer.extend(part.graph.sparse_initializer)
-    if draft.proto.ir_version < 4 and scope.id == MAIN:
+    if editor.proto.ir_version < 4 and scope.id == MAIN:
         listed = (helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in part.graph.initializer)
-        draft.proto.graph.input.extend(listed)
+        editor.proto.graph.input.extend(listed)
     for result, output in zip(results, outputs, strict=False):
         if output and output not in defined_names(scope.body):
-            draft.replace_result(scope, output, changes.get(result, result))
-    draft.reindex()
+            editor.replace_result(scope, output, changes.get(result, result))
+    editor.reindex()

@@ -7,11 +7,11 @@ import networkx as nx
 from onnx import NodeProto
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
-from ..model.files.weights import Inapplicable
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.operators import STRUCTURAL_OPERANDS
 from ..model.graph.scopes import Scope, node_id, reads
-from ..model.samples.values import is_tensor
+from ..model.tensors.values import is_tensor
+from ..model.tensors.weights import Inapplicable
 
 MOST_NODES_FOR_CHAINS = 60
 MOST_SOURCES = 3
@@ -19,7 +19,7 @@ MOST_SOURCES = 3
 
 def bypass_nodes(analysis: Analysis) -> Iterator[Edit]:
     for scope, node in analysis.topology.in_order():
-        if any(name in analysis.used for name in node.output):
+        if any(name in analysis.model.used for name in node.output):
             yield from bypasses(analysis, scope, node)
 
 
@@ -43,22 +43,22 @@ def _is_parameter(analysis: Analysis, scope: Scope, node: NodeProto, slot: int) 
     return is_weight or slot in STRUCTURAL_OPERANDS.get(node.op_type, ())
 
 
-def _bypass(draft: Draft, number: int, slot: int) -> None:
-    scope, node = draft.find(number)
-    source, results = node.input[slot], [name for name in node.output if name and name in draft.base.used]
-    draft.remove_nodes(scope, {number})
+def _bypass(editor: CandidateEditor, number: int, slot: int) -> None:
+    scope, node = editor.find(number)
+    source, results = node.input[slot], [name for name in node.output if name and name in editor.base.model.used]
+    editor.remove_nodes(scope, {number})
     for name in results:
-        _join(draft, scope, name, source)
+        _join(editor, scope, name, source)
 
 
-def _join(draft: Draft, scope: Scope, old: str, new: str) -> None:
-    before = draft.base.topology.scopes[scope.id]
-    facts = [draft.base.trace.facts.get(before.key(name)) for name in (old, new)]
+def _join(editor: CandidateEditor, scope: Scope, old: str, new: str) -> None:
+    before = editor.base.topology.scopes[scope.id]
+    facts = [editor.base.trace.facts.get(before.key(name)) for name in (old, new)]
     if not (facts[0] and facts[1] and facts[0].type == facts[1].type):
         if facts[0] and facts[1] and not (is_tensor(facts[0].type) and is_tensor(facts[1].type)):
             raise Inapplicable
-        draft.refit()
-    draft.replace_result(scope, old, new)
+        editor.refit()
+    editor.replace_result(scope, old, new)
 
 
 def bypass_chains(analysis: Analysis) -> Iterator[Edit]:
@@ -85,14 +85,16 @@ def bypass_chains(analysis: Analysis) -> Iterator[Edit]:
                 yield Edit(number, partial(_skip, number=number, old=old, new=new))
 
 
-def _skip(draft: Draft, number: int, old: str, new: str) -> None:
-    scope, _ = draft.find(number)
-    if not any(new in node.output for outer in draft.scopes.values() for node in outer.body.node):
+def _skip(editor: CandidateEditor, number: int, old: str, new: str) -> None:
+    scope, _ = editor.find(number)
+    if not any(new in node.output for outer in editor.scopes.values() for node in outer.body.node):
         raise Inapplicable
-    _join(draft, scope, old, new)
+    _join(editor, scope, old, new)
     while True:
         used = {name for node in scope.body.node for name in reads(node)}.union(scope.outputs)
-        dead = [n for n in scope.body.node if used.isdisjoint(n.output) and not draft.base.used.isdisjoint(n.output)]
+        dead = [
+            n for n in scope.body.node if used.isdisjoint(n.output) and not editor.base.model.used.isdisjoint(n.output)
+        ]
         if not dead:
             return
-        draft.remove_nodes(scope, set(map(node_id, dead)))
+        editor.remove_nodes(scope, set(map(node_id, dead)))

@@ -8,10 +8,10 @@ from functools import partial
 from onnx import NodeProto
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit, batched
-from ..model.files.weights import Inapplicable
+from ..model.editing.edits import CandidateEditor, Edit, batched
 from ..model.graph.scopes import MAIN, Scope, listed_initializers, node_id, reads, remove_where
-from ..model.samples.values import is_tensor
+from ..model.tensors.values import is_tensor
+from ..model.tensors.weights import Inapplicable
 
 
 class Form(Enum):
@@ -45,25 +45,25 @@ def removal(number: int, form: Form) -> Edit:
     return Edit(number, batched(_cut, (number, form)), node=number)
 
 
-def _cut_sparing(draft: Draft, number: int, names: list[str]) -> None:
-    draft.spared.update(names)
-    draft.batch(_cut, (number, Form.NATURAL))
+def _cut_sparing(editor: CandidateEditor, number: int, names: list[str]) -> None:
+    editor.spared.update(names)
+    editor.batch(_cut, (number, Form.NATURAL))
 
 
-def _cut(draft: Draft, removals: list[tuple[int, Form]]) -> None:
+def _cut(editor: CandidateEditor, removals: list[tuple[int, Form]]) -> None:
     by_scope: dict[str, dict[int, Form]] = defaultdict(dict)
     for number, form in removals:
-        by_scope[draft.base.topology.scope_of[number].id][number] = form
-    for name in draft.base.topology.scopes:  # outer scopes first: a body may go with its node
-        if forms := {number: form for number, form in by_scope[name].items() if draft.has(number)}:
-            _cut_in(draft, draft.scopes[name], forms)
+        by_scope[editor.base.topology.scope_of[number].id][number] = form
+    for name in editor.base.topology.scopes:  # outer scopes first: a body may go with its node
+        if forms := {number: form for number, form in by_scope[name].items() if editor.has(number)}:
+            _cut_in(editor, editor.scopes[name], forms)
 
 
-def _cut_in(draft: Draft, scope: Scope, forms: dict[int, Form]) -> None:
-    topology, trace = draft.base.topology, draft.base.trace
+def _cut_in(editor: CandidateEditor, scope: Scope, forms: dict[int, Form]) -> None:
+    topology, trace = editor.base.topology, editor.base.trace
     results = {name: form for number, form in forms.items() for name in topology.nodes[number].output if name}
-    draft.remove_nodes(scope, forms)
-    returned = _settle_outputs(draft, scope, results)
+    editor.remove_nodes(scope, forms)
+    returned = _settle_outputs(editor, scope, results)
     for name in topology.cut_edges(topology.scopes[scope.id], forms):
         key, form = (scope.id, name), results[name]
         if name in returned:
@@ -71,46 +71,46 @@ def _cut_in(draft: Draft, scope: Scope, forms: dict[int, Form]) -> None:
         if form is Form.NATURAL:
             form = Form.CONSTANT if key in topology.foldable and is_tensor(trace.fact(key).type) else Form.INPUT
         if form is Form.CONSTANT:
-            _add_constant(draft, scope, name)
+            _add_constant(editor, scope, name)
             continue
         # Another body may use the same name, which an input of the whole model would then shadow.
-        outer = name if scope.id == MAIN else draft.fresh_name(name)
-        draft.add_input(outer, trace.declared(key, form is Form.INPUT and key in topology.dynamic), trace.value(key))
+        outer = name if scope.id == MAIN else editor.fresh_name(instead_of=name)
+        editor.add_input(outer, trace.declared(key, form is Form.INPUT and key in topology.dynamic), trace.value(key))
         if outer != name:
-            draft.rewire(scope, {name: outer})
+            editor.rewire(scope, {name: outer})
 
 
-def _settle_outputs(draft: Draft, scope: Scope, results: Collection[str]) -> list[str]:
+def _settle_outputs(editor: CandidateEditor, scope: Scope, results: Collection[str]) -> list[str]:
     """The main graph just loses an output. A body must go on returning something, so it returns a constant."""
     if scope.id == MAIN:
-        remove_where(draft.proto.graph.output, lambda value: value.name in results)
+        remove_where(editor.proto.graph.output, lambda value: value.name in results)
         return []
     returned = [name for name in dict.fromkeys(scope.outputs) if name in results]
     for name in returned:
-        _add_constant(draft, scope, name)
+        _add_constant(editor, scope, name)
     for value in scope.graph.output if scope.graph else ():
         if value.name in returned and not value.type.WhichOneof("value"):  # no node is left to infer it from
-            value.type.CopyFrom(draft.base.trace.fact((scope.id, value.name)).type)
+            value.type.CopyFrom(editor.base.trace.fact((scope.id, value.name)).type)
     if returned and scope.parent and scope.owner and scope.owner.op_type == "If":
-        _align_branches(draft, scope.parent, scope.owner)
+        _align_branches(editor, scope.parent, scope.owner)
     return returned
 
 
-def _align_branches(draft: Draft, scope: Scope, node: NodeProto) -> None:
+def _align_branches(editor: CandidateEditor, scope: Scope, node: NodeProto) -> None:
     """Branches may compute results of different ranks, but the constants that they return must agree."""
-    trace = draft.base.trace
+    trace = editor.base.trace
     for branch in scope.bodies(node):
         assert branch.graph
         read = {name for inner in branch.body.node for name in reads(inner)}
         for declared, result in zip(branch.graph.output, node.output, strict=False):
             own, given = (branch.id, declared.name), (scope.id, result)
-            constant = None if declared.name in read else draft.constant(own)
+            constant = None if declared.name in read else editor.constant(own)
             if constant and trace.shape(given) not in (None, tuple(constant.dims)):
-                draft.write(own, trace.value(given))
+                editor.write(own, trace.value(given))
                 declared.type.CopyFrom(trace.fact(given).type)
 
 
-def _add_constant(draft: Draft, scope: Scope, name: str) -> None:
-    if not is_tensor(draft.base.trace.fact((scope.id, name)).type):
+def _add_constant(editor: CandidateEditor, scope: Scope, name: str) -> None:
+    if not is_tensor(editor.base.trace.fact((scope.id, name)).type):
         raise Inapplicable
-    draft.add_constant(scope, name, draft.base.trace.value((scope.id, name)))
+    editor.add_constant(scope, name, editor.base.trace.value((scope.id, name)))

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ..model.analysis import Analysis, constants
-from ..model.editing.edits import Draft, Edit
-from ..model.files import weights
+from ..model.analysis import Analysis
+from ..model.editing.edits import CandidateEditor, Edit
+from ..model.graph.constants import constants
 from ..model.graph.scopes import MAIN, Key
-from ..model.samples.fills import Shape, resized
+from ..model.tensors import weights
+from ..model.tensors.fills import Shape, resized
 
 CAPS = (1, 2, 4, 16)
 SIZE_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Tile": 1}  # their values are dimensions too
@@ -63,12 +64,14 @@ def _size_operands(analysis: Analysis) -> dict[Key, Shape]:
     return found
 
 
-def resize_sources(draft: Draft, shapes: Mapping[Key, Shape], operands: frozenset[Key] = frozenset()) -> None:
+def resize_sources(
+    editor: CandidateEditor, shapes: Mapping[Key, Shape], operands: frozenset[Key] = frozenset()
+) -> None:
     for key, shape in shapes.items():
-        old = draft.read(key)
+        old = editor.read(key)
         if key in operands:
-            draft.write(key, np.array(shape, old.dtype).reshape(old.shape))
+            editor.write(key, np.array(shape, old.dtype).reshape(old.shape))
         else:
             weights.check_size(shape, old.itemsize)
-            draft.write(key, resized(old, shape, draft.seed))
-    draft.refit()
+            editor.write(key, resized(old, shape, editor.seed))
+    editor.refit()

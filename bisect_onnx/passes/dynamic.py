@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.scopes import fed_inputs
-from ..model.samples.values import is_dynamic, is_tensor, symbol, tensor_type
+from ..model.tensors.values import is_dynamic, is_tensor, symbol, tensor_type
 
 Places = list[tuple[str, int | None]]  # an input and one of its axes, or None where not even its rank is declared
 
@@ -24,10 +24,10 @@ def freeze_dimensions(analysis: Analysis) -> Iterator[Edit]:
         yield Edit(target, partial(_freeze, places=places))
 
 
-def _freeze(draft: Draft, places: Places) -> None:
-    declared = {value.name: value.type for value in fed_inputs(draft.proto.graph)}
+def _freeze(editor: CandidateEditor, places: Places) -> None:
+    declared = {value.name: value.type for value in fed_inputs(editor.proto.graph)}
     for name, axis in places:
         if axis is None:
-            declared[name].CopyFrom(tensor_type(draft.samples[name]))
+            declared[name].CopyFrom(tensor_type(editor.samples[name]))
         else:
-            declared[name].tensor_type.shape.dim[axis].dim_value = draft.samples[name].shape[axis]
+            declared[name].tensor_type.shape.dim[axis].dim_value = editor.samples[name].shape[axis]

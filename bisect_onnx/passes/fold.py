@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
-from ..model.files import weights
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.scopes import MAIN, node_id, remove_where
-from ..model.samples.values import tensor_type
+from ..model.tensors import weights
+from ..model.tensors.values import tensor_type
 from .cut import Form, removal
 
 WORTH_AN_INPUT = 64  # elements: a smaller constant shows more in the model than in a file beside it
@@ -32,7 +32,7 @@ def fold_constants(analysis: Analysis) -> Iterator[Edit]:
         if keys and analysis.topology.foldable.issuperset(keys) and not scope.in_function:
             yield removal(node_id(node), Form.NATURAL)
             if node.op_type != "Constant":
-                yield Edit(node_id(node), lambda draft: None, node=node_id(node))
+                yield Edit(node_id(node), lambda editor: None, node=node_id(node))
 
 
 def turn_constants_into_inputs(analysis: Analysis) -> Iterator[Edit]:
@@ -41,9 +41,9 @@ def turn_constants_into_inputs(analysis: Analysis) -> Iterator[Edit]:
             yield Edit(tensor.name, partial(constant_to_input, name=tensor.name))
 
 
-def constant_to_input(draft: Draft, name: str) -> None:
-    array = draft.read((MAIN, name))
+def constant_to_input(editor: CandidateEditor, name: str) -> None:
+    array = editor.read((MAIN, name))
     weights.check_size(array.shape, array.itemsize)
-    remove_where(draft.proto.graph.initializer, lambda tensor: tensor.name == name)
-    remove_where(draft.proto.graph.input, lambda value: value.name == name)
-    draft.add_input(name, tensor_type(array), np.array(array))
+    remove_where(editor.proto.graph.initializer, lambda tensor: tensor.name == name)
+    remove_where(editor.proto.graph.input, lambda value: value.name == name)
+    editor.add_input(name, tensor_type(array), np.array(array))

@@ -7,7 +7,7 @@ from functools import partial
 from onnx import GraphProto
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.scopes import call_key, function_key, node_id, nodes_within, remove_where
 from .bodies import splice
 
@@ -21,10 +21,10 @@ def inline_functions(analysis: Analysis) -> Iterator[Edit]:
             yield Edit(node_id(node), partial(_inline, number=node_id(node)))
 
 
-def _inline(draft: Draft, number: int) -> None:
-    _, call = draft.find(number)
+def _inline(editor: CandidateEditor, number: int) -> None:
+    _, call = editor.find(number)
     key = call_key(call)
-    function = next(function for function in draft.proto.functions if function_key(function) == key)
+    function = next(function for function in editor.proto.functions if function_key(function) == key)
     graph = GraphProto(node=function.node)
     arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     for node in nodes_within(graph.node):
@@ -33,9 +33,9 @@ def _inline(draft: Draft, number: int) -> None:
             name = attribute.name
             attribute.CopyFrom(arguments[attribute.ref_attr_name])
             attribute.name = name
-    imported = {opset.domain for opset in draft.proto.opset_import}
-    draft.proto.opset_import.extend(opset for opset in function.opset_import if opset.domain not in imported)
+    imported = {opset.domain for opset in editor.proto.opset_import}
+    editor.proto.opset_import.extend(opset for opset in function.opset_import if opset.domain not in imported)
     bound = dict.fromkeys(function.input, "") | dict(zip(function.input, call.input, strict=False))
     results = list(function.output)
-    remove_where(draft.proto.functions, lambda function: function_key(function) == key)
-    splice(draft, number, graph, bound, results)
+    remove_where(editor.proto.functions, lambda function: function_key(function) == key)
+    splice(editor, number, graph, bound, results)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit, batched
+from ..model.editing.edits import CandidateEditor, Edit, batched
 from ..model.graph import names
 from ..model.graph.names import NEUTRAL, PREFIXES
 from ..model.graph.scopes import all_nodes
@@ -22,25 +22,25 @@ def rename(analysis: Analysis) -> Iterator[Edit]:
         yield Edit("numbers", batched(_change, *gaps.items()))
 
 
-def _rename(draft: Draft, targets: list[tuple[str, str]]) -> None:
-    taken = set().union(*names.names(draft.proto).values())
+def _rename(editor: CandidateEditor, targets: list[tuple[str, str]]) -> None:
+    taken = set().union(*names.names(editor.proto).values())
     counters = {kind: itertools.count() for kind in PREFIXES}
 
     def fresh(kind: str) -> str:
         return next(name for index in counters[kind] if (name := f"{PREFIXES[kind]}{index}") not in taken)
 
-    _change(draft, [((kind, name), fresh(kind)) for kind, name in targets])
+    _change(editor, [((kind, name), fresh(kind)) for kind, name in targets])
     # Nodes that shared a name make onnxruntime refuse the model, so each gets its own.
     seen: set[str] = set()
-    for node in all_nodes(draft.proto):
+    for node in all_nodes(editor.proto):
         if node.name in seen:
             node.name = fresh("node")
         if node.name and node.name not in taken:
             seen.add(node.name)
 
 
-def _change(draft: Draft, pairs: list[tuple[tuple[str, str], str]]) -> None:
+def _change(editor: CandidateEditor, pairs: list[tuple[tuple[str, str], str]]) -> None:
     changes = dict(pairs)
-    names.rename(draft.proto, changes)
-    draft.samples = {changes.get(("tensor", name), name): value for name, value in draft.samples.items()}
-    draft.origins |= {new: draft.origins.pop(old, old) for (kind, old), new in pairs if kind == "tensor"}
+    names.rename(editor.proto, changes)
+    editor.samples = {changes.get(("tensor", name), name): value for name, value in editor.samples.items()}
+    editor.origins |= {new: editor.origins.pop(old, old) for (kind, old), new in pairs if kind == "tensor"}

@@ -8,7 +8,7 @@ import networkx as nx
 from onnx import AttributeProto
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.scopes import Scope
 from .bypass import bypasses
 from .cut import Form, removal
@@ -76,11 +76,11 @@ class NodeSets:
         layers = () if keep is Keep.NOTHING else nx.bfs_layers(self._whole.reverse(copy=False), list(kept))
         before = {n for layer in layers for n in layer if not self._results[n] <= topology.foldable}
 
-        def take_out_the_rest(draft: Draft) -> None:
+        def take_out_the_rest(editor: CandidateEditor) -> None:
             for number in topology.order(self.scope):
                 if number not in kept:
                     ways = bypasses(self.analysis, self.scope, topology.nodes[number]) if number in before else ()
-                    next(iter(ways), removal(number, Form.NATURAL)).apply(draft)
+                    next(iter(ways), removal(number, Form.NATURAL)).apply(editor)
 
         return [Edit(("keep", *sorted(kept)), take_out_the_rest)]
 

@@ -7,10 +7,10 @@ from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit, batched
-from ..model.files.weights import Inapplicable
+from ..model.editing.edits import CandidateEditor, Edit, batched
 from ..model.graph.operators import schema_of
 from ..model.graph.scopes import MAIN, node_id, remove_where, subgraphs
+from ..model.tensors.weights import Inapplicable
 
 OPTIONAL, VARIADIC = OpSchema.FormalParameterOption.Optional, OpSchema.FormalParameterOption.Variadic
 FEWEST_BRANCHES = 2  # a Concat of one is legal, but converters treat it as a copy
@@ -29,22 +29,22 @@ def drop_operands(analysis: Analysis) -> Iterator[Edit]:
                 yield Edit((node_id(node), slot), partial(_omit, number=node_id(node), slot=slot))
 
 
-def _omit(draft: Draft, number: int, slot: int) -> None:
-    _, node = draft.find(number)
+def _omit(editor: CandidateEditor, number: int, slot: int) -> None:
+    _, node = editor.find(number)
     node.input[slot] = ""
     while node.input and not node.input[-1]:
         del node.input[-1]
     if node.op_type == "Loop" and not any(node.input[:2]):
         raise Inapplicable  # it would never end
-    draft.refit(number)
+    editor.refit(number)
 
 
-def _drop_branches(draft: Draft, branches: list[tuple[int, int]]) -> None:
+def _drop_branches(editor: CandidateEditor, branches: list[tuple[int, int]]) -> None:
     for number, slot in sorted(branches, reverse=True):
-        _, node = draft.find(number)
+        _, node = editor.find(number)
         if len(node.input) > FEWEST_BRANCHES:
             del node.input[slot]
-            draft.refit(number)
+            editor.refit(number)
 
 
 def drop_outputs(analysis: Analysis) -> Iterator[Edit]:
@@ -54,7 +54,12 @@ def drop_outputs(analysis: Analysis) -> Iterator[Edit]:
         yield Edit(value.name, partial(_drop_graph_output, name=value.name))
     for node in analysis.model.nodes:
         for slot, name in enumerate(node.output):
-            if name and name not in analysis.used and sum(map(bool, node.output)) > 1 and _may_go(analysis, node, slot):
+            if (
+                name
+                and name not in analysis.model.used
+                and sum(map(bool, node.output)) > 1
+                and _may_go(analysis, node, slot)
+            ):
                 yield Edit((node_id(node), name), partial(_drop_result, number=node_id(node), name=name))
 
 
@@ -65,15 +70,15 @@ def _may_go(analysis: Analysis, node: NodeProto, slot: int) -> bool:
     return node.op_type in ("If", "Split") or schema.outputs[min(slot, len(schema.outputs) - 1)].option == OPTIONAL
 
 
-def _drop_graph_output(draft: Draft, name: str) -> None:
-    remove_where(draft.proto.graph.output, lambda value: value.name == name)
-    draft.discarded.add(name)
-    if not draft.scopes[MAIN].outputs:
+def _drop_graph_output(editor: CandidateEditor, name: str) -> None:
+    remove_where(editor.proto.graph.output, lambda value: value.name == name)
+    editor.discarded.add(name)
+    if not editor.scopes[MAIN].outputs:
         raise Inapplicable
 
 
-def _drop_result(draft: Draft, number: int, name: str) -> None:
-    _, node = draft.find(number)
+def _drop_result(editor: CandidateEditor, number: int, name: str) -> None:
+    _, node = editor.find(number)
     slot = list(node.output).index(name)
     if node.op_type in ("If", "Split"):
         del node.output[slot]
@@ -85,4 +90,4 @@ def _drop_result(draft: Draft, number: int, name: str) -> None:
         del node.output[-1]
     if not node.output:
         raise Inapplicable
-    draft.refit(number)
+    editor.refit(number)

@@ -7,11 +7,11 @@ from itertools import product
 import networkx as nx
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit
-from ..model.files.weights import Inapplicable
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.repair.fit import type_parameters
 from ..model.repair.retype import Wanted
-from ..model.samples.values import is_tensor
+from ..model.tensors.values import is_tensor
+from ..model.tensors.weights import Inapplicable
 from .cut import Form, removal
 
 MOST_NODES = 20  # each edit is a search that runs the model many times
@@ -38,14 +38,14 @@ def reconnect_nodes(analysis: Analysis) -> Iterator[Edit]:
                 yield Edit((producer, reader), edit)
 
 
-def _reconnect(draft: Draft, producer: int, result: str, reader: int, slot: int, between: set[int]) -> None:
-    scope, node = draft.find(reader)
-    before = draft.base.topology.scopes[scope.id]
-    old, new = (draft.base.trace.fact(before.key(name)).type for name in (node.input[slot], result))
+def _reconnect(editor: CandidateEditor, producer: int, result: str, reader: int, slot: int, between: set[int]) -> None:
+    scope, node = editor.find(reader)
+    before = editor.base.topology.scopes[scope.id]
+    old, new = (editor.base.trace.fact(before.key(name)).type for name in (node.input[slot], result))
     if not (is_tensor(old) and is_tensor(new)):
         raise Inapplicable
     node.input[slot] = result
     for number in sorted(between):
-        removal(number, Form.NATURAL).apply(draft)
-    draft.wanted.append(Wanted(producer, old))
-    draft.refit(reader)
+        removal(number, Form.NATURAL).apply(editor)
+    editor.wanted.append(Wanted(producer, old))
+    editor.refit(reader)

@@ -7,8 +7,7 @@ from functools import partial
 from onnx import ModelProto, NodeProto
 
 from ..model.analysis import Analysis
-from ..model.editing.edits import Draft, Edit, batched
-from ..model.files import weights
+from ..model.editing.edits import CandidateEditor, Edit, batched
 from ..model.files.render import SHARED_FROM, external_data
 from ..model.graph.operators import is_standard
 from ..model.graph.scopes import (
@@ -25,6 +24,7 @@ from ..model.graph.scopes import (
 )
 from ..model.leftovers import FREE_TEXT, UNKNOWN, notes, unsorted_scopes
 from ..model.model import Model, copy_of
+from ..model.tensors import weights
 
 
 def tidy(analysis: Analysis) -> Iterator[Edit]:
@@ -35,7 +35,7 @@ def tidy(analysis: Analysis) -> Iterator[Edit]:
         for name in (value.name for value in scope.body.value_info):
             yield Edit(("value_info", scope.id, name), batched(_drop_value_info, (scope.id, name)))
         sources = initializer_names(scope.graph) if scope.graph else set()
-        for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - analysis.used):
+        for name in sorted(sources.union(scope.inputs if scope.id == MAIN else ()) - analysis.model.used):
             yield Edit(("unread", scope.id, name), partial(_drop_source, scope_id=scope.id, name=name))
     for scope_id in unsorted_scopes(proto):
         yield Edit(("order", scope_id), partial(_sort, scope_id=scope_id))
@@ -43,7 +43,7 @@ def tidy(analysis: Analysis) -> Iterator[Edit]:
         yield Edit(name, step)
 
 
-def _model_wide(analysis: Analysis) -> Iterator[tuple[str, Callable[[Draft], None]]]:
+def _model_wide(analysis: Analysis) -> Iterator[tuple[str, Callable[[CandidateEditor], None]]]:
     proto = analysis.model.proto
     if _empty_fields(proto):
         yield "empty fields", _drop_empty_fields
@@ -69,11 +69,11 @@ def without_free_text(model: Model) -> Model | None:
     return replace(model, proto=proto)
 
 
-def _drop_notes(draft: Draft, field: str) -> None:
+def _drop_notes(editor: CandidateEditor, field: str) -> None:
     if field == UNKNOWN:
-        draft.proto.DiscardUnknownFields()
+        editor.proto.DiscardUnknownFields()
     else:
-        _clear(draft.proto, field)
+        _clear(editor.proto, field)
 
 
 def _clear(proto: ModelProto, field: str) -> None:
@@ -88,50 +88,50 @@ def _empty_fields(proto: ModelProto) -> list[str]:
     return [field.name for field, value in proto.ListFields() if isinstance(value, str | int) and not value]
 
 
-def _drop_empty_fields(draft: Draft) -> None:
-    for name in _empty_fields(draft.proto):
-        draft.proto.ClearField(name)
+def _drop_empty_fields(editor: CandidateEditor) -> None:
+    for name in _empty_fields(editor.proto):
+        editor.proto.ClearField(name)
 
 
-def _drop_value_info(draft: Draft, keys: list[tuple[str, str]]) -> None:
+def _drop_value_info(editor: CandidateEditor, keys: list[tuple[str, str]]) -> None:
     unwanted = set(keys)
-    for scope in draft.scopes.values():
+    for scope in editor.scopes.values():
         remove_where(scope.body.value_info, lambda value: (scope.id, value.name) in unwanted)  # noqa: B023
 
 
-def _drop_source(draft: Draft, scope_id: str, name: str) -> None:
-    graph = draft.scopes[scope_id].graph
+def _drop_source(editor: CandidateEditor, scope_id: str, name: str) -> None:
+    graph = editor.scopes[scope_id].graph
     assert graph
     remove_where(graph.initializer, lambda tensor: tensor.name == name)
     remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name == name)
     remove_where(graph.input, lambda value: value.name == name)
 
 
-def _sort(draft: Draft, scope_id: str) -> None:
-    topology = draft.base.topology
+def _sort(editor: CandidateEditor, scope_id: str) -> None:
+    topology = editor.base.topology
     position = {number: index for index, number in enumerate(topology.order(topology.scopes[scope_id]))}
-    draft.scopes[scope_id].body.node.sort(key=lambda node: position[node_id(node)])
+    editor.scopes[scope_id].body.node.sort(key=lambda node: position[node_id(node)])
 
 
-def _drop_uncalled_functions(draft: Draft) -> None:
-    called = set(map(call_key, all_nodes(draft.proto)))
-    remove_where(draft.proto.functions, lambda function: function_key(function) not in called)
+def _drop_uncalled_functions(editor: CandidateEditor) -> None:
+    called = set(map(call_key, all_nodes(editor.proto)))
+    remove_where(editor.proto.functions, lambda function: function_key(function) not in called)
 
 
-def _drop_unused_opsets(draft: Draft) -> None:
-    domains = {"", "ai.onnx", *(node.domain for node in all_nodes(draft.proto) if not is_standard(node))}
-    remove_where(draft.proto.opset_import, lambda opset: opset.domain not in domains)
-    for function in draft.proto.functions:
+def _drop_unused_opsets(editor: CandidateEditor) -> None:
+    domains = {"", "ai.onnx", *(node.domain for node in all_nodes(editor.proto) if not is_standard(node))}
+    remove_where(editor.proto.opset_import, lambda opset: opset.domain not in domains)
+    for function in editor.proto.functions:
         remove_where(function.opset_import, lambda opset: opset.domain not in domains)
 
 
-def _unlist_initializers(draft: Draft) -> None:
-    constant = initializer_names(draft.proto.graph)
-    remove_where(draft.proto.graph.input, lambda value: value.name in constant)
+def _unlist_initializers(editor: CandidateEditor) -> None:
+    constant = initializer_names(editor.proto.graph)
+    remove_where(editor.proto.graph.input, lambda value: value.name in constant)
 
 
-def _inline_external_data(draft: Draft) -> None:
-    for tensor in all_tensors(draft.proto):
+def _inline_external_data(editor: CandidateEditor) -> None:
+    for tensor in all_tensors(editor.proto):
         if (held := weights.reference(tensor)) and held.external:
             weights.restore(tensor)
-            weights.hold(tensor, draft.store, draft.seed)
+            weights.hold(tensor, editor.store, editor.seed)

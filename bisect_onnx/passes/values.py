@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper
 
-from ..model.analysis import Analysis, constants
-from ..model.editing.edits import Draft, Edit, batched
-from ..model.files import weights
+from ..model.analysis import Analysis
+from ..model.editing.edits import CandidateEditor, Edit, batched
+from ..model.graph.constants import constants
 from ..model.graph.scopes import MAIN, all_tensors, attribute, node_id
 from ..model.leftovers import attribute_data, bulky_samples, original_attributes, original_samples, original_tensors
 from ..model.model import Model
 from ..model.running.flaws import flaws
-from ..model.samples.fills import ONES, ZEROS, Array, Fill, Shape, is_float, unused_streams
-from ..model.samples.values import Value, arrays_in
+from ..model.tensors import weights
+from ..model.tensors.fills import ONES, ZEROS, Array, Fill, Shape, is_float, unused_streams
+from ..model.tensors.values import Value, arrays_in
 
 # Ones come first: they are the least likely to make a maintainer doubt the model.
 STYLES = (
@@ -69,43 +70,43 @@ def held_arrays(model: Model) -> Iterator[Array]:
     yield from (weights.read(tensor) for tensor in all_tensors(model.proto) if weights.is_neutral(tensor, model.seed))
 
 
-def _make(draft: Draft, fill: Fill, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    draft.doubtful |= not is_float(dtype)  # it may serve as an index or a divisor
-    return fill.make(shape, dtype, draft.seed)
+def _make(editor: CandidateEditor, fill: Fill, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    editor.doubtful |= not is_float(dtype)  # it may serve as an index or a divisor
+    return fill.make(shape, dtype, editor.seed)
 
 
-def _fill_tensors(draft: Draft, items: list[tuple[int, Fill]]) -> None:
-    tensors = list(all_tensors(draft.proto))
+def _fill_tensors(editor: CandidateEditor, items: list[tuple[int, Fill]]) -> None:
+    tensors = list(all_tensors(editor.proto))
     for index, fill in items:
         tensor = tensors[index]
         try:
             dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
             weights.check_size(tuple(tensor.dims), dtype.itemsize)
-            array = _make(draft, fill, tuple(tensor.dims), dtype)
+            array = _make(editor, fill, tuple(tensor.dims), dtype)
         except (KeyError, ValueError):  # a malformed tensor
             raise weights.Inapplicable from None
-        weights.write(tensor, array, draft.store, draft.seed)
+        weights.write(tensor, array, editor.store, editor.seed)
 
 
-def _fill_sample(draft: Draft, name: str, fill: Fill) -> None:
+def _fill_sample(editor: CandidateEditor, name: str, fill: Fill) -> None:
     def filled(value: Value) -> Value:
         if isinstance(value, list):
             return list(map(filled, value))
         if isinstance(value, dict):
             keys, items = (filled(part[:1]).tolist() for part in arrays_in(value))
             return dict(zip(keys, items, strict=True))
-        return _make(draft, fill, value.shape, value.dtype)
+        return _make(editor, fill, value.shape, value.dtype)
 
-    draft.samples[name] = filled(draft.samples[name])
+    editor.samples[name] = filled(editor.samples[name])
 
 
-def _fill_attribute(draft: Draft, number: int, name: str, fill: Fill) -> None:
-    _, node = draft.find(number)
+def _fill_attribute(editor: CandidateEditor, number: int, name: str, fill: Fill) -> None:
+    _, node = editor.find(number)
     found = attribute(node, name)
     assert found
     old = attribute_data(node, found)
     assert old is not None
-    new = fill.make(old.shape, old.dtype, draft.seed).tolist()
+    new = fill.make(old.shape, old.dtype, editor.seed).tolist()
     is_list = found.type in (AttributeProto.FLOATS, AttributeProto.INTS, AttributeProto.STRINGS)
     found.CopyFrom(helper.make_attribute(name, new if is_list else new[0]))
-    draft.refit()
+    editor.refit()

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 
 from ..model.analysis import Analysis
 from ..model.differences import Kind, Place, attribute_text, node_label
-from ..model.editing.edits import Draft
+from ..model.editing.edits import CandidateEditor
 from ..model.graph.operators import schema_of
 from ..model.graph.scopes import attribute, node_id, remove_where
 from .attributes import reset_attributes
@@ -61,7 +61,7 @@ class Trait:
 class Variation:
     trait: Trait
     change: str  # what the model has instead
-    apply: Callable[[Draft], None]
+    apply: Callable[[CandidateEditor], None]
     says: Mapping[Place, str] = field(default_factory=dict)  # the differences that `change` promises
     covers: Collection[Kind | Place] = ()  # and those that it leaves open
     level: int | str | None = None  # a step of a `Scale`, or a style of noise
@@ -127,8 +127,8 @@ def _choices(schema: OpSchema, name: str) -> Sequence[int | str]:
     return [v for v in known if v in words and schema.since_version < RETIRED.get((schema.name, v), float("inf"))]
 
 
-def _set(draft: Draft, number: int, name: str, value: object) -> None:
-    _, node = draft.find(number)
+def _set(editor: CandidateEditor, number: int, name: str, value: object) -> None:
+    _, node = editor.find(number)
     remove_where(node.attribute, lambda found: found.name == name)
     node.attribute.append(helper.make_attribute(name, value))
-    draft.refit(number)
+    editor.refit(number)

@@ -9,11 +9,11 @@ from onnx import ModelProto, OperatorSetIdProto, helper, numpy_helper
 
 from ..model.analysis import Analysis
 from ..model.differences import is_wrong
-from ..model.editing.edits import Draft
-from ..model.files import weights
+from ..model.editing.edits import CandidateEditor
 from ..model.files.render import SHARED_FROM, external_data
 from ..model.graph.operators import is_standard, schema_of
 from ..model.graph.scopes import MAIN, all_nodes, all_tensors, remove_where
+from ..model.tensors import weights
 from .dynamic import freeze_dimensions
 from .variations import Scale, Trait, Variation
 
@@ -69,45 +69,45 @@ def usual_forms(analysis: Analysis) -> Iterator[Variation]:
         yield Variation(trait, "external data", _store_outside, covers=["storage"])
 
 
-def _freeze(draft: Draft) -> None:
-    for edit in freeze_dimensions(draft.base):
-        edit.apply(draft)
+def _freeze(editor: CandidateEditor) -> None:
+    for edit in freeze_dimensions(editor.base):
+        edit.apply(editor)
 
 
-def _drop_declared(draft: Draft, field: str, name: str) -> None:
-    remove_where(getattr(draft.proto.graph, field), lambda value: value.name == name)
+def _drop_declared(editor: CandidateEditor, field: str, name: str) -> None:
+    remove_where(getattr(editor.proto.graph, field), lambda value: value.name == name)
 
 
-def _declare(draft: Draft, field: str, names: list[str]) -> None:
+def _declare(editor: CandidateEditor, field: str, names: list[str]) -> None:
     for name in names:
-        kind = draft.base.trace.declared((MAIN, name), (MAIN, name) in draft.base.topology.varying)
-        getattr(draft.proto.graph, field).append(helper.make_value_info(name, kind))
+        kind = editor.base.trace.declared((MAIN, name), (MAIN, name) in editor.base.topology.varying)
+        getattr(editor.proto.graph, field).append(helper.make_value_info(name, kind))
 
 
-def _name_nodes(draft: Draft) -> None:
-    nodes = list(all_nodes(draft.proto))
+def _name_nodes(editor: CandidateEditor) -> None:
+    nodes = list(all_nodes(editor.proto))
     taken = {node.name for node in nodes}
     free = (name for index in range(len(nodes)) if (name := f"n{index}") not in taken)
     for node in nodes:
         node.name = node.name or next(free)
 
 
-def _unname_nodes(draft: Draft) -> None:
-    for node in all_nodes(draft.proto):
+def _unname_nodes(editor: CandidateEditor) -> None:
+    for node in all_nodes(editor.proto):
         node.ClearField("name")
 
 
-def _store_inline(draft: Draft) -> None:
-    for tensor in all_tensors(draft.proto):
+def _store_inline(editor: CandidateEditor) -> None:
+    for tensor in all_tensors(editor.proto):
         weights.restore(tensor)
 
 
-def _store_outside(draft: Draft) -> None:
+def _store_outside(editor: CandidateEditor) -> None:
     """Shapes and axes stay inside, where shape inference can read them."""
-    for tensor in draft.proto.graph.initializer:
-        if (key := (MAIN, tensor.name)) in draft.base.data_sources and (array := draft.read(key)).size:
+    for tensor in editor.proto.graph.initializer:
+        if (key := (MAIN, tensor.name)) in editor.base.data_sources and (array := editor.read(key)).size:
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-            weights.hold(tensor, draft.store, draft.seed, external=bool(tensor.raw_data))
+            weights.hold(tensor, editor.store, editor.seed, external=bool(tensor.raw_data))
 
 
 def _ir_version(proto: ModelProto) -> Iterator[Variation]:
@@ -117,8 +117,8 @@ def _ir_version(proto: ModelProto) -> Iterator[Variation]:
         least = max(least, helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True))
     other = own + 1 if own == least else least
 
-    def apply(draft: Draft) -> None:
-        draft.proto.ir_version = other
+    def apply(editor: CandidateEditor) -> None:
+        editor.proto.ir_version = other
 
     if other <= onnx.IR_VERSION:
         trait = Trait("opset", f"IR version {own}", "the IR version")
@@ -140,8 +140,8 @@ def opsets(analysis: Analysis) -> Iterator[tuple[Scale, list[int]]]:
     trait = Trait("opset", f"opset {own}", "the opset", level=own)
 
     def at(version: int) -> Variation:
-        def apply(draft: Draft) -> None:
-            for opset in _standard_imports(draft.proto):
+        def apply(editor: CandidateEditor) -> None:
+            for opset in _standard_imports(editor.proto):
                 opset.version = version
 
         return Variation(

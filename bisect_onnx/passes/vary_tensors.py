@@ -9,12 +9,12 @@ import numpy as np
 
 from ..model.analysis import Analysis
 from ..model.differences import Place, node_label, shape_text
-from ..model.editing.editor import Editor
-from ..model.editing.edits import Draft
-from ..model.files.weights import Inapplicable, check_size
+from ..model.editing.edits import CandidateEditor
+from ..model.editor import Editor
 from ..model.graph.scopes import MAIN, Key, node_id
 from ..model.running.flaws import POSITIVE_OPERANDS, operands_in
-from ..model.samples.fills import NOISE, Array, Fill, Shape, is_float, unused_streams
+from ..model.tensors.fills import NOISE, Array, Fill, Shape, is_float, unused_streams
+from ..model.tensors.weights import Inapplicable, check_size
 from .dimensions import resize_sources
 from .fold import constant_to_input
 from .values import held_arrays
@@ -81,8 +81,8 @@ def _bounds(number: int, operands: list[str]) -> list[Place]:
     return places + [("values", (MAIN, name)) for name in operands]
 
 
-def _refit(draft: Draft, number: int) -> None:
-    draft.refit(number)
+def _refit(editor: CandidateEditor, number: int) -> None:
+    editor.refit(number)
 
 
 def size_scales(analysis: Analysis) -> list[Scale]:
@@ -126,9 +126,9 @@ def ranks(analysis: Analysis) -> Iterator[Variation]:
 
 
 def _reshaped(trait: Trait, change: str, shapes: Mapping[Key, Shape]) -> Variation:
-    def apply(draft: Draft) -> None:
+    def apply(editor: CandidateEditor) -> None:
         for key, shape in shapes.items():
-            draft.write(key, draft.read(key).reshape(shape))
+            editor.write(key, editor.read(key).reshape(shape))
 
     return Variation(trait, change, apply, _promised(shapes))
 
@@ -143,14 +143,14 @@ def element_types(analysis: Analysis, compares: bool) -> Iterator[Variation]:
         yield Variation(trait, others[old], partial(_cast, arrays=chosen, dtype=others[old]), covers=["type"])
 
 
-def _cast(draft: Draft, arrays: Mapping[Key, Array], dtype: str) -> None:
+def _cast(editor: CandidateEditor, arrays: Mapping[Key, Array], dtype: str) -> None:
     for key, old in arrays.items():
         check_size(old.shape, np.dtype(dtype).itemsize)
         with np.errstate(over="ignore"):
             new = old.astype(dtype)
         if not (is_float(old.dtype) or np.array_equal(old, new)):
             raise Inapplicable
-        draft.write(key, new)
+        editor.write(key, new)
 
 
 def constants_as_inputs(analysis: Analysis) -> Iterator[Variation]:
@@ -191,12 +191,12 @@ def _values_of(arrays: Mapping[Key, Array]) -> list[Place]:
     return [("values", key) for key in arrays]
 
 
-def _randomize(draft: Draft, fills: Mapping[Key, Fill]) -> None:
+def _randomize(editor: CandidateEditor, fills: Mapping[Key, Fill]) -> None:
     for key, fill in fills.items():
-        old = draft.read(key)
+        old = editor.read(key)
         check_size(old.shape, old.itemsize)
-        draft.write(key, fill.make(old.shape, old.dtype, draft.seed))
-    mixed = [draft.read(key) for key, fill in fills.items() if fill.style == "varied"]
+        editor.write(key, fill.make(old.shape, old.dtype, editor.seed))
+    mixed = [editor.read(key) for key, fill in fills.items() if fill.style == "varied"]
     if mixed and not (any((array < 0).any() for array in mixed) and any((array > 0).any() for array in mixed)):
         raise Inapplicable
 
@@ -209,8 +209,8 @@ def value_scales(analysis: Analysis, family: Family) -> Iterator[Scale]:
         trait = Trait(family, f"the value {value:,g} in {key[1]}", f"the values of {key[1]}", level=own)
 
         def at(size: int) -> Variation:
-            def apply(draft: Draft) -> None:
-                draft.write(key, np.full(array.shape, sign * size, array.dtype))
+            def apply(editor: CandidateEditor) -> None:
+                editor.write(key, np.full(array.shape, sign * size, array.dtype))
 
             return Variation(trait, f"{sign * size:,}", apply, covers=[("values", key)], level=sign * size)
 

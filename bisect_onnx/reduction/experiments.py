@@ -10,8 +10,8 @@ from ..model.analysis import Analysis
 from ..model.differences import differences, same_results, with_declarations_of
 from ..model.editing.edits import Edit
 from ..model.files.render import Candidate, render, shared_pack
-from ..model.files.weights import Inapplicable
 from ..model.running.flaws import flaws
+from ..model.tensors.weights import Inapplicable
 from ..passes.variations import Trait, Variation
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL

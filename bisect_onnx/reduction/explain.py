@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..failures.signature import Verdict
 from ..model.analysis import Analysis
 from ..model.files.render import Candidate
-from ..model.files.weights import Inapplicable
+from ..model.tensors.weights import Inapplicable
 from ..passes import variations, vary_form, vary_tensors
 from ..passes.variations import Family, Scale
 from ..runners.job import OutOfTime

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..model.analysis import Analysis
 from ..model.editing.edits import Edit, edited
 from ..model.files.render import Candidate, Pack, render
-from ..model.files.weights import Inapplicable, TooCostly
+from ..model.tensors.weights import Inapplicable, TooCostly
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL, RunMode, check_seconds_for
 from ..testbed.progress import Watcher
@@ -111,7 +111,7 @@ class Shrinker:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A draft holds an object for each node. They make Python's collector walk the whole heap, again and again."""
+    """An editor holds an object for each node. They make Python's collector walk the whole heap, again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from types import ModuleType
 
-from ..model.files.weights import Inapplicable
 from ..model.model import Model
 from ..model.running.facts import Facts
+from ..model.tensors.weights import Inapplicable
 from . import arithmetic, layers, movement, quantized, spellings
-from .draft import Draft
-from .rule import Rule, need
-from .site import Site
+from .rewriter import Rewriter
+from .rule import Rule
+from .site import Site, need
 from .whole import WholeChange, whole_changes
 
 
@@ -42,19 +42,19 @@ def changes_for(model: Model) -> list[WholeChange]:
 
 def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) -> Rewritten:
     """At each of these nodes that it fits, outside functions. Raises `Inapplicable` if that is none."""
-    draft = Draft(model, facts)
-    for node in draft.visit(numbers):
+    rewriter = Rewriter(model, facts)
+    for node in rewriter.visit(numbers):
         with suppress(Inapplicable):
-            Site(draft, node).apply(RULES[name])
-    need(draft.replaced)
-    return Rewritten(draft.finish(), list(draft.replaced))
+            RULES[name].apply(Site(rewriter, node))
+    need(rewriter.replaced)
+    return Rewritten(rewriter.finish(), list(rewriter.replaced))
 
 
 def apply_change(model: Model, facts: Facts, summary: str) -> Rewritten:
     """Raises `Inapplicable` if it cannot be made, or changes nothing."""
-    draft, fitting = Draft(model, facts), [change for change in changes_for(model) if change.summary == summary]
+    rewriter, fitting = Rewriter(model, facts), [change for change in changes_for(model) if change.summary == summary]
     need(fitting)
-    fitting[0].body(draft)
-    result = draft.finish()
+    fitting[0].body(rewriter)
+    result = rewriter.finish()
     need(result.proto != model.proto or result.paired != model.paired)
-    return Rewritten(result, list(draft.replaced))
+    return Rewritten(result, list(rewriter.replaced))

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import numpy as np
 from onnx import TypeProto
 
-from ..model.files import weights
 from ..model.model import Model
 from ..model.running.allowance import EPSILON, MARGIN, finite_sizes
 from ..model.running.equivalence import agrees
 from ..model.running.rounding import DRAWS, SINGLE, shaken
 from ..model.running.runtime import open_nodes, run_session
 from ..model.samples.edges import ORDINARY, Edge, Kind, Operands, Probes, largest, smallest
-from ..model.samples.fills import Array, is_float
-from ..model.samples.values import tensor_type
+from ..model.tensors import weights
+from ..model.tensors.fills import Array, is_float
+from ..model.tensors.values import tensor_type
 from .places import Place
 
 SINGLE_EDGES: tuple[Kind, ...] = ("zero", "tiny", "negative", "infinite", "NaN")

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ..model.graph.operators import REDUCTIONS
-from .rule import need, rule
-from .site import Site
+from .rule import rule
+from .site import Site, need
 
 MOST_GROUPS, MOST_WEIGHTS, MOST_TERMS = 32, 1 << 24, 1 << 20
 

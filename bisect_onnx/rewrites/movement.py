@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from ..model.graph.scopes import attribute
-from ..model.samples.fills import is_float
-from .rule import need, rule
-from .site import Site
+from ..model.tensors.fills import is_float
+from .rule import rule
+from .site import Site, need
 
 MOST_PIECES, MOST_SIDE, TABLE_ROWS = 64, 2048, 256
 RESHAPES = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")
@@ -157,7 +157,7 @@ def one_hot_product_as_gather(g: Site) -> str:
 
 def _before(g: Site, name: str, *operators: str) -> str:
     """The tensor that a chain of these operators starts from."""
-    while (node := g.draft.producers.get(name)) and node.op_type in operators:
+    while (node := g.rewriter.producers.get(name)) and node.op_type in operators:
         name = node.input[0]
     return name
 

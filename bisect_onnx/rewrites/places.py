@@ -12,14 +12,15 @@ import networkx as nx
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ..model.analysis import Analysis, constants
-from ..model.files import weights
+from ..model.analysis import Analysis
+from ..model.graph.constants import constants
 from ..model.graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS, structural_names
 from ..model.graph.scopes import MAIN, Key, Scope, call_key, function_key, node_id, nodes_within, reads, scopes
 from ..model.model import Model
-from ..model.samples.fills import Array, is_float
-from ..model.samples.values import dtype_of, is_tensor, shape_of
-from .rule import need
+from ..model.tensors import weights
+from ..model.tensors.fills import Array, is_float
+from ..model.tensors.values import dtype_of, is_tensor, shape_of
+from .site import need
 
 MOST_STEPS_BACK = 8  # from a node to the tensors that its rewrite starts from
 MOST_TELLING_ELEMENTS = 64  # a larger constant is a weight, whose values hardly change how a rewrite behaves

@@ -1,19 +1,15 @@
 """What a rewrite is. Its docstring's first line is what the user reads about it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from onnx import NodeProto
 
-from ..model.files.weights import Inapplicable
+from ..model.graph.scopes import subgraphs
+from .site import Site, need, operator_of
 
-if TYPE_CHECKING:
-    from .site import Site
-
-Body: TypeAlias = Callable[["Site"], str | Sequence[str]]  # returns the tensors that stand for the node's results
+Body: TypeAlias = Callable[[Site], str | Sequence[str]]  # returns the tensors that stand for the node's results
 
 
 @dataclass(frozen=True)
@@ -37,17 +33,13 @@ class Rule:
     def fits(self, node: NodeProto) -> bool:
         return not self.operators or operator_of(node) in self.operators
 
+    def apply(self, site: Site) -> None:
+        """Raises `Inapplicable` if the rule does not fit the site's node."""
+        need(self.fits(site.node) and not subgraphs(site.node) and site.node.output)
+        site.finish(self.body(site))
+
 
 def rule(
     *operators: str, caveat: str = "", alters: bool = False, through: tuple[str, ...] = ()
 ) -> Callable[[Body], Rule]:
     return lambda body: Rule(body, operators, caveat, alters, through)
-
-
-def operator_of(node: NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise Inapplicable

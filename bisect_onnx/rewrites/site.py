@@ -7,35 +7,39 @@ import numpy as np
 from onnx import NodeProto, helper
 from onnx.defs import OpSchema
 
-from ..model.files.weights import Inapplicable
 from ..model.graph.operators import schema_of
-from ..model.graph.scopes import attribute, subgraphs
-from ..model.samples.fills import Array, is_float
-from ..model.samples.values import dtype_of
-from .draft import Draft, opset_of
-from .rule import Rule, need, operator_of
+from ..model.graph.scopes import attribute
+from ..model.tensors.fills import Array, is_float
+from ..model.tensors.values import dtype_of
+from ..model.tensors.weights import Inapplicable
+from .rewriter import Rewriter, opset_of
 
 Operand: TypeAlias = str | float | Array  # a number or an array becomes a constant
+
+
+def operator_of(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise Inapplicable
 
 
 class Site:
     """`g.Add(x, 1)` writes a node and returns its result. What is not known, or not in the opset, is `Inapplicable`."""
 
-    def __init__(self, draft: Draft, node: NodeProto) -> None:
-        self.draft, self.facts, self.node, self.op = draft, draft.facts, node, node.op_type
-        self.inputs, self.opset = list(node.input), opset_of(draft.proto)
-        self.schema = schema_of(node, draft.source.proto)
+    def __init__(self, rewriter: Rewriter, node: NodeProto) -> None:
+        self.rewriter, self.facts, self.node, self.op = rewriter, rewriter.facts, node, node.op_type
+        self.inputs, self.opset = list(node.input), opset_of(rewriter.proto)
+        self.schema = schema_of(node, rewriter.source.proto)
         self.nodes: list[NodeProto] = []
-
-    def apply(self, rule: Rule) -> None:
-        need(rule.fits(self.node) and not subgraphs(self.node) and self.node.output)
-        self.finish(rule.body(self))
 
     def finish(self, results: str | Sequence[str]) -> None:
         """The results get the names that the node's had."""
         results, names = [results] if isinstance(results, str) else list(results), list(self.node.output)
-        read = {name for node in self.draft.source.nodes for name in node.input} if names[len(results) :] else set()
-        returned = self.draft.returned
+        read = {name for node in self.rewriter.source.nodes for name in node.input} if names[len(results) :] else set()
+        returned = self.rewriter.returned
         need((read | returned).isdisjoint(filter(None, names[len(results) :])))
         renamed, constants = dict[str, str](), dict[str, Array]()
         for result, name in zip(results, names, strict=False):
@@ -49,8 +53,8 @@ class Site:
         if self.nodes and self.node.name:
             next((n for n in self.nodes if n.op_type == self.op), self.nodes[-1]).name = self.node.name
         for name, array in constants.items():
-            self.draft.add_result(self.node, name, array)
-        self.draft.put(self.node, self.nodes)
+            self.rewriter.add_result(self.node, name, array)
+        self.rewriter.put(self.node, self.nodes)
 
     # What is known
 
@@ -114,13 +118,13 @@ class Site:
         return size
 
     def producer(self, name: str, *operators: str) -> NodeProto:
-        need(name in self.draft.producers and operator_of(self.draft.producers[name]) in operators)
-        return self.draft.producers[name]
+        need(name in self.rewriter.producers and operator_of(self.rewriter.producers[name]) in operators)
+        return self.rewriter.producers[name]
 
     # Writing
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
-        return self.draft.add_constant(self.draft.fresh(f"{self.y}_const"), np.array(value, dtype))
+        return self.rewriter.offer_constant(self.rewriter.fresh_name(f"{self.y}_const_"), np.array(value, dtype))
 
     def write(
         self, op: str, operands: Sequence[Operand], results: int = 1, fold: bool = True, **given: Any
@@ -130,7 +134,7 @@ class Site:
         names = [item if isinstance(item, str) else self.constant(item, self.dtype(like)) for item in operands]
         while names and not names[-1]:
             names.pop()
-        outputs = [self.draft.fresh(f"{self.y}_{op}") for _ in range(results)]
+        outputs = [self.rewriter.fresh_name(f"{self.y}_{op}_") for _ in range(results)]
         node = helper.make_node(op, names, outputs, **{key: v for key, v in given.items() if v is not None})
         self.add(node, fold)
         return outputs
@@ -141,16 +145,16 @@ class Site:
             schema = self.schema_for(node)
             need(schema.min_input <= len(node.input) <= schema.max_input and not schema.deprecated)
             need(all(found.name in schema.attributes for found in node.attribute))
-        self.facts.learn(node, self.draft.model)
+        self.facts.learn(node, self.rewriter.model())
         if fold and all(map(self.facts.is_constant, filter(None, node.output))):
             for name in filter(None, node.output):
-                self.draft.add_constant(name, np.asarray(self.facts.value(name)))
+                self.rewriter.offer_constant(name, np.asarray(self.facts.value(name)))
         else:
-            node.name = self.draft.fresh(f"{self.node.name or self.op}_{node.op_type}")
+            node.name = self.rewriter.fresh_name(f"{self.node.name or self.op}_{node.op_type}_")
             self.nodes.append(node)
 
     def schema_for(self, node: NodeProto) -> OpSchema:
-        if (schema := schema_of(node, self.draft.proto)) is None:
+        if (schema := schema_of(node, self.rewriter.proto)) is None:
             raise Inapplicable
         return schema
 
@@ -162,7 +166,7 @@ class Site:
     def again(self, *operands: str, **changes: Any) -> list[str]:
         """The node itself, with other operands or attributes. An attribute of None goes."""
         node = NodeProto(op_type=self.op, domain=self.node.domain, input=operands or self.inputs)
-        node.output.extend(name and self.draft.fresh(name) for name in self.node.output)
+        node.output.extend(name and self.rewriter.fresh_name(f"{name}_") for name in self.node.output)
         node.attribute.extend(found for found in self.node.attribute if found.name not in changes)
         node.attribute.extend(helper.make_attribute(key, v) for key, v in changes.items() if v is not None)
         self.add(node, fold=False)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
-from ..model.files.weights import Inapplicable
 from ..model.graph.operators import SHAPE_READERS
 from ..model.graph.scopes import subgraphs
-from ..model.samples.fills import is_float
-from .rule import need, rule
-from .site import Site
+from ..model.tensors.fills import is_float
+from ..model.tensors.weights import Inapplicable
+from .rule import rule
+from .site import Site, need
 
 BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
 WINDOWS = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
@@ -107,7 +107,7 @@ def function_body(g: Site) -> list[str]:
     names = {formal: g.operand(slot) for slot, formal in enumerate(body.input)} | {"": ""}
     for template in body.node:
         need(not subgraphs(template))
-        names |= {name: g.draft.fresh(f"{g.y}_{name}") for name in template.output if name}
+        names |= {name: g.rewriter.fresh_name(f"{g.y}_{name}_") for name in template.output if name}
         node = NodeProto(op_type=template.op_type, domain=template.domain)
         node.input.extend(names[name] for name in template.input)
         node.output.extend(names[name] for name in template.output)
@@ -176,8 +176,10 @@ def firm_barrier_before(g: Site) -> list[str]:
 @rule(caveat="The model has a further output, after its own. Ignore it.")
 def extra_output(g: Site) -> list[str]:
     """Return its result too, so that it is not fused with what follows."""
-    need(g.node in g.draft.source.proto.graph.node and g.y not in g.draft.returned and not g.facts.is_constant(g.y))
+    need(
+        g.node in g.rewriter.source.proto.graph.node and g.y not in g.rewriter.returned and not g.facts.is_constant(g.y)
+    )
     g.dims(g.y)
     results = g.again()
-    g.draft.graph.output.append(helper.make_value_info(g.y, g.facts.types[g.y]))
+    g.rewriter.graph.output.append(helper.make_value_info(g.y, g.facts.types[g.y]))
     return results

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,7 @@ import onnx
 import onnx.inliner
 from onnx import NodeProto, TensorProto, helper, numpy_helper, version_converter
 
-from ..model.files import weights
 from ..model.files.render import external_data
-from ..model.files.weights import Inapplicable
 from ..model.graph.operators import is_standard, schema_of
 from ..model.graph.scopes import (
     ID_KEY,
@@ -27,10 +25,12 @@ from ..model.graph.scopes import (
 )
 from ..model.model import Model
 from ..model.running.facts import Facts
-from ..model.samples.values import is_tensor, tensor_type
-from .draft import Draft, opset_of
-from .rule import Rule, need
-from .site import Site
+from ..model.tensors import weights
+from ..model.tensors.values import is_tensor, tensor_type
+from ..model.tensors.weights import Inapplicable
+from .rewriter import Rewriter, opset_of
+from .rule import Rule
+from .site import Site, need
 from .spellings import fold
 
 OLDER_OPSETS, NEWER_OPSETS, OLDER_IR_VERSIONS = (17, 13, 12, 11), (11, 13, 17), (9, 8, 7)
@@ -42,7 +42,7 @@ MOST_SETTING_ELEMENTS = 64
 class WholeChange:
     name: str
     summary: str
-    body: Callable[[Draft], None]
+    body: Callable[[Rewriter], None]
     caveat: str = ""
     alters = False
 
@@ -90,103 +90,103 @@ def _older_ir_version(version: int, opset: int, rules: Sequence[Rule]) -> WholeC
     return WholeChange("ir-version", summary, partial(_set_ir_version, version, newest, rules))
 
 
-def _pair_data(draft: Draft) -> None:
-    need(external_data(draft.model) and not draft.model.paired)
-    draft.model = replace(draft.model, paired=True)
+def _pair_data(rewriter: Rewriter) -> None:
+    need(external_data(rewriter.model()) and not rewriter.paired)
+    rewriter.paired = True
 
 
-def _declare_types(draft: Draft) -> None:
-    graph, facts = draft.graph, draft.facts
+def _declare_types(rewriter: Rewriter) -> None:
+    graph, facts = rewriter.graph, rewriter.facts
     returned = {value.name for value in graph.output}
     known = [name for node in graph.node for name in node.output if facts.dims(name) is not None]
     remove_where(graph.value_info, lambda value: value.name in known)
     graph.value_info.extend(helper.make_value_info(name, facts.types[name]) for name in known if name not in returned)
-    _declare_outputs(draft)
+    _declare_outputs(rewriter)
 
 
-def _declare_outputs(draft: Draft) -> None:
-    for value in draft.graph.output:
-        if draft.facts.shape(value.name) is not None:
-            value.type.CopyFrom(draft.facts.types[value.name])
+def _declare_outputs(rewriter: Rewriter) -> None:
+    for value in rewriter.graph.output:
+        if rewriter.facts.shape(value.name) is not None:
+            value.type.CopyFrom(rewriter.facts.types[value.name])
 
 
-def _drop_declarations(draft: Draft) -> None:
-    draft.graph.ClearField("value_info")
+def _drop_declarations(rewriter: Rewriter) -> None:
+    rewriter.graph.ClearField("value_info")
 
 
-def _name_nodes(draft: Draft) -> None:
+def _name_nodes(rewriter: Rewriter) -> None:
     taken = {""}
-    for node in all_nodes(draft.proto):
+    for node in all_nodes(rewriter.proto):
         if node.name in taken:
-            node.name = draft.fresh(node.name or node.op_type)
+            node.name = rewriter.fresh_name(f"{node.name or node.op_type}_")
         taken.add(node.name)
 
 
-def _store_constants(draft: Draft) -> None:
-    for node in draft.source.proto.graph.node:
-        if node.op_type == "Constant" and node.output[0] not in draft.returned:
+def _store_constants(rewriter: Rewriter) -> None:
+    for node in rewriter.source.proto.graph.node:
+        if node.op_type == "Constant" and node.output[0] not in rewriter.returned:
             with suppress(Inapplicable):
-                Site(draft, node).apply(fold)
+                fold.apply(Site(rewriter, node))
 
 
-def _unlist(draft: Draft) -> None:
-    listed = listed_initializers(draft.graph)
-    remove_where(draft.graph.input, lambda value: value.name in listed)
-    draft.proto.ir_version = max(4, draft.proto.ir_version)
+def _unlist(rewriter: Rewriter) -> None:
+    listed = listed_initializers(rewriter.graph)
+    remove_where(rewriter.graph.input, lambda value: value.name in listed)
+    rewriter.proto.ir_version = max(4, rewriter.proto.ir_version)
 
 
-def _set_ir_version(version: int, newest_opset: int, rules: Sequence[Rule], draft: Draft) -> None:
-    need(version >= 8 or not draft.proto.functions)
-    if opset_of(draft.proto) > newest_opset:
-        _set_opset(newest_opset, rules, draft)
-    need(version >= _least_ir_version(draft))
-    draft.proto.ir_version = version
+def _set_ir_version(version: int, newest_opset: int, rules: Sequence[Rule], rewriter: Rewriter) -> None:
+    need(version >= 8 or not rewriter.proto.functions)
+    if opset_of(rewriter.proto) > newest_opset:
+        _set_opset(newest_opset, rules, rewriter)
+    need(version >= _least_ir_version(rewriter))
+    rewriter.proto.ir_version = version
 
 
-def _least_ir_version(draft: Draft) -> int:
-    return helper.find_min_ir_version_for(draft.proto.opset_import, ignore_unknown=True)
+def _least_ir_version(rewriter: Rewriter) -> int:
+    return helper.find_min_ir_version_for(rewriter.proto.opset_import, ignore_unknown=True)
 
 
-def _inline(draft: Draft) -> None:
-    need(draft.proto.functions)
-    draft.proto.CopyFrom(onnx.inliner.inline_local_functions(draft.proto))
-    need(all(node.metadata_props and node.metadata_props[-1].key == ID_KEY for node in all_nodes(draft.proto)))
+def _inline(rewriter: Rewriter) -> None:
+    need(rewriter.proto.functions)
+    rewriter.proto.CopyFrom(onnx.inliner.inline_local_functions(rewriter.proto))
+    need(all(node.metadata_props and node.metadata_props[-1].key == ID_KEY for node in all_nodes(rewriter.proto)))
 
 
-def _fold(draft: Draft) -> None:
-    for node in draft.source.proto.graph.node:
-        if node.op_type != "Constant" and node.output and all(map(draft.facts.is_constant, node.output)):
-            Site(draft, node).apply(fold)
+def _fold(rewriter: Rewriter) -> None:
+    for node in rewriter.source.proto.graph.node:
+        if node.op_type != "Constant" and node.output and all(map(rewriter.facts.is_constant, node.output)):
+            fold.apply(Site(rewriter, node))
 
 
-def _freeze(draft: Draft) -> None:
-    for value in fed_inputs(draft.graph):
+def _freeze(rewriter: Rewriter) -> None:
+    for value in fed_inputs(rewriter.graph):
         if is_tensor(value.type):
-            value.type.CopyFrom(tensor_type(draft.model.samples[value.name]))
-    draft.graph.ClearField("value_info")
-    draft.facts = Facts.of(draft.model)
-    _declare_outputs(draft)
-    _fold(draft)
+            value.type.CopyFrom(tensor_type(rewriter.samples[value.name]))
+    rewriter.graph.ClearField("value_info")
+    rewriter.facts = Facts.of(rewriter.model())
+    _declare_outputs(rewriter)
+    _fold(rewriter)
 
 
-def _to_float32(draft: Draft, with_casts: bool = True) -> None:
-    graph, nodes = draft.graph, list(draft.graph.node)
-    need(nodes and not draft.proto.functions and not any(map(subgraphs, nodes)))
-    tensors = [tensor for tensor in all_tensors(draft.proto) if tensor.data_type in HALVES]
+def _to_float32(rewriter: Rewriter, with_casts: bool = True) -> None:
+    graph, nodes = rewriter.graph, list(rewriter.graph.node)
+    need(nodes and not rewriter.proto.functions and not any(map(subgraphs, nodes)))
+    tensors = [tensor for tensor in all_tensors(rewriter.proto) if tensor.data_type in HALVES]
     ends = [v for v in (*fed_inputs(graph), *graph.output) if v.type.tensor_type.elem_type in HALVES]
     need(ends or (tensors and with_casts))
     for tensor in tensors:
-        weights.write(tensor, weights.read(tensor).astype(np.float32), draft.model.store, draft.model.seed)
+        weights.write(tensor, weights.read(tensor).astype(np.float32), rewriter.store, rewriter.seed)
     for value in (*graph.value_info, *(v for v in graph.input if v.name in listed_initializers(graph))):
         if value.type.tensor_type.elem_type in HALVES:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     if not with_casts:
         for value in ends:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
-        samples = dict(draft.model.samples)
-        samples |= {value.name: samples[value.name].astype(np.float32) for value in ends if value.name in samples}
-        draft.model, ends = replace(draft.model, samples=samples), []
-    inner = {value.name: draft.fresh(f"{value.name}_float32") for value in ends}
+        fed = [value.name for value in ends if value.name in rewriter.samples]
+        rewriter.samples |= {name: rewriter.samples[name].astype(np.float32) for name in fed}
+        ends = []
+    inner = {value.name: rewriter.fresh_name(f"{value.name}_float32_") for value in ends}
     remove_where(graph.value_info, lambda value: value.name in inner)
     for node in nodes:
         node.input[:], node.output[:] = ([inner.get(name, name) for name in side] for side in (node.input, node.output))
@@ -197,30 +197,30 @@ def _to_float32(draft: Draft, with_casts: bool = True) -> None:
         is_input, name = value in graph.input, value.name
         names = ([name], [inner[name]]) if is_input else ([inner[name]], [name])
         to = TensorProto.FLOAT if is_input else value.type.tensor_type.elem_type
-        cast = helper.make_node("Cast", *names, draft.fresh(f"{name}_Cast"), to=to)
+        cast = helper.make_node("Cast", *names, rewriter.fresh_name(f"{name}_Cast_"), to=to)
         cast.metadata_props.append(nodes[0 if is_input else -1].metadata_props[-1])
         graph.node.insert(0 if is_input else len(graph.node), cast)
 
 
-def _set_opset(target: int, rules: Sequence[Rule], draft: Draft) -> None:
+def _set_opset(target: int, rules: Sequence[Rule], rewriter: Rewriter) -> None:
     """Node by node, so that each keeps its name and its notes, and one that onnx cannot convert can be rewritten."""
-    need(not draft.proto.functions)
-    for opset in draft.proto.opset_import:
+    need(not rewriter.proto.functions)
+    for opset in rewriter.proto.opset_import:
         opset.version = target if opset.domain in ("", "ai.onnx") else opset.version
-    if draft.proto.ir_version < 4:
-        _unlist(draft)
-    draft.proto.ir_version = max(draft.proto.ir_version, _least_ir_version(draft))
+    if rewriter.proto.ir_version < 4:
+        _unlist(rewriter)
+    rewriter.proto.ir_version = max(rewriter.proto.ir_version, _least_ir_version(rewriter))
 
     def is_as_it_was(node: NodeProto) -> bool:
-        old, new = schema_of(node, draft.source.proto), schema_of(node, draft.proto)
+        old, new = schema_of(node, rewriter.source.proto), schema_of(node, rewriter.proto)
         return not (is_standard(node) and old) or bool(old and new and old.since_version == new.since_version)
 
-    for node in draft.source.proto.graph.node:
+    for node in rewriter.source.proto.graph.node:
         if all(map(is_as_it_was, nodes_within([node]))):
             continue
         for way in (Rule(_converted, ()), *rules):
             with suppress(Inapplicable):
-                Site(draft, node).apply(way)
+                way.apply(Site(rewriter, node))
                 break
         else:
             raise Inapplicable
@@ -243,7 +243,7 @@ def _converted(g: Site) -> list[str]:
         [declared[results[0]]],
         [numpy_helper.from_array(g.value(name), name) for name in small],
     )
-    opsets = [helper.make_opsetid("", opset_of(g.draft.source.proto))]
+    opsets = [helper.make_opsetid("", opset_of(g.rewriter.source.proto))]
     try:
         graph = version_converter.convert_version(helper.make_model(graph, opset_imports=opsets), g.opset).graph
     except Exception:
@@ -254,7 +254,7 @@ def _converted(g: Site) -> list[str]:
         names[tensor.name] = names.get(tensor.name) or g.constant(array, array.dtype)
     for node in graph.node:
         node.input[:] = [names[name] for name in node.input]
-        names |= {name: g.draft.fresh(f"{g.y}_{node.op_type}") for name in node.output if name}
+        names |= {name: g.rewriter.fresh_name(f"{g.y}_{node.op_type}_") for name in node.output if name}
         node.output[:] = [names[name] for name in node.output]
         g.add(node, fold=node.op_type == "Constant")
     return [names[name] for name in g.node.output]

@@ -21,8 +21,8 @@ from ..model.model import Model
 from ..model.running.reference import NoReference
 from ..model.samples import made_up, sizes
 from ..model.samples.controls import control_candidates
-from ..model.samples.fills import Shape
 from ..model.samples.given import read_inputs
+from ..model.tensors.fills import Shape
 from ..oracles.preload import imports_packages
 from ..runners import worker
 from ..runners.job import MODEL_FILE, Observation

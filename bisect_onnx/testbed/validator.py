@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ..model.files.render import Candidate, Stage
 from ..model.running import validity
-from ..model.samples.values import bytes_in
+from ..model.tensors.values import bytes_in
 from ..runners import resources
 from ..runners.worker import Bound, Exhausted
 from .policy import Policy

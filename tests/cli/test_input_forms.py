@@ -19,8 +19,8 @@ from bisect_onnx.cli import arguments
 from bisect_onnx.commands.nightly.model_list import model_list
 from bisect_onnx.errors import BadInput
 from bisect_onnx.model.files import parse as files
-from bisect_onnx.model.samples import values
 from bisect_onnx.model.samples.given import read_inputs
+from bisect_onnx.model.tensors import values
 from bisect_onnx.output.reports.night_reports import write_reports
 
 DYNAMIC = parse("g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }")

@@ -17,12 +17,12 @@ from running import cli, run_repro, unzip
 
 from bisect_onnx import atomic, reduce
 from bisect_onnx.model.files import render as rendering
-from bisect_onnx.model.files import weights
 from bisect_onnx.model.files.load import load, own_files
 from bisect_onnx.model.files.pack import Pack
 from bisect_onnx.model.files.render import Stage, identity, render, shared_pack
 from bisect_onnx.model.model import Model, copy_of
 from bisect_onnx.model.samples.controls import control_candidates
+from bisect_onnx.model.tensors import weights
 from bisect_onnx.oracles.command import CommandOracle
 from bisect_onnx.output.bundle.script import script_files
 from bisect_onnx.output.folder.repro_folder import OutputFolder

@@ -14,12 +14,12 @@ from bisect_onnx.errors import BadInput
 from bisect_onnx.model.analysis import Analysis
 from bisect_onnx.model.files import parse as parsing
 from bisect_onnx.model.files import render as rendering
-from bisect_onnx.model.files import weights
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import Stage, digest_of, render
 from bisect_onnx.model.graph.scopes import MAIN
 from bisect_onnx.model.running import evaluate, trace, validity
 from bisect_onnx.model.samples.made_up import guesses
+from bisect_onnx.model.tensors import weights
 from bisect_onnx.runners.worker import Bound
 
 SIZE = 2048  # elements

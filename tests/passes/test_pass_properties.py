@@ -15,10 +15,10 @@ from bisect_onnx.model.analysis import Analysis
 from bisect_onnx.model.editing.edits import edited
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
-from bisect_onnx.model.files.weights import Inapplicable
 from bisect_onnx.model.graph.scopes import node_id
 from bisect_onnx.model.running import validity
 from bisect_onnx.model.samples import made_up
+from bisect_onnx.model.tensors.weights import Inapplicable
 from bisect_onnx.passes import PASSES
 
 pytestmark = pytest.mark.quick

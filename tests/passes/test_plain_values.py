@@ -10,7 +10,7 @@ from models import parse, shapes
 from onnx import numpy_helper
 from scripted import reduce, segfault
 
-from bisect_onnx.model.samples.fills import NOISE, PLAIN, STREAMS, Fill, fill_of
+from bisect_onnx.model.tensors.fills import NOISE, PLAIN, STREAMS, Fill, fill_of
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("clock")]
 

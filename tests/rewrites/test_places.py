@@ -18,8 +18,8 @@ from rewrite_cases import CASES, OPSETS, build
 
 from bisect_onnx.legalize.revisions import Reviser, Unequal
 from bisect_onnx.model.files.load import load
-from bisect_onnx.model.files.weights import Inapplicable
 from bisect_onnx.model.running.runtime import open_session
+from bisect_onnx.model.tensors.weights import Inapplicable
 from bisect_onnx.rewrites import RULES, changes_for
 from bisect_onnx.rewrites.rule import Rule
 from bisect_onnx.runners import worker

@@ -11,8 +11,8 @@ from rewrite_cases import CASES, OPSETS, ROW, X, build, case, floats, ints, posi
 
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
-from bisect_onnx.model.files.weights import Inapplicable
 from bisect_onnx.model.running.facts import Facts
+from bisect_onnx.model.tensors.weights import Inapplicable
 from bisect_onnx.rewrites import OPERATOR_RULES, RULES, apply_change, apply_rule, changes_for
 
 pytestmark = pytest.mark.quick

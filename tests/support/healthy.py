@@ -11,9 +11,9 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from real import keeping
 
-from bisect_onnx.model.files import weights
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import without_ids
+from bisect_onnx.model.tensors import weights
 
 FILE = "my net-v1.2.onnx"
 CUTS = 2  # of each model that has enough nodes

@@ -11,7 +11,7 @@ from ...legalize.revisions import Revision
 from ...legalize.stages import Blocked, Gates
 from ...model.files.load import load
 from ...model.graph.scopes import node_id
-from ...model.samples.values import to_bytes
+from ...model.tensors.values import to_bytes
 from ...output.bundle.privacy import Source
 from ...output.folder.repro_folder import MINIMAL
 from ...output.folder.workaround_folder import FAILURES, save_model

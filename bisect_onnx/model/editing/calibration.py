@@ -9,12 +9,12 @@ import numpy as np
 
 from ...runners import worker
 from ..analysis import Analysis
-from ..files.weights import Inapplicable
 from ..graph.scopes import MAIN
 from ..model import Model
 from ..running.evaluate import Evaluator
-from ..samples.fills import resized
-from ..samples.values import Value
+from ..tensors.fills import resized
+from ..tensors.values import Value
+from ..tensors.weights import Inapplicable
 
 
 def carried(base: Analysis, result: Model) -> Model:

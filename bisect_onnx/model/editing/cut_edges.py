@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
+from ..editor import Editor
 from ..graph.scopes import ID_KEY
 from ..model import Model
-from ..samples.values import is_tensor
-from .editor import Editor
+from ..tensors.values import is_tensor
 
 
 def covered(part: Model, original: Model, avoid: Collection[str]) -> Model:

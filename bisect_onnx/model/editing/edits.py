@@ -5,35 +5,34 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import GraphProto, helper
+from onnx import helper
 
 from ...runners import worker
 from ..analysis import Analysis
-from ..files.weights import Inapplicable, TooCostly
+from ..editor import Editor
 from ..graph.scopes import (
     MAIN,
     Scope,
     all_nodes,
     call_key,
-    defined_names,
     function_key,
     node_id,
     reads,
     remove_where,
-    scopes,
 )
 from ..model import Model, count_dynamic_dims
 from ..repair.refit import Before, refit
 from ..repair.retype import Wanted, retype
-from ..samples.values import redeclare
+from ..tensors.fills import Array
+from ..tensors.values import redeclare
+from ..tensors.weights import Inapplicable, TooCostly, check_size
 from .calibration import carried
-from .editor import Editor
 
 T = TypeVar("T")
 
 
-class Draft(Editor):
-    """A copy of `base` for edits to work on."""
+class CandidateEditor(Editor):
+    """The editor that passes work with. It keeps the candidate valid, and makes inputs and outputs of cut edges."""
 
     def __init__(self, base: Analysis, single_input: bool) -> None:
         super().__init__(base.model)
@@ -41,11 +40,15 @@ class Draft(Editor):
         self.discarded: set[str] = set()  # results that may go unread without becoming outputs
         self.spared: set[str] = set()  # inputs that may go unread without being dropped
         self.wanted: list[Wanted] = []  # nodes that may give another rank or type, to suit a new reader
-        self._batches: dict[Callable[[Draft, list[Any]], None], list[Any]] = {}
+        self._batches: dict[Callable[[CandidateEditor, list[Any]], None], list[Any]] = {}
         self._misfits: set[int] | None = None
         self.doubtful = False  # only a run can tell whether the edits leave the model valid
 
-    def batch(self, step: "Callable[[Draft, list[T]], None]", *items: T) -> None:
+    def add_constant(self, scope: Scope, name: str, array: Array) -> None:
+        check_size(array.shape, array.dtype.itemsize)
+        super().add_constant(scope, name, array)
+
+    def batch(self, step: "Callable[[CandidateEditor, list[T]], None]", *items: T) -> None:
         """Have `step` called once, after all edits, with the items that they gave it."""
         self._batches.setdefault(step, []).extend(items)
 
@@ -56,12 +59,12 @@ class Draft(Editor):
     def finish(self) -> Model:
         for step, items in self._batches.items():
             step(self, items)
-        self._drop_unused()
+        self._drop_uncalled_functions()
+        self.drop_unread(self.spared)
         if self._single_input:
             self._keep_one_input()
         self._expose_results()
-        for scope in self._live_scopes():
-            self._drop_stale_declarations(scope.graph)
+        self.drop_stale_declarations()
         if self.base.model.dynamic_dims and not count_dynamic_dims(self.proto) and self._misfits is None:
             self._freeze_declarations()
         if self._misfits is None and not self.doubtful:
@@ -72,27 +75,14 @@ class Draft(Editor):
         fitted = worker.call(self.base.bound, refit, *arguments)
         return self.model() if self._misfits is None else fitted
 
-    def _live_scopes(self) -> list[Scope]:
-        return list(scopes(self.proto) if len(self.scopes) > 1 else self.scopes.values())
-
-    def _drop_unused(self) -> None:
-        """Drop what the edits left unused. What was unused before stays, since it may be the trigger."""
-        called_before = {call_key(node) for node in self.base.model.nodes} if self.proto.functions else set()
+    def _drop_uncalled_functions(self) -> None:
+        """A function that had no call before stays, since it may be the trigger."""
+        called_before = {call_key(node) for node in self.source.nodes} if self.proto.functions else set()
         while self.proto.functions:
             unused = called_before - {call_key(node) for node in all_nodes(self.proto)}
             if unused.isdisjoint(map(function_key, self.proto.functions)):
                 break
             remove_where(self.proto.functions, lambda function: function_key(function) in unused)  # noqa: B023
-        for scope in reversed(self._live_scopes()):
-            if graph := scope.graph:
-                gone = self.base.used - {name for node in graph.node for name in reads(node)} - set(scope.outputs)
-                gone -= self.spared
-                remove_where(graph.initializer, lambda tensor: tensor.name in gone)  # noqa: B023
-                remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name in gone)  # noqa: B023
-                if scope.id == MAIN:
-                    remove_where(graph.input, lambda value: value.name in gone)  # noqa: B023
-        inputs = {value.name for value in self.proto.graph.input}
-        self.samples = {name: value for name, value in self.samples.items() if name in inputs}
 
     def _keep_one_input(self) -> None:
         """Further inputs become constants, and the one that stays is the first that the graph lists."""
@@ -110,17 +100,12 @@ class Draft(Editor):
         graph, topology = self.proto.graph, self.base.topology
         used = {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
         unread = [(node, name) for node in graph.node for name in node.output if name and name not in used]
-        orphans = [(node, name) for node, name in unread if name in self.base.used and name not in self.discarded]
+        orphans = [(node, name) for node, name in unread if name in self.source.used and name not in self.discarded]
         for node, name in orphans or ([] if graph.output else unread[-1:]):
             key = topology.scope_of[node_id(node)].id, name
             graph.output.append(helper.make_value_info(name, self.base.trace.declared(key, key in topology.varying)))
         if not graph.output:
             raise Inapplicable
-
-    def _drop_stale_declarations(self, graph: GraphProto | None) -> None:
-        if graph is not None and graph.value_info:
-            inner = defined_names(graph) - {value.name for value in (*graph.input, *graph.output)}
-            remove_where(graph.value_info, lambda value: value.name in self.base.used and value.name not in inner)
 
     def _freeze_declarations(self) -> None:
         for value in (*self.proto.graph.output, *self.proto.graph.value_info):
@@ -133,22 +118,22 @@ class Edit:
     """One thing that could go. Edits with the same `target` are alternatives: at most one is made at a time."""
 
     target: Hashable
-    apply: Callable[[Draft], None]
+    apply: Callable[[CandidateEditor], None]
     node: int | None = None  # the node that it takes out, if that is its purpose
     is_seamless: bool = False  # the node's readers get a tensor of the same type and shape in its place
 
 
-def batched(step: Callable[[Draft, list[T]], None], *items: T) -> Callable[[Draft], None]:
-    return lambda draft: draft.batch(step, *items)
+def batched(step: Callable[[CandidateEditor, list[T]], None], *items: T) -> Callable[[CandidateEditor], None]:
+    return lambda editor: editor.batch(step, *items)
 
 
 def edited(base: Analysis, edits: Iterable[Edit], single_input: bool = False) -> Model:
     """Raises `Inapplicable` if the edits cannot give a valid model."""
-    draft = Draft(base, single_input)
+    editor = CandidateEditor(base, single_input)
     try:
         for edit in edits:
-            edit.apply(draft)
-        return carried(base, draft.finish()) if base.model.more_samples else draft.finish()
+            edit.apply(editor)
+        return carried(base, editor.finish()) if base.model.more_samples else editor.finish()
     except worker.Exhausted as death:
         raise TooCostly(f"onnxruntime did not finish it: {death}") from None
     except worker.Died:

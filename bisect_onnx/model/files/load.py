@@ -24,7 +24,7 @@ from ..graph.scopes import (
     subgraphs,
 )
 from ..model import Model
-from . import weights, wire
+from ..tensors import weights, wire
 from .pack import PAIRED_SUFFIX
 from .parse import MOST_NESTING, parse, too_deep
 from .render import external_data

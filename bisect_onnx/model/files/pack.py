@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...runners.job import MODEL_FILE, Part
 from ...runners.scratch import need_room
-from .weights import Reference, read_range
+from ..tensors.weights import Reference, read_range
 
 PAGE = 4096
 PAIRED_SUFFIX = ".data"

@@ -14,7 +14,7 @@ from ...errors import BadInput
 from ...runners import worker
 from ...texts import decoded
 from ..graph.scopes import all_tensors
-from . import weights, wire
+from ..tensors import weights, wire
 from .sniff import JSON, SYNTAX, not_a_model, text_form
 
 MOST_BYTES = 2**31 - 1  # protobuf's own limit. External data does not count

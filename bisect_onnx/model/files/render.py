@@ -19,11 +19,10 @@ from ...runners.job import MODEL_FILE, File, Part
 from ...runners.scratch import need_room, remove
 from ..graph.scopes import all_nodes, all_tensors, attribute
 from ..model import Model, copy_of
-from ..samples import values
-from . import weights, wire
+from ..tensors import values, weights, wire
+from ..tensors.weights import Reference
+from ..tensors.wire import Content, Span
 from .pack import Pack as Pack
-from .weights import Reference
-from .wire import Content, Span
 
 SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
 CHECKED_APART_FROM = 64 << 10  # bytes of an inline weight that our own checks of a large model get as external data

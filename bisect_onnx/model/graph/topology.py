@@ -12,7 +12,7 @@ import networkx as nx
 import onnx_graphsurgeon as gs
 from onnx import ModelProto, NodeProto
 
-from ..samples.values import is_dynamic
+from ..tensors.values import is_dynamic
 from .operators import DATA_DEPENDENT_SHAPES, RANDOM, SHAPE_READERS
 from .scopes import MAIN, Key, Scope, fed_inputs, initializer_names, node_id, reads, scopes
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, helper
 
-from ..editing.editor import Editor
-from ..files import weights
+from ..editor import Editor
 from ..graph.operators import schema_of
 from ..graph.scopes import MAIN, Key, Scope, attribute
 from ..running.evaluate import Evaluator
-from ..samples.fills import Array, Shape, resized
-from ..samples.values import dtype_of, is_tensor, shape_of, tensor_type
+from ..tensors import weights
+from ..tensors.fills import Array, Shape, resized
+from ..tensors.values import dtype_of, is_tensor, shape_of, tensor_type
 
 
 def type_parameters(node: NodeProto, proto: ModelProto) -> list[str]:
@@ -95,7 +95,7 @@ class Fit:
             self._piece.write(key, array)
         else:  # another reader needs it as it is
             is_input = self._piece.constant(key) is None
-            name = self.node.input[slot] = self._piece.fresh_name(name)
+            name = self.node.input[slot] = self._piece.fresh_name(instead_of=name)
             if is_input:
                 self._piece.add_input(name, tensor_type(array), array)
             else:

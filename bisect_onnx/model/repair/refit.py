@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from onnx import GraphProto, NodeProto, TypeProto
 
 from ..analysis import Analysis
-from ..editing.editor import Editor
-from ..files.weights import Inapplicable
+from ..editor import Editor
 from ..graph.operators import DATA_DEPENDENT_SHAPES, is_standard
 from ..graph.scopes import MAIN, Key, Scope, node_id, reads
 from ..graph.topology import Topology
 from ..model import Model
 from ..running.evaluate import Evaluator, last_uses
 from ..running.runtime import is_out_of_memory
-from ..samples.values import Value, is_tensor, redeclare, shape_of, symbol, without_shapes
+from ..tensors.values import Value, is_tensor, redeclare, shape_of, symbol, without_shapes
+from ..tensors.weights import Inapplicable
 from .fit import Fit
 from .rules import RULES
 

@@ -14,15 +14,15 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper
 
-from ..editing.editor import Editor
-from ..files import weights
-from ..files.weights import Inapplicable
+from ..editor import Editor
 from ..graph.operators import is_standard
 from ..graph.scopes import Scope, attribute
 from ..graph.topology import Topology
 from ..model import Model
-from ..samples.fills import ONES, Array, Shape, resized
-from ..samples.values import dtype_of, shape_of
+from ..tensors import weights
+from ..tensors.fills import ONES, Array, Shape, resized
+from ..tensors.values import dtype_of, shape_of
+from ..tensors.weights import Inapplicable
 from .fit import type_parameters
 from .refit import Before, refit
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..graph.operators import REDUCTIONS
-from ..samples.fills import Shape
+from ..tensors.fills import Shape
 from . import windows
 from .axes import last_axes, pads_for_rank, per_channel
 from .fit import Fit

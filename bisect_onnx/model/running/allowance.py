@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..samples.fills import Array
+from ..tensors.fills import Array
 
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # A difference is clearly beyond rounding at MARGIN times what that does. A part of the margin goes into the errors

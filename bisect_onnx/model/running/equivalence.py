@@ -12,8 +12,8 @@ from onnx import ModelProto, TensorProto
 
 from ..model import Model
 from ..samples import made_up
-from ..samples.fills import Array, Shape, is_float
-from ..samples.values import Value, arrays_in
+from ..tensors.fills import Array, Shape, is_float
+from ..tensors.values import Value, arrays_in
 from .allowance import allowance, finite_sizes
 from .compare_outputs import difference
 from .reference import NoReference

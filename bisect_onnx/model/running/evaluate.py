@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, SparseTensorProto, TypeProto, numpy_helper
 
-from ..files import weights
 from ..graph.operators import MOST_STRUCTURAL_ELEMENTS, is_standard, schema_of
 from ..graph.scopes import Scope, attribute, reads
 from ..model import Model
 from ..samples.made_up import made_up
-from ..samples.values import Value, bytes_in, dtype_of, is_dynamic, is_tensor, shape_of, type_of
+from ..tensors import weights
+from ..tensors.values import Value, bytes_in, dtype_of, is_dynamic, is_tensor, shape_of, type_of
 from .runtime import run_nodes
 
 MOST_MADE_UP_ELEMENTS = 1 << 26

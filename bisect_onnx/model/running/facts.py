@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from ..files import weights
 from ..graph.operators import RANDOM, is_standard, schema_of
 from ..graph.scopes import attribute, listed_initializers, subgraphs
 from ..model import Model
-from ..samples.fills import Array
-from ..samples.values import is_dynamic, is_tensor, tensor_type
+from ..tensors import weights
+from ..tensors.fills import Array
+from ..tensors.values import is_dynamic, is_tensor, tensor_type
 from .runtime import run_nodes
 
 MOST_FOLDED_ELEMENTS, MOST_INFERENCE_ELEMENTS = 1 << 24, 64

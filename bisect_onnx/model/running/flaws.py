@@ -12,8 +12,8 @@ from ..graph.operators import is_standard, structural_names
 from ..graph.scopes import MAIN
 from ..graph.topology import Topology
 from ..model import Model
-from ..samples.fills import Array, is_float
-from ..samples.values import bytes_in
+from ..tensors.fills import Array, is_float
+from ..tensors.values import bytes_in
 from .evaluate import Evaluator
 
 # A larger model is still on its way down, and each count costs a run of it.

@@ -14,11 +14,11 @@ from typing import BinaryIO, NamedTuple
 from onnx import NodeProto, TypeProto
 
 from ...runners.scratch import need_room
-from ..files import weights
 from ..graph.operators import RANDOM, is_standard
 from ..graph.scopes import MAIN, Key, Scope, call_key, function_key, node_id, nodes_within, reads, scopes, subgraphs
 from ..model import Model
-from ..samples.values import Value, bytes_in
+from ..tensors import weights
+from ..tensors.values import Value, bytes_in
 from .evaluate import Evaluator
 
 SMALL_BYTES = 4 << 10  # shapes, axes and the like, which cuts need by the hundred, are recorded in any case

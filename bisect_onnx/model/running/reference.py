@@ -9,13 +9,13 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from ...runners import worker
-from ..analysis import constants
-from ..files import weights
 from ..files.render import npy_bytes
+from ..graph.constants import constants
 from ..graph.scopes import all_tensors, attribute, reads
 from ..model import Model
-from ..samples.fills import is_float
-from ..samples.values import as_npy
+from ..tensors import weights
+from ..tensors.fills import is_float
+from ..tensors.values import as_npy
 from .allowance import allowance, finite_sizes
 from .rounding import EIGHT_BITS, HALF, SINGLE, Rounding, rounded_results
 from .runtime import open_session, run_session

@@ -18,7 +18,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from ..graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS
 from ..graph.scopes import fed_inputs, reads
 from ..model import copy_of
-from ..samples.values import Value
+from ..tensors.values import Value
 from .allowance import EPSILON, EXAGGERATION
 from .runtime import open_session, run_session
 

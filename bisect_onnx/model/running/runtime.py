@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ..files import weights
 from ..graph.scopes import all_nodes, all_tensors, call_key, function_key, nodes_within, reads
 from ..model import Model
-from ..samples.values import Value, as_npy, without_shapes
+from ..tensors import weights
+from ..tensors.values import Value, as_npy, without_shapes
 
 NUMPY_TYPES = {"float", "double", "float16", "bool", "string"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

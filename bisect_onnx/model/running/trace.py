@@ -10,12 +10,12 @@ import onnx
 from onnx import TypeProto
 
 from ...runners import worker
-from ..files import weights
 from ..graph.scopes import Key, reads, scopes
 from ..graph.topology import Topology
 from ..model import Model, copy_of
-from ..samples.fills import Shape
-from ..samples.values import Value, is_dynamic, is_tensor, shape_of, symbol
+from ..tensors import weights
+from ..tensors.fills import Shape
+from ..tensors.values import Value, is_dynamic, is_tensor, shape_of, symbol
 from .evaluate import EVERY_OPERATOR
 from .recording import Fact as Fact
 from .recording import Place, Replay, record, replay

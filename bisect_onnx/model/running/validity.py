@@ -7,7 +7,7 @@ import onnx
 
 from ...runners import worker
 from ..samples.controls import control_models
-from ..samples.values import Value
+from ..tensors.values import Value
 from .runtime import is_out_of_memory, open_session, run_session
 
 CHECKS = ("checker", "full_check", "onnxruntime_load", "onnxruntime_run")

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from ..files import weights
 from ..files.load import load
 from ..files.render import Candidate, external_data, render
 from ..model import Model
+from ..tensors import weights
+from ..tensors.fills import Fill
 from . import made_up
-from .fills import Fill
 from .properties import Properties
 
 IR_VERSION, OPSETS = 7, {"Gemm": 13, "Conv": 11}  # one of them suits every converter in use

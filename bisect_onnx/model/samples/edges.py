@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from .fills import Array, is_float
+from ..tensors.fills import Array, is_float
 
 Kind: TypeAlias = Literal["ordinary", "whole", "zero", "tiny", "negative", "large", "infinite", "NaN"]
 Operands: TypeAlias = Mapping[str, Array]

@@ -11,9 +11,9 @@ from onnx import TensorProto, ValueInfoProto
 
 from ...errors import BadInput
 from ..files.render import more_sample_name
-from .fills import is_float
+from ..tensors.fills import is_float
+from ..tensors.values import Value, as_value_error, dtype_of, from_file, is_tensor
 from .made_up import check_shapes
-from .values import Value, as_value_error, dtype_of, from_file, is_tensor
 
 FORMS = "Pass an .npz, .npy or .pb file, or a folder with input_0.pb, input_1.pb and so on."
 UNREADABLE = (OSError, ValueError)

@@ -8,9 +8,9 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 from ...errors import BadInput
 from ...texts import LONE_INPUT
 from ..model import Model
-from .fills import ONES, STREAMS, Fill, Shape, is_float
+from ..tensors.fills import ONES, STREAMS, Fill, Shape, is_float
+from ..tensors.values import Value, dtype_of, is_dynamic, is_tensor, shape_of, symbol
 from .sizes import has_room, pools
-from .values import Value, dtype_of, is_dynamic, is_tensor, shape_of, symbol
 
 MOST_SAMPLE_BYTES = 2 << 30
 SMALL_FLOATS = 4  # elements: such inputs are scales and speeds, for which 1 is right and noise is not

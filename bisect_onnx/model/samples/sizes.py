@@ -7,8 +7,8 @@ import onnx
 from ..graph.operators import is_standard
 from ..graph.scopes import attribute
 from ..model import copy_of
-from .fills import Shape
-from .values import is_dynamic
+from ..tensors.fills import Shape
+from ..tensors.values import is_dynamic
 
 POOLS = ("AveragePool", "MaxPool", "LpPool")
 

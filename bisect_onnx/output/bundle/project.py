@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...model.files.render import npy_bytes
-from ...model.samples.fills import Fill
+from ...model.tensors.fills import Fill
 from ...oracles.needed import needed_files
 from ...oracles.protocol import FOLDER_VARIABLE, Recipe
 from ...runners.job import FILES_VARIABLE

@@ -24,7 +24,7 @@ from onnx import (
 )
 
 from ...model.graph.scopes import all_tensors
-from ...model.samples.values import as_npy
+from ...model.tensors.values import as_npy
 
 LINE = 80
 MOST_LISTED = 256  # elements. Larger tensors that are not uniform are read from minimal.onnx

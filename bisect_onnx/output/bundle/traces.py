@@ -14,12 +14,12 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import ModelProto, TensorProto
 
-from ...model.files import weights
 from ...model.files.load import messages
 from ...model.files.render import Candidate
 from ...model.leftovers import Leftover, original_samples, original_tensors
 from ...model.model import Model
-from ...model.samples.values import arrays_in
+from ...model.tensors import weights
+from ...model.tensors.values import arrays_in
 from ...scrub import Scrubber, is_telling
 from ..text import shortened
 

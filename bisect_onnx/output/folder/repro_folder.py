@@ -13,9 +13,9 @@ from ...errors import BadInput
 from ...model.files.load import load
 from ...model.files.pack import PAGE, PAIRED_SUFFIX, Pack
 from ...model.files.render import Candidate, render
-from ...model.files.wire import Content
 from ...model.model import Model
 from ...model.samples.given import read_inputs, read_more_samples
+from ...model.tensors.wire import Content
 from ...runners import scratch
 from .ownership import STATE, owned, set_aside
 

@@ -9,7 +9,7 @@ from onnx import TensorProto, TypeProto
 
 from ...model.graph.scopes import Key, node_id, scopes
 from ...model.model import Model
-from ...model.samples.values import is_dynamic, is_tensor
+from ...model.tensors.values import is_dynamic, is_tensor
 from ..text import printable, shortened
 
 MOST_BOXES = 120

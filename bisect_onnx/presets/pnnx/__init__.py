@@ -14,7 +14,7 @@ from ..options import check_choices
 
 if TYPE_CHECKING:
     from ...model.model import Model
-    from ...model.samples.fills import Shape
+    from ...model.tensors.fills import Shape
     from ...oracles.fitting import Fit
 
 SAMPLES = "samples"

@@ -15,7 +15,7 @@ from .user_script import preset_arguments
 
 if TYPE_CHECKING:
     from ...model.model import Model
-    from ...model.samples.fills import Shape
+    from ...model.tensors.fills import Shape
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..trtexec import flags
 
 if TYPE_CHECKING:
     from ...model.model import Model
-    from ...model.samples.fills import Shape
+    from ...model.tensors.fills import Shape
     from ...oracles.fitting import Fit
 
 SHAPES = ("minShapes", "optShapes", "maxShapes")

@@ -14,7 +14,7 @@ from . import flags
 
 if TYPE_CHECKING:
     from ...model.model import Model
-    from ...model.samples.fills import Shape
+    from ...model.tensors.fills import Shape
 
 FILE_FLAGS = ("--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsToSerialize", "--calib", "--leanDLLPath")
 

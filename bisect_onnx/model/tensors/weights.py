@@ -16,8 +16,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from ...runners.scratch import need_room
-from ..samples.fills import Array, fill_of
 from . import wire
+from .fills import Array, fill_of
 from .wire import CHUNK as CHUNK
 from .wire import Span
 from .wire import read_range as read_range

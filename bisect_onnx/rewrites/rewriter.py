@@ -1,45 +1,46 @@
-"""A model that is being rewritten."""
+"""The editor that rewrites work with. It keeps the model's inputs and outputs, and knows types and constants."""
 
-import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from ..model.files import weights
-from ..model.graph.names import tensor_names
+from ..model.editor import Editor
 from ..model.graph.scopes import (
     ID_KEY,
+    MAIN,
+    Scope,
     defined_names,
-    listed_initializers,
     node_id,
     nodes_within,
     reads,
     remove_where,
     subgraphs,
 )
-from ..model.model import Model, copy_of
+from ..model.model import Model
 from ..model.running.facts import Facts
-from ..model.samples.fills import Array
-from ..model.samples.values import tensor_type
+from ..model.tensors import weights
+from ..model.tensors.fills import Array
+from ..model.tensors.values import tensor_type
 
 
 def opset_of(proto: ModelProto) -> int:
     return next((opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")), 0)
 
 
-class Draft:
-    """A new node has the id of the one that it stands for, so ids need not be unique here."""
+class Rewriter(Editor):
+    """A new node has the id of the node that it stands for, so ids need not be unique here."""
 
     def __init__(self, model: Model, facts: Facts) -> None:
-        self.source, self.facts, self.proto = model, facts.copy(), copy_of(model.proto)
-        self.model = replace(model, proto=self.proto, files={})
+        super().__init__(model)
         self.graph = self.proto.graph
-        self._enter(model.proto.graph, self.facts)
+        self._enter(model.proto.graph, facts.copy())
         self.replaced: dict[int, list[NodeProto]] = {}
-        self.constants: dict[str, Array] = {}  # only those that end up being read become initializers
+        self._offered: dict[str, Array] = {}
         self._results: dict[int, dict[str, Array]] = {}  # the constants that keep the names of each node's results
-        self._taken = {*tensor_names(model.proto), *(node.name for node in model.nodes)}
+
+    def model(self) -> Model:
+        return replace(self.source, proto=self.proto, samples=self.samples, paired=self.paired, files={})
 
     def _enter(self, graph: GraphProto, facts: Facts) -> None:
         """The next nodes to be rewritten are in this graph of the source."""
@@ -47,7 +48,7 @@ class Draft:
         self.producers = {name: node for node in graph.node for name in node.output}
 
     def visit(self, numbers: Collection[int], graph: GraphProto | None = None) -> Iterator[NodeProto]:
-        """These nodes, also in the bodies of If, Loop and Scan. At each, the draft knows the graph that it is in."""
+        """Yield the nodes with these ids, also inside If, Loop and Scan, and know the graph that each is in."""
         graph, facts = graph or self.source.proto.graph, self.facts
         for node in graph.node:
             if node_id(node) in numbers:
@@ -58,23 +59,19 @@ class Draft:
                     yield from self.visit(numbers, body)
                     self._enter(graph, facts)
 
-    def fresh(self, stem: str) -> str:
-        name = next(name for index in itertools.count() if (name := f"{stem}_{index}") not in self._taken)
-        self._taken.add(name)
-        return name
-
-    def add_constant(self, name: str, array: Array) -> str:
-        self.constants[name] = self.facts.computed[name] = array
+    def offer_constant(self, name: str, array: Array) -> str:
+        """The constant becomes an initializer only if a node reads it in the end."""
+        self._offered[name] = self.facts.computed[name] = array
         self.facts.types[name] = tensor_type(array)
         return name
 
     def add_result(self, node: NodeProto, name: str, array: Array) -> None:
-        """It stays in the node's own graph, since other bodies may use the name too."""
+        """Make a node's result a constant of the node's own graph, since other bodies may use the name too."""
         self._results.setdefault(node_id(node), {})[name] = self.facts.computed[name] = array
         self.facts.types[name] = tensor_type(array)
 
     def put(self, node: NodeProto, nodes: list[NodeProto]) -> None:
-        """Have `nodes` in its place. They keep what its exporter said about where it came from."""
+        """Replace `node` by `nodes`, which keep the exporter's notes on where it came from."""
         for new in nodes:
             notes = [(entry.key, entry.value) for entry in node.metadata_props[:-1]]
             new.ClearField("metadata_props")
@@ -83,57 +80,46 @@ class Draft:
         self.replaced[node_id(node)] = nodes
 
     def finish(self) -> Model:
-        """What nothing reads any more goes. What nothing read before stays, as the user had it."""
-        graph, before = self.graph, self.source.proto.graph
-        had = {name for node in before.node for name in node.output} | {t.name for t in before.initializer}
-        read, live = _read_names(before), self._replace_nodes(graph)
-        gone = (had & read) - live - {name for node in graph.node for name in node.output}
-        gone -= listed_initializers(graph) if self.proto.ir_version >= 4 else set()
-        remove_where(graph.initializer, lambda tensor: tensor.name in gone)
-        for values in (graph.input, graph.value_info):
-            remove_where(values, lambda value: value.name in gone)
-        self._store(graph, self.constants, live)
-        return replace(self.model)
+        main = Scope(MAIN, self.proto.graph)
+        self._store(main, self._offered, self._replace_nodes(main))
+        self.reindex()
+        # Before IR 4, an initializer is among the inputs only because it has to be.
+        inputs = self.proto.graph.input if self.proto.ir_version >= 4 else self.source.inputs
+        self.drop_unread(spared={value.name for value in inputs})
+        self.drop_stale_declarations()
+        return self.model()
 
-    def _store(
-        self, graph: GraphProto, constants: Mapping[str, Array], live: Collection[str], number: int | None = None
-    ) -> None:
-        """In a body, they are the results of the node with this `number`."""
+    def _store(self, scope: Scope, constants: Mapping[str, Array], live: Collection[str], number: int = 0) -> None:
+        """Store the constants that are `live`. In a body, they are the results of the node with this `number`."""
         for name in (name for name in constants if name in live):
-            tensor = numpy_helper.from_array(constants[name], name)
-            weights.hold(tensor, self.model.store, self.model.seed)
-            if self.proto.ir_version < 4 and graph is not self.graph:  # there, an initializer would be an input
-                graph.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
-                graph.node[0].metadata_props.add(key=ID_KEY, value=str(number))
+            if self.takes_initializers(scope):
+                self.add_constant(scope, name, constants[name])
                 continue
-            graph.initializer.append(tensor)
-            if self.proto.ir_version < 4:
-                graph.input.append(helper.make_value_info(name, tensor_type(constants[name])))
+            tensor = numpy_helper.from_array(constants[name], name)
+            weights.hold(tensor, self.store, self.seed)
+            scope.body.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
+            scope.body.node[0].metadata_props.add(key=ID_KEY, value=str(number))
 
-    def _replace_nodes(self, graph: GraphProto) -> set[str]:
-        """Returns the names that are still read."""
-        read = _read_names(graph)
-        folded = [number for number in map(node_id, graph.node) if number in self._results]
-        live = {value.name for value in graph.output}
+    def _replace_nodes(self, scope: Scope) -> set[str]:
+        """Put the new nodes in place, and drop the nodes that lost their readers. Returns the names still in use."""
+        graph, live = scope.body, set(scope.outputs)
+        read = live.union(*map(reads, graph.node))
         live |= {node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output)}
-        for body in (body for node in graph.node for _, body in subgraphs(node)):
+        folded = [number for number in map(node_id, graph.node) if number in self._results]
+        for body in (body for node in graph.node for body in scope.bodies(node)):
             self._replace_nodes(body)
         if any(node_id(node) in self.replaced for node in graph.node):
             nodes = [new for old in graph.node for new in self.replaced.get(node_id(old), [old])]
             nodes = list(GraphProto(node=nodes).node)
-            graph.ClearField("node")
+            del graph.node[:]
             graph.node.extend(nodes)
         for node in reversed(graph.node):
             if not live.isdisjoint(filter(None, node.output)):
                 live.update(reads(node))
         remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
         for number in folded:
-            self._store(graph, self._results[number], live, number)
+            self._store(scope, self._results[number], live, number)
         return live
-
-
-def _read_names(graph: GraphProto) -> set[str]:
-    return {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
 
 
 def _facts_inside(body: GraphProto, outer: Facts, model: Model) -> Facts:

@@ -1,27 +1,27 @@
-"""A model that is being changed, with the steps that all edits are made of."""
+"""The one editor: a copy of a model, with the steps that passes, repairs and rewrites are made of."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from ..analysis import constants_in
-from ..files import weights
-from ..files.weights import Inapplicable
-from ..graph.names import tensor_names
-from ..graph.scopes import MAIN, Key, Scope, defined_names, node_id, nodes_within, remove_where, scopes, subgraphs
-from ..model import Model, copy_of
-from ..samples.fills import Array
-from ..samples.values import Value, redeclare, tensor_type
+from .graph.constants import constants_in
+from .graph.names import tensor_names
+from .graph.scopes import MAIN, Key, Scope, defined_names, node_id, nodes_within, reads, remove_where, scopes, subgraphs
+from .model import Model, copy_of
+from .tensors import weights
+from .tensors.fills import Array
+from .tensors.values import Value, redeclare, tensor_type
+from .tensors.weights import Inapplicable
 
 
 class Editor:
     def __init__(self, model: Model) -> None:
-        self.proto = copy_of(model.proto)
+        self.source, self.proto = model, copy_of(model.proto)
         self.samples = dict(model.samples)
         self.origins = dict(model.origins)
-        self.store, self.seed, self._paired = model.store, model.seed, model.paired
+        self.store, self.seed, self.paired = model.store, model.seed, model.paired
         self.reindex(model.ids)
 
     def reindex(self, known: Sequence[int] | None = None) -> None:
@@ -32,7 +32,7 @@ class Editor:
         self._constants = dict(constants_in(self.scopes.values()))
 
     def model(self) -> Model:
-        return Model(self.proto, self.samples, self.store, self.seed, self.origins, paired=self._paired)
+        return Model(self.proto, self.samples, self.store, self.seed, self.origins, paired=self.paired)
 
     def has(self, number: int) -> bool:
         return number in self._nodes
@@ -52,10 +52,11 @@ class Editor:
 
     @cached_property
     def _taken(self) -> set[str]:
-        return set(tensor_names(self.proto))
+        return {*tensor_names(self.proto), *(node.name for _, node in self._nodes.values())}
 
-    def fresh_name(self, instead_of: str | None = None) -> str:
-        name = next(name for index in itertools.count() if (name := f"t{index}") not in self._taken)
+    def fresh_name(self, prefix: str = "t", instead_of: str | None = None) -> str:
+        """A name that no tensor and no node has. Reports call the new tensor by the name that it is `instead_of`."""
+        name = next(name for index in itertools.count() if (name := f"{prefix}{index}") not in self._taken)
         self._taken.add(name)
         if instead_of:
             self.origins[name] = self.origins.get(instead_of, instead_of)
@@ -95,14 +96,45 @@ class Editor:
         self.samples[name] = value
 
     def add_constant(self, scope: Scope, name: str, array: Array) -> None:
-        """Add an initializer. IR 3 wants each listed as an input too, which only the main graph can do."""
-        listed = self.proto.ir_version < 4
-        if scope.graph is None or (listed and scope.id != MAIN):
+        """Add an initializer. Raises `Inapplicable` if the scope cannot have one."""
+        if scope.graph is None or not self.takes_initializers(scope):
             raise Inapplicable
-        tensor = self._constants[scope.id, name] = scope.graph.initializer.add(name=name)
-        weights.write(tensor, array, self.store, self.seed)
-        if listed:
+        tensor = self._constants[scope.id, name] = scope.graph.initializer.add()
+        tensor.CopyFrom(numpy_helper.from_array(array, name))
+        weights.hold(tensor, self.store, self.seed)
+        if self.proto.ir_version < 4:
             scope.graph.input.append(helper.make_value_info(name, tensor_type(array)))
+
+    def takes_initializers(self, scope: Scope) -> bool:
+        """IR 3 wants each initializer listed as an input too, which only the main graph can do."""
+        return self.proto.ir_version >= 4 or scope.id == MAIN
+
+    def drop_unread(self, spared: Collection[str]) -> None:
+        """Drop the initializers and inputs that lost their last reader, apart from those that are `spared`.
+
+        What was unread before stays: it is as the user had it, and it may be the trigger of a failure.
+        """
+        for scope in reversed(self._current_scopes()):
+            if graph := scope.graph:
+                still_read = {name for node in graph.node for name in reads(node)}
+                gone = self.source.used.difference(still_read, scope.outputs, spared)
+                remove_where(graph.initializer, lambda tensor: tensor.name in gone)  # noqa: B023
+                remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name in gone)  # noqa: B023
+                if scope.id == MAIN:
+                    remove_where(graph.input, lambda value: value.name in gone)  # noqa: B023
+        inputs = {value.name for value in self.proto.graph.input}
+        self.samples = {name: value for name, value in self.samples.items() if name in inputs}
+
+    def drop_stale_declarations(self) -> None:
+        """Drop the `value_info` of tensors that are gone, or that have become inputs or outputs."""
+        for graph in (scope.graph for scope in self._current_scopes()):
+            if graph and graph.value_info:
+                inner = defined_names(graph) - {value.name for value in (*graph.input, *graph.output)}
+                stale = self.source.used - inner
+                remove_where(graph.value_info, lambda value: value.name in stale)  # noqa: B023
+
+    def _current_scopes(self) -> list[Scope]:
+        return list(scopes(self.proto) if len(self.scopes) > 1 else self.scopes.values())
 
     def constant(self, key: Key) -> TensorProto | None:
         return self._constants.get(key)

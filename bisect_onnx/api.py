@@ -10,7 +10,7 @@ import onnx
 
 from .commands import check as checking
 from .commands.reduce import Reduction
-from .commands.workaround.run import Workaround
+from .commands.workaround import Workaround
 from .failures.signature import Match
 from .output.folder.repro_folder import MINIMAL
 from .presets.resolve import OracleRequest
@@ -119,7 +119,7 @@ def workaround(
     with scratch_folder() as folder:
         target = Path(output) if output is not None else folder / "output"
         search = Workaround(settings, Listener(), repros=output is not None)
-        details = search.run(_as_file(model, folder), request, target).to_json()
+        details = search.run(_as_file(model, folder), request, target).details
         changed = onnx.load(target / MODEL_FILE)
     return WorkaroundResult(changed, details["status"], details["changes"], details["caveats"], details)
 

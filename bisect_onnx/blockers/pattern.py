@@ -1,23 +1,22 @@
-"""Which places of the original share a repro's failure."""
+"""Find the places of the original that share a repro's failure. None is an instance for its looks alone."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..failures.signature import Failure
 from ..model.graph.instances import instances, places
 from ..model.graph.scopes import node_id, nodes_within
 from ..model.model import Model
 from .parts import Parts
-from .provoked import with_covered_edges
-
-MOST_KINDS = 16  # of instances that get a run of their own
 
 
 @dataclass
 class Pattern:
-    places: list[set[int]]
-    spared: list[set[int]]  # they look like the repro, but did not fail like it
-    roles: list[set[int]]  # for each node of the repro, those that could play its part
+    failure: Failure
+    roles: list[set[int]]  # for each node of the repro, the original's nodes that could play its part
+    places: list[set[int]]  # that are cut out
+    spared: list[set[int]] = field(default_factory=list)  # they look like the repro, but did not fail like it
+    seen: set[int] = field(default_factory=set)  # the nodes of the places that were seen to block
+    released: set[int] = field(default_factory=set)  # the nodes that `put_back` has spared once
 
     @property
     def nodes(self) -> set[int]:
@@ -27,58 +26,65 @@ class Pattern:
 def pattern_of(parts: Parts, repro: Model, failure: Failure) -> Pattern:
     """One Conv that fails does not make all of them fail, and another blocker may be among the others.
 
-    So one instance of each kind is run alone. That says something only if the repro's own place fails alone.
+    So each place that looks like the repro is run alone. Where that is impossible, or the repro's own place does not
+    fail alone, they are all cut out, and `put_back` sorts them once the rest passes.
     """
     # An If or a Loop may be there only to hold the nodes that fail.
     nodes = [node for node in repro.nodes if len(list(nodes_within([node]))) == 1]
     own, roles = set(map(node_id, nodes)), list(instances(parts.topology, nodes).values())
     if (found := places(parts.topology, nodes)) is None:
         others = set[int]().union(*roles) - own
-        return Pattern([own] if own else [], [others] if others else [], roles)
-    if len(found) == 1 or not all(place <= set(parts.dag) for place in found):
-        return Pattern(found, [], roles)
+        return Pattern(failure, roles, [own] if own else [], [others] if others else [], seen=own)
+    if len(found) == 1:
+        return Pattern(failure, roles, found, seen=set(found[0]))
+    if not all(place <= set(parts.dag) for place in found):
+        return Pattern(failure, roles, found)
     # Converters fold what follows from constants and shapes, but not once a cut has made it an output.
-    computed = [place for place in found if not all(map(parts.is_foldable, place))]
-    kinds = _kinds(parts, sorted(computed, key=own.isdisjoint))[:MOST_KINDS]
-    failing = [place for kind in kinds if _fails_alone(parts, kind[0], failure) for place in kind]
-    if not failing or any(place & own and place not in failing for place in computed):
-        return Pattern(found, [], roles)
-    return Pattern(failing, [place for place in found if place not in failing], roles)
+    computed = sorted((place for place in found if not all(map(parts.is_foldable, place))), key=own.isdisjoint)
+    failing: list[set[int]] = []
+    for copies in parts.grouped(computed, by_values=True):
+        if parts.fails_like(failure, parts.only(copies[0]), copies[0]):
+            failing += copies
+        elif copies[0] & own:
+            return Pattern(failure, roles, found)
+    spared = [place for place in found if place not in failing]
+    return Pattern(failure, roles, failing or found, spared if failing else [], seen=set[int]().union(*failing))
 
 
 def take_spared(parts: Parts, pattern: Pattern, failure: Failure, blocked: set[int]) -> bool:
-    """The failure has come again without the `blocked` nodes. Returns whether the spared places explain that."""
+    """The failure has come again without the `blocked` nodes. If spared places explain that, cut them out too."""
     spared = [place for place in pattern.spared if not place <= blocked]
 
     def stays_with(kept: list[set[int]]) -> bool:
         gone = blocked.union(*(place for place in spared if place not in kept))
-        return parts.is_like(failure, parts.ending(parts.without(parts.with_what_goes_too(gone))))
+        return parts.is_like(failure, parts.ending(parts.without(parts.with_dead_constants_and_callers(gone))))
 
     if not spared or stays_with([]):
         return False
-    taken = [place for kind in _kinds(parts, spared)[:MOST_KINDS] if stays_with(kind) for place in kind] or spared
+    taken = [place for kind in parts.grouped(spared, by_values=False) if stays_with(kind) for place in kind] or spared
     pattern.places += taken
     pattern.spared = [place for place in spared if place not in taken]
     return True
 
 
-def drop_harmless(parts: Parts, pattern: Pattern, others: set[int]) -> None:
-    """The rest passes. A kind of place with which it still does is no instance. `others` block for other reasons."""
-    for kind in _kinds(parts, pattern.places)[:MOST_KINDS]:
-        kept = [place for place in pattern.places if place not in kind]
-        if kept and parts.sure_ending(parts.without(parts.with_what_goes_too(others.union(*kept)))) is None:
-            pattern.places = kept
+def put_back(parts: Parts, pattern: Pattern, others: set[int]) -> bool:
+    """The rest passes, so put each kind of place back into it. Returns whether any turned out to be no instance.
 
-
-def _fails_alone(parts: Parts, place: set[int], failure: Failure) -> bool:
-    ending = parts.ending(alone := parts.only(place))
-    if ending is not None and not parts.is_like(failure, ending):  # the cut's own failure may hide it
-        ending = parts.ending(with_covered_edges(parts, alone, place))
-    return parts.is_like(failure, ending)
-
-
-def _kinds(parts: Parts, found: list[set[int]]) -> list[list[set[int]]]:
-    kinds: dict[Hashable, list[set[int]]] = {}
-    for place in found:
-        kinds.setdefault(parts.kind(place), []).append(place)
-    return list(kinds.values())
+    `others` are the nodes that block for other reasons. A place that makes the rest fail in another way is spared
+    too, so that the search meets that failure next.
+    """
+    seen = [place for place in pattern.places if place <= pattern.seen]
+    unseen = [place for place in pattern.places if place not in seen]
+    before = len(pattern.places)
+    for kind in (*parts.grouped(seen, by_values=False), *parts.grouped(unseen, by_values=True)):
+        kept, nodes = [place for place in pattern.places if place not in kind], set[int]().union(*kind)
+        gone = parts.with_dead_constants_and_callers(others.union(*kept))
+        if nodes <= pattern.seen:
+            if kept and parts.sure_ending(parts.without(gone)) is None:
+                pattern.places = kept
+        elif parts.fails_like(pattern.failure, parts.without(gone), gone):
+            pattern.seen |= nodes
+        elif not nodes <= pattern.released:
+            pattern.places, pattern.spared = kept, pattern.spared + kind
+            pattern.released |= nodes
+    return len(pattern.places) < before

@@ -1,24 +1,14 @@
 """Tell a failure of the user's model from one that only our cuts bring in."""
 
-from collections.abc import Collection
-
 import networkx as nx
 
 from ..failures.signature import Failure
-from ..model.editing.cut_edges import covered, handing_on
+from ..model.editing.cut_edges import handing_on
 from ..model.files.render import Candidate
 from ..model.graph.scopes import MAIN
 from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
-from .parts import Part, Parts
-
-
-def with_covered_edges(parts: Parts, part: Part, suspects: Collection[int]) -> Part:
-    """`suspects` are nodes whose operators must not be used for it."""
-    if not isinstance(part, Candidate):
-        return part
-    avoid = {parts.topology.nodes[number].op_type for number in suspects}
-    return parts.rendered(covered(part.model, parts.original, avoid))
+from .parts import Parts
 
 
 def is_of_interface(parts: Parts, part: Candidate, failure: Failure) -> bool:
@@ -44,7 +34,7 @@ def is_own(parts: Parts, gone: set[int], failure: Failure, repro: set[int]) -> b
     `gone` was cut out of the original, what was left had this failure, and `repro` has the nodes that it takes.
     """
     dag, suspects = parts.dag, gone | repro
-    if parts.is_like(failure, parts.ending(with_covered_edges(parts, parts.without(gone), suspects))):
+    if parts.is_like(failure, parts.ending(parts.covered(parts.without(gone), suspects))):
         return True
     if not repro:
         return False
@@ -56,7 +46,7 @@ def is_own(parts: Parts, gone: set[int], failure: Failure, repro: set[int]) -> b
     around = place.union(*(nx.all_neighbors(dag, number) for number in place))
     is_at_cut = not around.isdisjoint(gone)
     for nodes in (around, place):
-        ending = parts.ending(with_covered_edges(parts, parts.only(nodes), suspects))
+        ending = parts.ending(parts.covered(parts.only(nodes), suspects))
         if parts.is_like(failure, ending):
             return True
         if ending is None and (is_at_cut or parts.is_like(failure, parts.ending(parts.only(place)))):

@@ -18,9 +18,8 @@ from ..errors import CANNOT_TELL
 from ..failures.signature import Failure, Verdict
 from ..model.running import validity
 from ..oracles import environments, installed
-from ..output.reports.night_reports import blocker_lines, headline, repro_text
-from ..output.reports.summary import summary
-from ..output.text import count, printable, shortened
+from ..output.reports.render import terminal_lines
+from ..output.text import printable, shortened
 from ..presets import PRESETS
 from ..runners import scratch
 from ..testbed.settings import Settings
@@ -42,27 +41,31 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
     finally:
         if reduction and (outcome := reduction.outcome):
             is_newest = bool(outcome.oracle.spec.preset) and arguments.oracle.strip().endswith("@latest")
-            _show(arguments, summary(outcome, arguments.model, output, reduction.report, is_newest), outcome.details)
+            values = {"source": arguments.model, "folder": output, "report": reduction.report, "is_newest": is_newest}
+            _show(arguments, terminal_lines("reduce.txt", outcome=outcome, **values), outcome.details)
     return 0
 
 
 def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
-    from ..commands.blockers import Blockers
+    from ..commands.blockers import AllBlockers
 
     blockers = None
     try:
         with progress_display(arguments.verbose) as listener:
-            blockers = Blockers(Settings(**settings_of(arguments)), listener)
+            blockers = AllBlockers(Settings(**settings_of(arguments)), listener)
             blockers.run(arguments.model, ready or request_of(arguments), output, arguments.oracle)
     finally:
         if blockers and blockers.summary:
-            _show(arguments, blocker_lines(blockers.summary, output), blockers.summary)
+            _show(
+                arguments,
+                terminal_lines("blockers.txt", summary=blockers.summary, folder=output),
+                blockers.summary.to_json(),
+            )
     return 0
 
 
 def workaround(arguments: Namespace) -> int:
-    from ..commands.workaround.run import Workaround
-    from ..output.results.workaround import summary as workaround_summary
+    from ..commands.workaround import Workaround
 
     output, search = arguments.output or Path(f"{arguments.model.stem}.workaround"), None
     validity.warm_up()
@@ -72,7 +75,11 @@ def workaround(arguments: Namespace) -> int:
             return int(search.run(arguments.model, request_of(arguments), output).status != "cured")
     finally:
         if search and search.delivery:
-            _show(arguments, workaround_summary(search.delivery, output), search.delivery.to_json())
+            _show(
+                arguments,
+                terminal_lines("workaround.txt", delivery=search.delivery, folder=output),
+                search.delivery.details,
+            )
 
 
 def check(arguments: Namespace) -> int:
@@ -111,15 +118,10 @@ def nightly(arguments: Namespace) -> int:
     result = run_night(
         arguments.paths, arguments.oracle, request_of(arguments), settings, folder, PlainDisplay(arguments.verbose)
     )
-    lines = [headline(result)]
-    for failure in result["failures"]:
-        lines.append(f"{failure['status']}: {shortened(failure['failure'], 200)}")
-        place = f", in {folder / failure['repro']}" if failure["repro"] else ""
-        lines.append(f"  {count(len(failure['models']), 'model')}. Repro: {repro_text(failure)}{place}")
-    problems = [oracle["problem"] for oracle in result["oracles"] if oracle["problem"]]
-    if not result["judged"] and not problems:
-        problems = [model["detail"] or "--max-time was used up. Give more." for model in result["models"][:1]]
-    _show(arguments, [*lines, f"See {folder / 'index.html'}"], result)
+    problems = [oracle.problem for oracle in result.oracles if oracle.problem]
+    if not result.judged and not problems:
+        problems = [model.detail or "--max-time was used up. Give more." for model in result.models[:1]]
+    _show(arguments, terminal_lines("night.txt", summary=result, folder=folder), result.to_json())
     for problem in problems:
         complain(problem)
     return exit_code(result)
@@ -150,7 +152,8 @@ def oracles(arguments: Namespace) -> int:
         lines += [f"{preset.name}: {preset.summary}"]
         lines += [f"  -O {key}=...  {text}" for key, text in preset.options.items()]
         lines += [f"  installed: {c.version or c.location} ({'managed' if m else c.python})" for c, m in found]
-        lines += [f"  not installed. {get_one if preset.package else preset.advice}"] * (not found)
+        if not found:
+            lines.append(f"  not installed. {get_one if preset.package else preset.advice}")
     _show(arguments, [*lines, "Any command is an oracle too."], {"presets": presets})
     return 0
 

@@ -4,27 +4,26 @@ import re
 from dataclasses import replace
 
 from ..failures.log_parser import ESCAPES
-from ..failures.reader import Reader
-from ..output.results.outcome import Outcome
+from ..reduction.baseline import Baseline
 from ..runners.job import Frame
 from ..runners.runner import Runner
-from ..testbed.policy import Policy
 from ..testbed.testbed import Testbed
+from ..testbed.verdicts import Same
 
 MOST_FRAMES = 24
 SEPARATOR = "@frame@"
 SAFELY = ("-nx", "-batch", "-iex", "set auto-load off", "-iex", "set debuginfod enabled off")
 
 
-def backtrace(outcome: Outcome, reader: Reader, testbed: Testbed, policy: Policy) -> list[str]:
+def backtrace(baseline: Baseline, best: Same, testbed: Testbed, with_names: bool) -> list[str]:
     """gdb only reads the modules. The converter runs again only on a device where no frames could be read."""
-    crash, runner = reader.crash(outcome.observation), testbed.runner
+    crash, runner = baseline.goal.failures.reader.crash(best.observation), testbed.runner
     frames = crash.frames[:MOST_FRAMES] if crash else ()
     symbols: dict[Frame, str] = {}
-    wanted = outcome.explanation is not None and outcome.failure.signature.kind == "signal"
-    if wanted and (frames or outcome.settings.remote) and "/" in runner.ask("sh", "-c", "command -v gdb"):
+    wanted = with_names and baseline.failure.signature.kind == "signal"
+    if wanted and (frames or testbed.settings.remote) and "/" in runner.ask("sh", "-c", "command -v gdb"):
         if not runner.isolation.reads_crash_sites:
-            job = testbed.job(outcome.best, policy)
+            job = testbed.job(best.candidate, baseline.policy)
             argv = ("gdb", *SAFELY, "-ex", "run", "-ex", f"backtrace {MOST_FRAMES}", "--args", *job.argv)
             return re.findall(r"^#\d+ .*", testbed.run_job(replace(job, argv=argv)).log, re.MULTILINE)
         for path in dict.fromkeys(frame.path for frame in frames):

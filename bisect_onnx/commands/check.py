@@ -7,7 +7,8 @@ from ..model.files.load import load
 from ..presets.resolve import OracleRequest
 from ..runners.scratch import scratch_folder
 from ..testbed.blame import check_sandbox
-from ..testbed.first_run import first_run, remarks
+from ..testbed.examination import remarks
+from ..testbed.first_run import first_run
 from ..testbed.policy import Policy
 from ..testbed.progress import Listener
 from ..testbed.settings import Settings

@@ -24,7 +24,8 @@ from ..presets.resolve import OracleRequest, check_options, find_anywhere
 from ..runners.job import MODEL_FILE
 from ..runners.scratch import scratch_folder
 from ..testbed.blame import check_sandbox
-from ..testbed.first_run import against_control, against_own_command, first_run
+from ..testbed.examination import against_ordinary_model, against_own_command
+from ..testbed.first_run import first_run
 from ..testbed.policy import Policy
 from ..testbed.progress import Listener
 from ..testbed.settings import Settings
@@ -73,7 +74,7 @@ def rerun(
     settings, recorded = repro.settings, repro.recorded
     with setup.open_testbed(settings, folder) as testbed:
         policy = Policy.of(settings, shortcuts=False, deadline=deadline)
-        first = first_run(testbed, repro.model, policy, listener, to_reduce=False, with_control=False, as_given=False)
+        first = first_run(testbed, repro.model, policy, listener, to_reduce=False, as_given=False)
 
         def is_as_recorded(failure: Failure) -> bool:
             wanted, build, version = recorded.signature, failure.signature.build, setup.oracle.spec.version
@@ -85,7 +86,7 @@ def rerun(
             first = against_own_command(testbed, first, Path(MODEL_FILE), policy)
         # The recorded signature knows the harmless lines of its own converter, but not those of another release.
         if first.failure and not is_as_recorded(first.failure):
-            first = against_control(testbed, first, policy)
+            first = against_ordinary_model(testbed, first, policy)
         if first.failure is None:
             return Verdict.PASS, None
         if is_as_recorded(first.failure):

@@ -39,7 +39,7 @@ class EarlyRun:
     cancel: Cancel
 
     def stands_for(self, job: Job) -> bool:
-        """Whether it ran all that this job would."""
+        """Whether the early run did all that `job` would do."""
         ours, theirs = self.job.files, job.files
         return (
             replace(self.job, files={}) == replace(job, files={})
@@ -48,9 +48,9 @@ class EarlyRun:
         )
 
 
-def start_early(outcome: Outcome, source: Source, testbed: Testbed, policy: Policy) -> EarlyRun | None:
+def start_early(outcome: Outcome, source: Source, testbed: Testbed) -> EarlyRun | None:
     """`outcome` has the model that is about to be confirmed. None unless there is room for one more run."""
-    best, run = outcome.best, outcome.observation
+    best, run, policy = outcome.best, outcome.observation, outcome.baseline.policy
     has_room = 1 < policy.jobs < jobs_in(testbed.runner.memory_limit, run.peak_memory)
     if not has_room or best.packs or policy.repeat > 1 or testbed.settings.remote:
         return None
@@ -65,20 +65,14 @@ def start_early(outcome: Outcome, source: Source, testbed: Testbed, policy: Poli
     return EarlyRun(job, testbed.start_job(job, cancel), cancel)
 
 
-def second_opinion(
-    report: ReportData,
-    bundle: Path,
-    testbed: Testbed,
-    policy: Policy,
-    reader: Reader,
-    scratch: Path,
-    early: EarlyRun | None,
-) -> SecondOpinion | None:
+def second_opinion(report: ReportData, bundle: Path, testbed: Testbed, early: EarlyRun | None) -> SecondOpinion | None:
     """None if the bundle has no script. An `early` run that does not show the failure is made again, alone."""
     if report.recipe.run is None:
         return None
     if obstacle := _obstacle(report, testbed):
         return SecondOpinion(None, obstacle)
+    baseline, scratch = report.outcome.baseline, report.outcome.best.model.store
+    policy, reader = baseline.policy, baseline.goal.failures.reader
     with zipfile.ZipFile(bundle) as archive:
         need_room(scratch, sum(entry.file_size for entry in archive.infolist()))
         paths = {name: Path(archive.extract(name, scratch / "bundle")) for name in archive.namelist()}
@@ -111,7 +105,7 @@ def _obstacle(report: ReportData, testbed: Testbed) -> str | None:
 
 
 def _job(report: ReportData, files: Mapping[str, File], testbed: Testbed, policy: Policy) -> Job:
-    """It sees the user's folder only if the bundle says that it needs files from there."""
+    """The script sees the user's folder only if the bundle says that it needs files from there."""
     seconds = policy.seconds(FRESH, report.outcome.best.extent, 0)
     python = {} if testbed.settings.remote else {"PYTHON": sys.executable}
     return Job(

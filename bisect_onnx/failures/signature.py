@@ -1,9 +1,10 @@
 """What makes a failure this failure, as plain data."""
 
 import hashlib
+import itertools
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, get_args
@@ -85,6 +86,11 @@ class Signature:
         """A name for it. Two failures with different ids can still be the same."""
         key = (self.kind, self.staged_ending, self.message, self.site)
         return hashlib.sha256(repr(key).encode(errors="replace")).hexdigest()[:8]
+
+    def free_name(self, is_taken: Callable[[str], bool]) -> str:
+        """The id, with a number behind it if another failure has that name."""
+        names = itertools.chain([self.id], (f"{self.id}-{number}" for number in itertools.count(2)))
+        return next(itertools.filterfalse(is_taken, names))
 
     @property
     def module(self) -> str:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
+from ..blockers.locate import Blocker
 from ..model.files.render import render
 from ..model.graph.instances import instances
 from ..model.graph.scopes import node_id, nodes_within
 from ..model.graph.topology import Topology
 from ..model.model import Model
-from ..model.running.reference import NoReference
 from ..model.tensors.weights import Inapplicable
 from ..rewrites import BARRIERS, RULES, changes_for
 from ..rewrites.caveats import Doubt
@@ -24,53 +24,43 @@ from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
 from .revisions import Reviser, Revision, Unequal
-from .stages import Blocked, Gates, TooSlow
+from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 MOST_REWRITES = 4  # of one node, and of those that were written for it
 MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
 Rewrite: TypeAlias = Rule | WholeChange
 
 
-@dataclass(frozen=True)
-class Blocker:
-    revision: Revision
-    blocked: Blocked
-    repro: Model | None  # with the ids that its nodes have in the revision
-    is_whole: bool = False  # no node is to blame
-    problem: str = ""  # why there is no repro
-
-    @property
-    def culprits(self) -> list[int]:
-        nodes = nodes_within(self.repro.proto.graph.node) if self.repro and not self.is_whole else []
-        found = [node_id(node) for node in nodes]
-        return found if len(found) <= MOST_CULPRITS else []
-
-    @property
-    def is_ours(self) -> bool:
-        """Whether one of its nodes is not as the user had it."""
-        return any(self.revision.histories[number] for number in self.culprits)
+def culprits(blocker: Blocker[Blocked]) -> list[int]:
+    """The revision's nodes that are worth rewriting. There are none if the failure is one of the whole model."""
+    if not blocker.repro or (blocker.reduced and blocker.reduced.whole_model):
+        return []
+    found = list(map(node_id, nodes_within(blocker.repro.proto.graph.node)))
+    return found if len(found) <= MOST_CULPRITS else []
 
 
 @dataclass(frozen=True)
-class Step:
-    """The revision gives the original's results."""
+class Cure:
+    """A revision that takes a blocker out, and gives the original's results."""
 
     revision: Revision
-    blocked: Blocked | None
+    blocked: Blocked | None  # what stops the revision
     is_gain: bool  # the failure has gone. Otherwise it has only lost one of its triggers
 
 
 @dataclass(frozen=True)
 class Offer:
+    """A revision that takes a blocker out, but changes the outputs."""
+
     revision: Revision
     blocked: Blocked | None
 
 
 class Effect(Enum):
-    """Of a rewrite on the repro."""
+    """What a rewrite does to the repro."""
 
-    CURES = auto()  # it gets through every gate
-    PASSES = auto()  # it gets through the gate that stopped it
+    CURES = auto()  # it gets through every stage
+    PASSES = auto()  # it gets through the stage that stopped it
     UNKNOWN = auto()  # the rewrite needs nodes or constants that the repro has lost
     CHANGES = auto()  # it fails in another way
     NONE = auto()
@@ -78,42 +68,47 @@ class Effect(Enum):
 
 class Cures:
     def __init__(
-        self, blocker: Blocker, reviser: Reviser, gates: Gates, converted: ConvertedPlaces, listener: Listener
+        self,
+        blocker: Blocker[Blocked],
+        reviser: Reviser,
+        stages: Stages,
+        converted: ConvertedPlaces,
+        listener: Listener,
     ) -> None:
         self._converted, self._doubts = converted, dict[tuple[str, str, tuple[int, ...]], Doubt]()
-        self._blocker, self._revision, self._blocked = blocker, blocker.revision, blocker.blocked
-        self._reviser, self._gates, self._detail = reviser, gates, listener.detail
+        self._blocker, self._revision, self._blocked = blocker, blocker.obstacle.revision, blocker.obstacle
+        self._reviser, self._stages, self._detail = reviser, stages, listener.detail
         self._effects: dict[tuple[str, str, tuple[int, ...]], Effect] = {}
         self._seen = {self._revision.candidate.digest} if self._revision.changes else set[str]()
 
-    def steps(self) -> Iterator[Step]:
+    def cures(self) -> Iterator[Cure]:
         """A change with a caveat comes after all those without one that are seen to help."""
         whole = [(change, ()) for change in changes_for(self._revision.model)]
-        own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Step]()
+        own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Cure]()
         for doubt in Doubt:
-            yield from (step for step in postponed if step.revision.changes[-1].doubt == doubt)
-            for step in itertools.chain(
+            yield from (cure for cure in postponed if cure.revision.changes[-1].doubt == doubt)
+            for cure in itertools.chain(
                 self._tier([(r, at) for r, at in own if r not in BARRIERS], doubt, Effect.CURES),
                 self._tier([(r, at) for r, at in own if r in BARRIERS and not r.caveat], doubt, Effect.CURES),
                 self._tier(whole, doubt, Effect.CURES, Effect.PASSES),
                 self._tier(own, doubt, Effect.CURES, Effect.PASSES),
                 self._tier([*own, *whole], doubt, Effect.UNKNOWN),
             ):
-                if step.revision.changes[-1].doubt > doubt:  # for its other places, or for what the converter does
-                    postponed.append(step)
+                if cure.revision.changes[-1].doubt > doubt:  # for its other places, or for what the converter does
+                    postponed.append(cure)
                 else:
-                    yield step
+                    yield cure
         specific = [(rule, at) for rule, at in own if rule.operators and not rule.caveat]
         for doubt in Doubt:
             yield from self._tier([*whole, *specific], doubt, Effect.CHANGES)
 
     def offers(self) -> Iterator[Offer]:
-        """What gets past it with other results."""
+        """Rewrites that avoid the failure but change the outputs."""
         for rule, at in self._places([rule for rule in RULES.values() if rule.alters]):
             for numbers in self._widening(at) if self._effect(rule, at) in (Effect.CURES, Effect.PASSES) else ():
                 if revision := self._revised(rule, numbers):
-                    with suppress(Died, TooSlow):
-                        blocked = self._gates.check(revision) or self._gates.check(revision, fresh=True)
+                    with suppress(Died, NoVerdict):
+                        blocked = self._stages.check(revision) or self._stages.check(revision, fresh=True)
                         if self._is_past(blocked):
                             yield Offer(replace(revision, max_error=self._reviser.compare(revision).max_error), blocked)
                             break
@@ -123,7 +118,7 @@ class Cures:
         for rule in rules:
             fitting = [
                 number
-                for number in self._blocker.culprits
+                for number in culprits(self._blocker)
                 if (rule.fits(nodes[number]) or operator_of(nodes[number]) in rule.through)
                 and rule.name not in histories[number]
                 and len(histories[number]) < MOST_REWRITES
@@ -134,15 +129,15 @@ class Cures:
 
     def _tier(
         self, options: Sequence[tuple[Rewrite, tuple[int, ...]]], doubt: Doubt, *wanted: Effect
-    ) -> Iterator[Step]:
+    ) -> Iterator[Cure]:
         for rewrite, at in (option for option in options if doubt is Doubt.ANY or not option[0].caveat):
             if (effect := self._effect(rewrite, at)) in wanted and self._doubt(rewrite, at) == doubt:
                 is_trusted = effect in (Effect.CURES, Effect.PASSES) or bool(getattr(rewrite, "through", ()))
-                if step := self._on_whole(rewrite, at, is_trusted):
-                    yield step
+                if cure := self._on_whole(rewrite, at, is_trusted):
+                    yield cure
 
     def _doubt(self, rewrite: Rewrite, at: tuple[int, ...]) -> Doubt:
-        """As far as onnxruntime shows it at the culprits, which costs no run of the oracle."""
+        """The caveat that the rewrite would earn at the culprits. onnxruntime shows it, with no run of the oracle."""
         if rewrite.caveat:
             return Doubt.ANY
         if (key := (rewrite.name, rewrite.summary, at)) not in self._doubts:
@@ -160,37 +155,39 @@ class Cures:
         return self._effects[key]
 
     def _on_repro(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
-        repro, gate = self._blocker.repro, self._blocked.gate
+        repro, stage = self._blocker.repro, self._blocked.stage
         if repro is None:
             return Effect.UNKNOWN
         if isinstance(rewrite, WholeChange) and rewrite.name == "static-shapes":
             return Effect.UNKNOWN  # cuts change which shapes are static
         try:
             part = render(self._reviser.rewritten(repro, rewrite, _anchors(repro, rewrite, at)).model)
-            if failure := self._gates.failure_of(part, self._revision, gate):
-                return Effect.NONE if self._gates.is_same(self._blocked.failure, failure) else Effect.CHANGES
-            if any(self._gates.failure_of(part, self._revision, earlier) for earlier in range(gate)):
+            if failure := self._stages.failure_of(part, self._revision, stage):
+                return Effect.NONE if self._stages.is_same(self._blocked.failure, failure) else Effect.CHANGES
+            if any(self._stages.failure_of(part, self._revision, earlier) for earlier in range(stage)):
                 return Effect.NONE
-            later = range(gate + 1, len(self._gates.testbeds))
-            return (
-                Effect.PASSES if any(self._gates.failure_of(part, self._revision, n) for n in later) else Effect.CURES
-            )
-        except (Inapplicable, Died, NoReference):
+            later = range(stage + 1, len(self._stages.testbeds))
+            fails_later = any(self._stages.failure_of(part, self._revision, number) for number in later)
+            return Effect.PASSES if fails_later else Effect.CURES
+        except (Inapplicable, Died, NotRunnable):
             return Effect.UNKNOWN
-        except TooSlow:
+        except NoVerdict:
             return Effect.NONE
 
-    def _on_whole(self, rewrite: Rewrite, at: tuple[int, ...], is_trusted: bool) -> Step | None:
-        """At the culprits, and at more of their instances only while the failure stays."""
-        stays: list[Step] = []
+    def _on_whole(self, rewrite: Rewrite, at: tuple[int, ...], is_trusted: bool) -> Cure | None:
+        """Rewrite the whole model: at the culprits, and at more of their instances only while the failure stays."""
+        stays: list[Cure] = []
         for numbers in self._widening(at):
-            if not (step := self._try(rewrite, numbers)):
+            if not (cure := self._try(rewrite, numbers)):
                 continue
-            if step.is_gain:
-                return self._verified(self._trimmed(step, rewrite, at, sorted(set(numbers) - set(at))))
-            stays.append(step)
-        # The repro has shown that the culprit needs it, so what stays has another trigger.
-        return self._verified(stays[:2][-1]) if stays and is_trusted and at else None
+            if cure.is_gain:
+                return self._verified(self._trimmed(cure, rewrite, at, sorted(set(numbers) - set(at))))
+            stays.append(cure)
+        if not (stays and is_trusted and at):
+            return None
+        # The repro is cured but the model still fails: keep the rewrite, and look for a second cause.
+        # It is kept at the nodes that are just like the culprits too, if there are any, but at no more.
+        return self._verified(stays[1] if len(stays) > 1 else stays[0])
 
     def _widening(self, at: tuple[int, ...]) -> Iterator[Collection[int]]:
         """The culprits; then with the nodes that are just like them; then with all that could play their parts."""
@@ -208,31 +205,28 @@ class Cures:
             yield {n for culprit in at for n in parts[culprit] & every if looks(n) == looks(culprit)}.union(at)
             yield every.union(at)
 
-    def _trimmed(self, step: Step, rewrite: Rewrite, at: tuple[int, ...], more: list[int]) -> Step:
-        """Without the halves of `more` that it can do without."""
+    def _trimmed(self, cure: Cure, rewrite: Rewrite, at: tuple[int, ...], more: list[int]) -> Cure:
+        """Leave alone each half of the nodes in `more` that the cure can do without."""
         for half in (more[: len(more) // 2], more[len(more) // 2 :]) if len(more) > 1 else ():
             smaller = self._try(rewrite, [*at, *half])
-            if smaller and smaller.is_gain and self._gate(smaller.blocked) >= self._gate(step.blocked):
+            if smaller and smaller.is_gain and self._stage(smaller.blocked) >= self._stage(cure.blocked):
                 return self._trimmed(smaller, rewrite, at, half)
-        return step
+        return cure
 
-    def _try(self, rewrite: Rewrite, numbers: Collection[int]) -> Step | None:
+    def _try(self, rewrite: Rewrite, numbers: Collection[int]) -> Cure | None:
         if not (revision := self._revised(rewrite, numbers)):
             return None
         try:
-            blocked = self._gates.check(revision)
-        except (NoReference, Died) as error:
-            self._detail(f"{self._label(rewrite, numbers)}: onnxruntime does not run it: {error}")
-            return None
-        except TooSlow as error:
+            blocked = self._stages.check(revision)
+        except NoVerdict as error:
             self._detail(f"{self._label(rewrite, numbers)}: {error}")
             return None
         self._detail(f"{self._label(rewrite, numbers)}: {blocked.failure if blocked else 'it passes'}")
-        is_setback = self._gate(blocked) < self._blocked.gate
-        return None if is_setback else Step(revision, blocked, self._is_past(blocked))
+        is_setback = self._stage(blocked) < self._blocked.stage
+        return None if is_setback else Cure(revision, blocked, self._is_past(blocked))
 
     def _revised(self, rewrite: Rewrite, numbers: Collection[int]) -> Revision | None:
-        """None if it does not fit, is not valid, or has been tried."""
+        """None if the rewrite does not fit, or its result is invalid or has been tried."""
         old = self._revision
         if isinstance(rewrite, WholeChange) and any(c.rewrite.summary == rewrite.summary for c in old.changes[-3:]):
             return None
@@ -249,44 +243,45 @@ class Cures:
             pass
         return None
 
-    def _verified(self, step: Step) -> Step | None:
+    def _verified(self, cure: Cure) -> Cure | None:
         try:
-            comparison = self._reviser.compare(step.revision)
+            comparison = self._reviser.compare(cure.revision)
             objection = comparison.objection
         except Died as death:
             objection = f"onnxruntime gave no answer: {death}"
         if objection:
-            self._detail(f"{step.revision.changes[-1].rewrite.name} does not keep the results: {objection}")
+            self._detail(f"{cure.revision.changes[-1].rewrite.name} does not keep the results: {objection}")
             return None
-        revision = self._converted.checked(replace(step.revision, max_error=comparison.max_error))
-        return replace(step, revision=revision)
+        revision = self._converted.checked(replace(cure.revision, max_error=comparison.max_error))
+        return replace(cure, revision=revision)
 
-    def _gate(self, blocked: Blocked | None) -> int:
-        return blocked.gate if blocked else len(self._gates.testbeds)
+    def _stage(self, blocked: Blocked | None) -> int:
+        return blocked.stage if blocked else len(self._stages.testbeds)
 
     def _is_past(self, blocked: Blocked | None) -> bool:
-        if blocked and blocked.gate == self._blocked.gate:
-            return not self._gates.is_same(self._blocked.failure, blocked.failure)
-        return self._gate(blocked) > self._blocked.gate
+        if blocked and blocked.stage == self._blocked.stage:
+            return not self._stages.is_same(self._blocked.failure, blocked.failure)
+        return self._stage(blocked) > self._blocked.stage
 
     def _label(self, rewrite: Rewrite, numbers: Collection[int]) -> str:
         if isinstance(rewrite, WholeChange):
             return rewrite.summary.removesuffix(".")
         first = self._revision.model.nodes[min(numbers)]
-        return f"{rewrite.name} at {first.name or first.op_type}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
+        more = f" and {len(numbers) - 1} more" if len(numbers) > 1 else ""
+        return f"{rewrite.name} at {first.name or first.op_type}{more}"
 
 
-def without_early_rules(cured: Revision, reviser: Reviser, gates: Gates, converted: ConvertedPlaces) -> Revision:
+def without_early_rules(cured: Revision, reviser: Reviser, stages: Stages, converted: ConvertedPlaces) -> Revision:
     """A change to the whole model may have made those to single nodes needless."""
     whole, revision = [c for c in cured.changes if isinstance(c.rewrite, WholeChange)], reviser.original
     if not whole or isinstance(cured.changes[0].rewrite, WholeChange):
         return cured
-    with suppress(Inapplicable, Died, NoReference, OutOfTime, TooSlow):
+    with suppress(Inapplicable, Died, NoVerdict, OutOfTime):
         for change in whole:
             revision = converted.checked(reviser.revise(revision, change.rewrite, (), change.failure))
         if max(change.doubt for change in revision.changes) > max(change.doubt for change in cured.changes):
             return cured
-        if not (reviser.objection(revision) or gates.check(revision) or gates.check(revision, fresh=True)):
+        if not (reviser.objection(revision) or stages.check(revision) or stages.check(revision, fresh=True)):
             comparison = reviser.compare(revision)
             return cured if comparison.objection else replace(revision, max_error=comparison.max_error)
     return cured

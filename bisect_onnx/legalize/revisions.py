@@ -50,7 +50,7 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class Revision:
-    """Its nodes' ids are their positions, as in a model that was just loaded."""
+    """The user's model after some changes. Its nodes' ids are their positions, as in a model that was just loaded."""
 
     model: Model
     origins: Sequence[int]  # for each node, the original's that it stands for
@@ -119,20 +119,20 @@ class Reviser:
             raise Inapplicable from None
 
     def revise(self, old: Revision, rewrite: Rule | WholeChange, numbers: Collection[int], failure: str) -> Revision:
-        """Checked at its places, and not yet as a whole. Raises as `rewritten` does, and `Unequal`."""
+        """Rewrite, and check each changed place but not yet the whole. Raises as `rewritten` does, and `Unequal`."""
         result = self.rewritten(old.model, rewrite, numbers)
         proto, replaced, origins, histories = copy_of(result.model.proto), set(result.replaced), [], []
         for position, node in enumerate(all_nodes(proto)):
             number, node.metadata_props[-1].value = node_id(node), str(position)
             origins.append(old.origins[number])
-            histories.append(old.histories[number] + (rewrite.name,) * (number in replaced))
+            histories.append((*old.histories[number], rewrite.name) if number in replaced else old.histories[number])
         nodes = tuple(self.original.model.nodes[n] for n in sorted({old.origins[number] for number in replaced}))
         with self._one_try(rewrite):
             change = self._examined(Change(rewrite, nodes, failure), old.model, result)
         return Revision(replace(result.model, proto=proto), origins, histories, (*old.changes, change))
 
     def _examined(self, change: Change, old: Model, new: Rewritten) -> Change:
-        """With its caveats. Each place gets ordinary values, and the first of each kind gets all the others too."""
+        """Add the caveats. Each place gets ordinary values, and the first of each kind gets all the others too."""
         rewrite, places = change.rewrite, dict[Hashable, Place]()
         caveats = [Caveat(rewrite.caveat)] if rewrite.caveat else []
         has_said_all = isinstance(rewrite, Rule) and (rewrite.caveat or rewrite.alters)
@@ -159,7 +159,7 @@ class Reviser:
         return Places(Analysis(model, self.bound))
 
     def objection(self, revision: Revision) -> str | None:
-        """Why it is less valid than the original."""
+        """Why the revision is less valid than the original."""
         return self._validator.objection(revision.candidate, self._checks, self.bound)
 
     @cached_property
@@ -168,7 +168,7 @@ class Reviser:
         return [c for c in ("checker", "full_check") if not self._validator.objection(candidate, [c], self.bound)]
 
     def compare(self, revision: Revision) -> Comparison:
-        """Always with the original, so that small differences cannot add up."""
+        """Compare with the original, and never with the revision before, so that small differences cannot add up."""
         original, graph = self.original.model, revision.model.proto.graph
         shared = {name for node in graph.node for name in node.output} - {v.name for v in original.proto.graph.output}
         shared &= {name for node in original.proto.graph.node for name in node.output if name}
@@ -180,6 +180,6 @@ class Reviser:
 
     @cached_property
     def _is_half(self) -> bool:
-        """Whether it computes in half precision. Weights that are only stored so do not loosen the check."""
+        """Whether the model computes in half precision. Weights that are only stored so do not count."""
         facts, halves = self.facts(self.original.model), (TensorProto.FLOAT16, TensorProto.BFLOAT16)
         return any(k.tensor_type.elem_type in halves for name, k in facts.types.items() if not facts.is_constant(name))

@@ -4,40 +4,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from ..blockers.locate import Obstacle
 from ..errors import UnusableOracle
 from ..failures.sameness import Rules, is_alike
 from ..failures.signature import CUT_SHORT, Failure
 from ..model.files.render import Candidate
 from ..model.running.equivalence import Sample
-from ..testbed.first_run import (
-    FirstRun,
-    against_control,
-    against_own_command,
-    check_ending,
-    from_own_files,
-    reader_for,
-    remarks,
-)
-from ..testbed.policy import FIRST_RUN_SECONDS, FRESH, PATIENCE, PATIENT, Policy
+from ..testbed.examination import Examination, examine, reader_for, remarks, with_controls
+from ..testbed.first_run import from_own_files, or_raise
+from ..testbed.policy import FRESH, PATIENT, Policy
 from ..testbed.testbed import Testbed
+from ..testbed.verdicts import Invalid, Unknown
 from .revisions import Revision
 
-# The original may have failed at once, so a try also gets time for its size. Its limit is `PATIENCE` times the sum.
-SECONDS_PER_NODE, SECONDS_PER_BYTE = 0.025, 1e-7
+
+class NoVerdict(Exception):
+    """The oracle, or a check of ours, was given up on a changed model."""
 
 
-class TooSlow(Exception):
-    """A run was given up under a time limit of our own choosing, so there is no verdict on its model."""
+class NotRunnable(NoVerdict):
+    """onnxruntime gives no results for a changed model, so there is nothing to compare with."""
 
 
 @dataclass(frozen=True)
-class Blocked:
-    gate: int
-    failure: Failure
+class Blocked(Obstacle):
+    """A revision, and the stage that stops it."""
+
+    revision: Revision
+    stage: int
     sample: Sample
 
 
-class Gates:
+class Stages:
     def __init__(
         self,
         testbeds: Sequence[Testbed],
@@ -51,80 +49,74 @@ class Gates:
         others = sorted((sample for sample in samples[1:] if not sample.is_resized), key=lambda sample: sample.is_flat)
         self.samples = [samples[0], *others[:1], *(sample for sample in samples if sample.is_resized and not is_pinned)]
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
+        self.given_up: list[float] = []  # for each run that was taken to hang, the seconds that it had
         self._further_samples = cache(further_samples)
-        self._gave_wrong_values: set[int] = set()  # the gates that have
-        self._slowest, self._controlled = 0.0, set[tuple[int, str]]()
-        self.given_up: list[float] = []  # the seconds after which each run was
+        self._gave_wrong_values: set[int] = set()  # stages
+        self._slowest = 0.0  # of the runs that ended, at any stage
 
     def check(self, revision: Revision, fresh: bool = False) -> Blocked | None:
-        """Where it stops. `fresh` is the last check, with runs in a new process. Raises `TooSlow`."""
-        for gate, testbed in enumerate(self.testbeds):
-            samples = self.samples if testbed.settings.compare and not (fresh and gate) else self.samples[:1]
-            is_due = not (fresh and gate) or testbed.is_warm(self.policy)
-            if is_due and (blocked := self._check_gate(revision, gate, samples, fresh)):
+        """Find where the revision stops. `fresh` is the last check, with runs in a new process. Raises `NoVerdict`."""
+        for stage, testbed in enumerate(self.testbeds):
+            samples = self.samples if testbed.settings.compare and not (fresh and stage) else self.samples[:1]
+            is_due = not (fresh and stage) or testbed.is_warm(self.policy)
+            if is_due and (blocked := self._check_stage(revision, stage, samples, fresh)):
                 return blocked
         # Wrong values may come with only some inputs, and among many changes one passes a few samples by chance.
-        for gate in sorted(self._gave_wrong_values) if fresh else ():
-            if blocked := self._check_gate(revision, gate, self._further_samples(), fresh=False):
+        for stage in sorted(self._gave_wrong_values) if fresh else ():
+            if blocked := self._check_stage(revision, stage, self._further_samples(), fresh=False):
                 self.samples.append(blocked.sample)
                 return blocked
         return None
 
-    def _check_gate(self, revision: Revision, gate: int, samples: Sequence[Sample], fresh: bool) -> Blocked | None:
-        testbed, model = self.testbeds[gate], self.prepare(revision, gate)
-        for sample in (sample for sample in samples if sample.fits(model.model)):
-            candidate = replace(model, model=replace(model.model, samples=sample.values_for(model.model)))
-            first = self._run(gate, candidate, fresh, is_original=not revision.changes)
-            if (
-                first.failure
-                and model.model.path
-                and (key := (gate, first.failure.signature.id)) not in self._controlled
-            ):
-                self._controlled.add(key)
-                policy = self._policy_for(candidate, is_original=not revision.changes)
-                first = against_own_command(testbed, first, model.model.path, policy)
-            if first.failure:
-                if first.failure.signature.kind == "mismatch":
-                    self._gave_wrong_values.add(gate)
-                return Blocked(gate, first.failure, sample)
-            self.remarks = self.remarks if gate else remarks(testbed, first)
+    def _check_stage(self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool) -> Blocked | None:
+        testbed, whole = self.testbeds[stage], self.prepare(revision, stage)
+        for sample in (sample for sample in samples if sample.fits(whole.model)):
+            candidate = replace(whole, model=replace(whole.model, samples=sample.values_for(whole.model)))
+            seen = self._examine(stage, candidate, fresh, is_original=not revision.changes)
+            if seen.failure:
+                if seen.failure.signature.kind == "mismatch":
+                    self._gave_wrong_values.add(stage)
+                return Blocked(testbed, self.policy, candidate, seen.failure, revision, stage, sample)
+            if stage == 0:
+                self.remarks = remarks(testbed, seen)
         return None
 
-    def prepare(self, revision: Revision, gate: int) -> Candidate:
+    def prepare(self, revision: Revision, stage: int) -> Candidate:
         """From now on, the oracle's options speak of this revision. One without changes is the user's own files."""
-        testbed, ours = self.testbeds[gate], revision.candidate
+        testbed, ours = self.testbeds[stage], revision.candidate
         model, _ = testbed.oracle.prepare(revision.model, testbed.settings.input_shapes)
         return replace(ours, model=model) if revision.changes else from_own_files(replace(ours, model=model), testbed)
 
-    def failure_of(self, part: Candidate, revision: Revision, gate: int) -> Failure | None:
-        """For a small part of the revision, with its own samples."""
-        self.testbeds[gate].oracle.prepare(revision.model, self.testbeds[gate].settings.input_shapes)
-        return self._run(gate, part).failure
+    def failure_of(self, part: Candidate, revision: Revision, stage: int) -> Failure | None:
+        """Run a small part of the revision, on the part's own samples. Raises `NoVerdict`."""
+        self.testbeds[stage].oracle.prepare(revision.model, self.testbeds[stage].settings.input_shapes)
+        return self._examine(stage, replace(part, model=replace(part.model, path=None))).failure
 
     def is_same(self, first: Failure, second: Failure) -> bool:
         return is_alike(first, second, Rules(self.testbeds[0].settings.match, loose=True))
 
-    def _policy_for(self, candidate: Candidate, is_original: bool) -> Policy:
-        nodes, size = candidate.extent
-        usual = min(self._slowest + SECONDS_PER_NODE * nodes + SECONDS_PER_BYTE * size, FIRST_RUN_SECONDS / PATIENCE)
-        return self.policy if is_original else replace(self.policy, first_seconds=usual)
-
-    def _run(self, gate: int, candidate: Candidate, fresh: bool = False, is_original: bool = False) -> FirstRun:
-        """Any failure counts, also one that --expect does not match: a model that fails in another way is no cure."""
-        testbed, policy = self.testbeds[gate], self._policy_for(candidate, is_original)
-        reader, runs = reader_for(candidate.model, testbed.settings), [] if fresh else testbed.known(candidate, policy)
-        while len(runs) < policy.repeat and not any(map(reader.failure, runs)):
-            runs.append(testbed.run(candidate, policy, FRESH if fresh else replace(PATIENT, audit=not testbed.calls)))
-        run = next(filter(reader.failure, runs), runs[-1])
-        if is_original and not gate:
-            check_ending(run, policy)
-        elif run.ending == "lost":
-            raise UnusableOracle("The connection was lost each time that a model ran.", "Run again.")
-        elif run.ending == "timeout" and not (is_original or policy.timeout):
-            self.given_up.append(run.seconds)
-            raise TooSlow(f"the oracle had not ended after {run.seconds:.0f} s")
-        first = FirstRun(candidate, run, reader, reader.failure(run))
-        checked = against_control(testbed, first, policy)
-        ended = [seen.seconds for seen in (run, checked.control) if seen and seen.ending not in CUT_SHORT]
+    def _examine(self, stage: int, candidate: Candidate, fresh: bool = False, is_original: bool = False) -> Examination:
+        testbed = self.testbeds[stage]
+        policy = self.policy if is_original else self.policy.for_changed_model(candidate.extent, self._slowest)
+        reader = reader_for(candidate.model, testbed.settings)
+        seen = examine(
+            testbed, candidate, reader, policy, FRESH if fresh else replace(PATIENT, audit=not testbed.calls)
+        )
+        if is_original and stage == 0:
+            seen = or_raise(seen)
+        elif isinstance(seen, Invalid):
+            raise NotRunnable(seen.why)
+        elif isinstance(seen, Unknown):
+            if (run := seen.observation) is None:
+                raise NoVerdict(seen.why)
+            if run.ending == "lost":
+                raise UnusableOracle(seen.why)
+            if run.ending == "timeout" and not is_original:
+                self.given_up.append(run.seconds)
+                raise NoVerdict(f"the oracle had not ended after {run.seconds:.0f} s")
+            # A model that a stage cannot start on, or the user's own on which it hangs, has not got through it.
+            seen = Examination(candidate, run, reader, reader.failure(run))
+        seen = with_controls(testbed, seen, candidate.model.path, policy)
+        ended = [run.seconds for run in (seen.observation, seen.control) if run and run.ending not in CUT_SHORT]
         self._slowest = max([self._slowest, *ended])
-        return checked if checked.failure or (run.ending, run.code) == ("exit", 0) else first
+        return seen

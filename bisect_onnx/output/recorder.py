@@ -1,8 +1,7 @@
-"""Keep the output folder, the debug log and the display up to date while a reduction runs."""
+"""Keep the output folder and the debug log up to date while a reduction runs."""
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,126 +9,111 @@ from typing import TYPE_CHECKING
 from .. import atomic
 from ..errors import BadInput
 from ..failures.sameness import Rules, is_same
-from ..failures.signature import Failure
 from ..model.files.render import Candidate
-from ..model.samples.properties import Properties
 from ..reduction.baseline import Baseline
-from ..testbed.progress import Listener, Progress, Watcher
-from ..testbed.verdicts import Judged, Other, Passed, Same, Trial
+from ..reduction.goal import Retry
+from ..reduction.reduce import Reduced
+from ..reduction.remainder import count_instances
+from ..reduction.watchers import ProgressWatcher
+from ..testbed.progress import Listener, Progress
+from ..testbed.verdicts import Judged, Other, Same, Trial
 from .bundle import manifest
 from .folder.others import Others
 from .folder.repro_folder import OutputFolder
 from .results.outcome import Outcome, Peak
-from .text import count, printable
+from .text import printable
 
 if TYPE_CHECKING:
     from ..testbed.testbed import Testbed
 
 
-class Recorder(Watcher):
+class Recorder(ProgressWatcher):
+    """`outcome` is what the folder's `result.json` says at any moment."""
+
     def __init__(self, folder: OutputFolder, testbed: Testbed, listener: Listener, whole: Candidate | None) -> None:
         """`whole` is the user's model, where the reduction starts from a part of it."""
-        self._folder, self._testbed, self._listener, self._whole = folder, testbed, listener, whole
-        self._began, self._step = time.monotonic(), "first run"
-        self._log = folder.state / "debug.log"
+        super().__init__(testbed, listener)
+        self._folder, self._whole, self._log = folder, whole, folder.state / "debug.log"
         self._log.write_bytes(b"")
         self.outcome: Outcome | None = None
-        self.passed: set[Properties] = set()  # of the candidates that did
 
-    def begin(self, baseline: Baseline, start: Same, goes_on: bool) -> Outcome:
-        """Unless it `goes_on` from what the folder has, a finished repro there is set aside."""
-        testbed, settings, original = self._testbed, self._testbed.settings, baseline.original
-        if self.outcome is None:
-            is_same_run = goes_on and self._is_recorded(baseline.goal.failures.failure(start.observation), start)
-            if not is_same_run and (place := self._folder.set_aside()):
-                self._listener.say(f"The earlier repro, of another oracle or failure, is kept in {place}")
-            if original.observation.ending == "memory":  # the report must name the limit, also where it was ours
-                settings = replace(settings, memory_limit=testbed.memory_limit(baseline.policy))
-            self._others = Others(self._folder.path / "others", baseline.failure.signature)
-            facts = self._whole or original.candidate, baseline.failure, start.candidate, start.observation
-            outcome = Outcome(testbed.oracle, settings, *facts, testbed.runner.isolation, testbed.runner.machine())
-            outcome.peaks[original.candidate.digest] = Peak.of(original)
-            self._publish(outcome, start.candidate)
-        assert self.outcome
-        self.outcome.repeat = baseline.policy.repeat
-        self.improved(start.candidate)
-        return self.outcome
-
-    def began(self, step: str) -> None:
-        self._step = step
-        self._show()
-
-    def tried(self, edit: str, trial: Trial) -> None:
-        assert self.outcome
-        size = ""
-        if isinstance(trial, Judged):
-            self.outcome.peaks[trial.candidate.digest] = Peak.of(trial)
-            size = f" ({count(trial.candidate.extent[0], 'node')}, {count(trial.candidate.size, 'byte')})"
-        if isinstance(trial, Passed):
-            self.passed.add(Properties.of(trial.candidate.model.proto))
-        if isinstance(trial, Other):
-            self._others.add(trial.candidate, trial.failure, trial.observation.log)
-        line = printable(f"{self._step} {edit}{size}: {trial.why}")
-        with self._log.open("a", encoding="utf-8") as log:
-            print(f"{time.monotonic() - self._began:.2f} s  {line}", file=log)
-        self._listener.detail(line)
-        self._show()
-
-    def improved(self, best: Candidate) -> None:
-        assert self.outcome
-        if best.model is not self.outcome.best.model or best.digest != self.outcome.best.digest:
-            self._publish(self.outcome, best)
-
-    def discard(self) -> None:
-        """Take out what this run has delivered, since it turned out not to fail."""
-        if self.outcome:
+    def restarted(self, retry: Retry) -> None:
+        super().restarted(retry)
+        if self.outcome and retry.start is None:  # what this run has delivered turned out not to fail
             self._folder.discard()
             self.outcome = None
 
+    def started(self, baseline: Baseline, start: Same) -> None:
+        if self.outcome is None:
+            goes_on = start is not baseline.original and self._is_recorded(baseline, start)
+            if not goes_on and (place := self._folder.set_aside()):
+                self.listener.say(f"The earlier repro, of another oracle or failure, is kept in {place}")
+            self._others = Others(self._folder.path / "others", baseline.failure.signature)
+            self._peaks = {baseline.original.candidate.digest: Peak.of(baseline.original)}
+            self._history: list[Progress] = []
+        self._so_far = Reduced(baseline=baseline, best=start.candidate, observation=start.observation)
+        super().started(baseline, start)
+
+    def tried(self, edit: str, trial: Trial) -> None:
+        if isinstance(trial, Judged):
+            self._peaks[trial.candidate.digest] = Peak.of(trial)
+        if isinstance(trial, Other):
+            self._others.add(trial.candidate, trial.failure, trial.observation.log)
+        super().tried(edit, trial)
+
+    def log(self, line: str) -> None:
+        with self._log.open("a", encoding="utf-8") as log:
+            print(f"{self.progress().seconds:.2f} s  {printable(line)}", file=log)
+        super().log(line)
+
+    def improved(self, best: Candidate) -> None:
+        super().improved(best)
+        if not self.outcome or best.model is not self.outcome.best.model or best.digest != self.outcome.best.digest:
+            self._folder.save(best)
+            with atomic.uninterrupted():
+                self._so_far = replace(self._so_far, best=best)
+                self._history.append(self.progress())
+                self.write(self._outcome_of(self._so_far))
+
     def cut_short(self, why: str) -> None:
         if self.outcome:
-            self.outcome.stopped = why
             with suppress(OSError):
-                self._write_result(self.outcome, whole=False)
+                self.write(self._outcome_of(replace(self._so_far, stopped=why)))
 
-    def finish(self) -> Outcome:
-        assert self.outcome
-        self._write_result(self.outcome, whole=True)
-        return self.outcome
+    def finish(self, reduced: Reduced) -> Outcome:
+        outcome = self._outcome_of(reduced)
+        instances = count_instances(outcome.original.model, reduced.best.model)
+        return self.write(replace(outcome, instances=instances, is_final=True))
 
-    def amend(self) -> None:
-        """Add what writing and checking the bundle found."""
-        assert self.outcome
-        self.outcome.oracle_calls = self._testbed.calls
-        self.outcome.details = self.outcome.to_json(whole=True)
-        atomic.write_json(self._folder.path / "result.json", self.outcome.details)
+    def write(self, outcome: Outcome) -> Outcome:
+        """Write `result.json`, with the oracle calls so far."""
+        self.outcome = outcome = replace(outcome, oracle_calls=self.progress().oracle_calls)
+        atomic.write_json(self._folder.path / "result.json", outcome.details, 2 if outcome.is_final else None)
+        return outcome
 
-    def _is_recorded(self, failure: Failure | None, start: Same) -> bool:
+    def _outcome_of(self, reduced: Reduced) -> Outcome:
+        testbed, settings, baseline = self.testbed, self.testbed.settings, reduced.baseline
+        if baseline.original.observation.ending == "memory":  # the report must name the limit, also where it was ours
+            settings = replace(settings, memory_limit=testbed.memory_limit(baseline.policy))
+        return Outcome(
+            **vars(reduced),
+            oracle=testbed.oracle,
+            settings=settings,
+            original=self._whole or baseline.original.candidate,
+            isolation=testbed.runner.isolation,
+            machine=self.outcome.machine if self.outcome else testbed.runner.machine(),
+            history=tuple(self._history),
+            others=tuple(self._others.all()),
+            peaks=tuple(self._peaks.values()),
+            seconds=self.progress().seconds,
+        )
+
+    def _is_recorded(self, baseline: Baseline, start: Same) -> bool:
         """Whether the folder's finished repro is of this oracle and this failure."""
         with suppress(OSError, BadInput):
             recorded = manifest.read_manifest((self._folder.state / manifest.NAME).read_bytes(), self._folder.path)
-            spec, match = self._testbed.oracle.spec_for(start.candidate.model), self._testbed.settings.match
+            spec, match = self.testbed.oracle.spec_for(start.candidate.model), self.testbed.settings.match
+            failure = baseline.goal.failures.failure(start.observation)
             is_same_oracle = (recorded.oracle, recorded.settings.match) == (spec, match)
             return bool(is_same_oracle and failure and is_same(recorded.signature, failure, Rules(match)))
         return False
-
-    def _publish(self, outcome: Outcome, best: Candidate) -> None:
-        self._folder.save(best)
-        with atomic.uninterrupted():
-            self.outcome, outcome.best = outcome, best
-            outcome.history.append(self._show())
-            self._write_result(outcome, whole=False)
-
-    def _show(self) -> Progress:
-        assert self.outcome
-        seconds, most = time.monotonic() - self._began, self._testbed.settings.max_time
-        left = most - seconds if most else None
-        progress = Progress(*self.outcome.best.extent, self._testbed.calls, seconds, self._step, left)
-        self._listener.update(progress)
-        return progress
-
-    def _write_result(self, outcome: Outcome, whole: bool) -> None:
-        outcome.others, outcome.oracle_calls = self._others.all(), self._testbed.calls
-        outcome.seconds = time.monotonic() - self._began
-        outcome.details = outcome.to_json(whole)
-        atomic.write_json(self._folder.path / "result.json", outcome.details, 2 if whole else None)

@@ -18,10 +18,8 @@ from .bundle.script import COMPARE, script_files
 from .bundle.traces import traces
 from .folder.ownership import STATE
 from .folder.repro_folder import MINIMAL
-from .reports.markdown import markdown
-from .reports.pages import report_page
+from .reports.render import render
 
-GITHUB_LIMIT = 25_000_000
 EPOCH = (1980, 1, 1, 0, 0, 0)  # a zip's dates would tell when and where it was made
 
 
@@ -31,7 +29,7 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     `expected` holds the reference outputs, where wrong values are the failure.
     """
     outcome = facts.outcome
-    best, report = outcome.best, markdown(facts).encode()
+    best, report = outcome.best, render("report.md", report=facts).encode()
     minimal = best.data_as(MINIMAL)
     settings = replace(outcome.settings, repeat=outcome.repeat if outcome.repeat > 1 else None)
     private = manifest.Manifest(facts.failure.signature, settings, outcome.oracle.spec_for(best.model))
@@ -54,10 +52,11 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
     left = [Leftover(item.kind, f"{item.what} (in {', '.join(places)})") for item, places in found.items()]
     if found:  # report.md may be pasted without the bundle, so it only says where they are
         veiled = dict.fromkeys(Leftover(item.kind, f"in {name}") for item, places in found.items() for name in places)
-        report = files["report.md"] = markdown(replace(facts, left=[*facts.left, *veiled])).encode()
+        report = files["report.md"] = render("report.md", report=replace(facts, left=[*facts.left, *veiled])).encode()
     atomic.write_bytes(folder / STATE / manifest.NAME, private.to_bytes())
     atomic.write_bytes(folder / "report.md", report)
-    atomic.write_bytes(folder / "report.html", report_page(replace(facts, left=[*facts.left, *left])).encode())
+    page = render("report.html", report=replace(facts, left=[*facts.left, *left]))
+    atomic.write_bytes(folder / "report.html", page.encode())
     need_room(folder, best.size + sum(map(len, files.values())))
     atomic.replace_with(
         folder / "repro.zip", lambda path: _zip(path, files, [folder / p.name_beside(MINIMAL) for p in best.packs])
@@ -68,10 +67,8 @@ def write_reports(facts: ReportData, folder: Path, expected: Mapping[str, bytes]
 def _zip(path: Path, files: Mapping[str, bytes], large: list[Path]) -> None:
     def entry(name: str) -> zipfile.ZipInfo:
         info = zipfile.ZipInfo(name, EPOCH)
-        info.compress_type, info.external_attr = (
-            zipfile.ZIP_DEFLATED,
-            (0o100755 if name.endswith(".sh") else 0o100644) << 16,
-        )
+        info.compress_type = zipfile.ZIP_DEFLATED
+        info.external_attr = (0o100755 if name.endswith(".sh") else 0o100644) << 16
         return info
 
     with zipfile.ZipFile(path, "w") as archive:

@@ -36,9 +36,10 @@ def count(number: int, noun: str) -> str:
 
 def code(text: str) -> str:
     """A Markdown code span."""
-    text = printable(text)
+    if not (text := printable(text)):
+        return ""
     ticks = "`" * (_longest_ticks(text) + 1)
-    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def fenced(text: str, language: str = "text") -> str:
@@ -51,6 +52,15 @@ def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
 
 
-def markdown_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+def cell(text: object) -> str:
+    """The content of a cell in a Markdown table."""
+    return str(text).replace("|", "\\|")
+
+
+def plain(text: str) -> str:
+    """Markdown text outside code. Operator names come from the model too."""
+    return re.sub(r"[\\`*_\[\]<>&#@!|~$]", lambda found: f"&#{ord(found[0])};", printable(text))
+
+
+def first_few(items: Sequence[str], most: int = 5) -> list[str]:
+    return [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else list(items)

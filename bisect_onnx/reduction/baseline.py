@@ -1,6 +1,5 @@
 """The baseline: the original's failure, shown to be the model's own, and the policy that suits it."""
 
-import math
 import time
 from dataclasses import dataclass, replace
 
@@ -12,13 +11,15 @@ from ..model.files.render import Candidate, render, shared_pack
 from ..model.model import Model
 from ..runners.job import MODEL_FILE
 from ..testbed.blame import check_blame
-from ..testbed.first_run import FirstRun, against_control, check_ending, first_run, remarks, warmed
+from ..testbed.examination import Examination, against_ordinary_model, examine, remarks
+from ..testbed.first_run import first_run, or_raise, warmed
 from ..testbed.policy import FRESH, PATIENT, RATE_RUNS, USUAL, Policy, repeats_for
 from ..testbed.progress import Listener
 from ..testbed.testbed import Testbed, default_jobs
 from ..testbed.trials import Trials
-from ..testbed.verdicts import Other, Passed, Retry, Same, SameFailure, Trial
+from ..testbed.verdicts import Other, Passed, Same, Trial
 from .dataset import with_few_samples
+from .goal import Retry, SameFailure
 
 # A failure that shows half the time survives this many runs once in 256. A slow converter gets fewer.
 RETRIES, LEAST_RETRIES, RETRY_SECONDS = 8, 3, 60.0
@@ -34,16 +35,19 @@ class Baseline:
 
     @property
     def failure(self) -> Failure:
-        """The original's, as well as it can be read by now."""
+        """The original's failure, read with all that has been learnt about noise so far."""
         return self.goal.failures.target
 
 
-def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: Listener) -> Baseline | Retry:
-    """The oracle's first runs have no deadline, since there is nothing to deliver without them."""
-    policy = replace(policy, deadline=math.inf, first_seconds=None, hung_size=None, learnt=False)
+def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, listener: Listener) -> Baseline | Retry:
+    """These runs have no deadline, since there is nothing to deliver without them.
+
+    For a candidate that has been seen to fail, they are in the testbed's store already.
+    """
+    policy = replace(policy.for_own_nodes(), auto_preload=policy.auto_preload and isinstance(given, Candidate))
     settings = testbed.settings
     try:
-        first = first_run(testbed, model, policy, listener)
+        first = first_run(testbed, given, policy, listener)
         policy = warmed(testbed, first, policy)
         if first.failure is None:
             first = _fail_again(testbed, first, policy, listener)
@@ -54,7 +58,7 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
         if first.observation.warm and first.failure.signature.kind == "memory":
             return without_shortcuts(policy)  # a fork is not charged for the libraries that it leaves alone
         goal = SameFailure(Judge(first.reader, first.observation, settings.match), frozenset(first.observation.refused))
-        if not isinstance(original := goal.judge(first.original, first.observation), Same):
+        if not isinstance(original := goal.judge(first.candidate, first.observation), Same):
             raise NoFailure(
                 f"The model fails, but its output does not match --expect {settings.expect!r}. It ends with:",
                 *log_end(first.observation.log),
@@ -67,16 +71,16 @@ def take_baseline(testbed: Testbed, model: Model, policy: Policy, listener: List
         if testbed.is_warm(policy) and (settings.expect or isinstance(error, UnusableOracle)):
             return without_shortcuts(policy)
         raise
-    if policy.learnt and not _fails_warm(Trials(testbed, policy, goal), first.original):
+    if policy.auto_preload and not _fails_warm(Trials(testbed, policy, goal), first.candidate):
         return Retry(replace(policy, shortcuts=False), "No warm run gave the same failure, so each run is cold.")
     trials = Trials(testbed, policy, goal)
-    known = trials.known(first.original, PATIENT)
+    known = trials.known(first.candidate, PATIENT)
     if policy.repeat == 1 and not settings.repeat and any(isinstance(trial, Passed) for trial in known):
-        known += [trials.run(first.original, PATIENT) for _ in range(RATE_RUNS - len(known))]
+        known += [trials.run(first.candidate, PATIENT) for _ in range(RATE_RUNS - len(known))]
         return with_repeats(testbed, policy, sum(isinstance(trial, Same) for trial in known), len(known))
     listener.say(f"The model fails: {first.failure}")
     original = _as_candidate(trials, original)
-    if first.original.model.listed:
+    if first.candidate.model.listed:
         original = with_few_samples(trials, original.candidate, listener)
     return Baseline(original, control, goal, policy)
 
@@ -102,28 +106,28 @@ def without_shortcuts(policy: Policy) -> Retry:
     return Retry(replace(policy, shortcuts=False), reason)
 
 
-def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int, start: Same | None = None) -> Retry:
+def with_repeats(testbed: Testbed, policy: Policy, failed: int, runs: int) -> Retry:
     # Forks share one layout of memory, on which flaky failures often depend.
     shortcuts = policy.shortcuts and not testbed.is_warm(policy)
     policy = replace(policy, repeat=repeats_for(failed, runs), shortcuts=shortcuts)
-    return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.", start)
+    return Retry(policy, f"It fails in {failed} of {runs} runs, so each candidate gets up to {policy.repeat}.")
 
 
-def _fails_warm(trials: Trials, given: Candidate) -> bool:
-    """Else every candidate could pass for the fork's sake, and the original would be taken for minimal."""
+def _fails_warm(trials: Trials[SameFailure], given: Candidate) -> bool:
+    """Whether a fork shows the failure. If not, every candidate would pass, and the original would seem minimal."""
     ours = replace(given, own={}, stands_apart=False)
     known = [trial for trial in trials.known(ours, USUAL) if isinstance(trial, Same) and trial.observation.warm]
     trial = known[0] if known else trials.run(ours, USUAL)
     return isinstance(trial, Same) and trial.observation.warm
 
 
-def _as_candidate(trials: Trials, given: Same) -> Same:
+def _as_candidate(trials: Trials[SameFailure], given: Same) -> Same:
     """The user's model in the form that its candidates have. Raises if that alone changes how it ends."""
     ours = replace(given.candidate, own={}, stands_apart=False)
     if not given.candidate.stands_apart:
         return Same(ours, given.observation)
-    trial = next(trials.each([ours], PATIENT))
-    if isinstance(trial, Other) and trials.goal.learn_noise(trial.observation):
+    trial = trials.verdict(ours, PATIENT)
+    if isinstance(trial, Other) and trials.goal.failures.learn_noise(trial.observation):
         trial = trials.goal.judge(ours, trial.observation)
     # The failure may be flaky, or the oracle unwell for a while, so the copy takes turns with the user's file.
     own: list[Trial] = []
@@ -157,27 +161,24 @@ def _fitted(testbed: Testbed, policy: Policy, original: Same) -> Policy:
     return replace(policy, jobs=jobs, first_seconds=run.seconds, best_seconds=run.seconds, hung_size=hung_size)
 
 
-def _fail_again(testbed: Testbed, first: FirstRun, policy: Policy, listener: Listener) -> FirstRun:
+def _fail_again(testbed: Testbed, first: Examination, policy: Policy, listener: Listener) -> Examination:
     """A pass is believed only after further, cold runs."""
-    repeat, began, runs = (
-        testbed.settings.repeat,
-        time.monotonic(),
-        testbed.known(first.original, policy) or [first.observation],
-    )
+    repeat, began = testbed.settings.repeat, time.monotonic()
+    runs = testbed.known(first.candidate, policy) or [first.observation]
     if first.observation.warm or not repeat:
         listener.say("The model passes. Trying again, in case it fails only some of the time.")
-    while runs[-1].warm or len(runs) < (
-        repeat or (LEAST_RETRIES if time.monotonic() - began > RETRY_SECONDS else RETRIES)
-    ):
-        runs.append(testbed.run(first.original, policy, FRESH))
-        check_ending(runs[-1], policy)
-        if failure := first.reader.failure(runs[-1]):
-            return against_control(testbed, replace(first, observation=runs[-1], failure=failure), policy)
+    while runs[-1].warm or len(runs) < (repeat or RETRIES):
+        if not (repeat or runs[-1].warm) and len(runs) >= LEAST_RETRIES and time.monotonic() - began > RETRY_SECONDS:
+            break
+        again = or_raise(examine(testbed, first.candidate, first.reader, replace(policy, repeat=1), FRESH))
+        if again.failure:
+            return against_ordinary_model(testbed, again, policy)
+        runs.append(again.observation)
     return first
 
 
-def _assumptions(testbed: Testbed, first: FirstRun) -> list[str]:
-    oracle, model = testbed.oracle, first.original.model
+def _assumptions(testbed: Testbed, first: Examination) -> list[str]:
+    oracle, model = testbed.oracle, first.candidate.model
     lines = oracle.assumptions(log_end(first.observation.log)) + remarks(testbed, first)
     if oracle.needs_inputs(model) and not (testbed.settings.inputs or model.listed):
         shapes = ", ".join(f"{n}:{'x'.join(map(str, getattr(v, 'shape', '?')))}" for n, v in model.samples.items())

@@ -9,11 +9,12 @@ from ..model.files.render import Candidate, render
 from ..testbed.policy import FRESH, PATIENT, RATE_RUNS
 from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
-from ..testbed.verdicts import Other, Passed, Retry, Same, Trial, Unknown
+from ..testbed.verdicts import Other, Passed, Same, Trial, Unknown
 from .baseline import TRIES, Baseline, with_repeats, without_shortcuts
+from .goal import Retry, SameFailure
 from .schedule import Shrunk
 
-MOST_STEADY_RUNS, MOST_PASSING_FAULTS = 5, 3
+MOST_STEADY_RUNS, MOST_TRANSIENT_FAILURES = 5, 3
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ class Confirmed:
 
 
 def confirm(
-    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, extra_runs: int, fresh: Same | None
+    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, extra_runs: int, fresh: Same | None, may_recall: bool
 ) -> Confirmed | Retry:
-    """The last of the search's models that fails again. `fresh` has just done so."""
+    """Find the last of the search's models that fails again. `fresh` is a model that has just done so.
+
+    With `may_recall`, a model that the store shows to have been confirmed before is not run again.
+    """
     policy, last = baseline.policy, shrunk.history[-1]
     trials = Trials(testbed, policy, baseline.goal)
     unresolved = {node: trial.why for node, trial in shrunk.sweep if isinstance(trial, Unknown)}
@@ -38,7 +42,10 @@ def confirm(
     for earlier in (*reversed(shrunk.history), baseline.original):
         alone = render(earlier.candidate.model)  # with no weights beside it but its own
         wanted = 1 if hurry else min(MOST_STEADY_RUNS, max(1, len(alone.model.nodes) - len(rechecked)) + extra_runs)
-        trial = fresh if fresh and fresh.candidate.digest == alone.digest else _fresh_runs(trials, alone, wanted)
+        trial: Trial | None = fresh if fresh and fresh.candidate.digest == alone.digest else None
+        if may_recall:
+            trial = trial or _confirmed_before(trials, alone, wanted)
+        trial = trial or _fresh_runs(trials, alone, wanted)
         if isinstance(trial, Same):
             unsteady = _recheck_other_failures(trials, baseline, shrunk)
             if isinstance(unsteady, Retry):
@@ -47,7 +54,7 @@ def confirm(
             doubt = None if earlier is last else "the failure comes and goes: smaller models showed it once, not again"
             if failed < runs and policy.repeat == 1:
                 if not (shrunk.out_of_time or testbed.settings.repeat):
-                    return with_repeats(testbed, policy, failed, runs, trial)
+                    return replace(with_repeats(testbed, policy, failed, runs), start=trial, goal=baseline.goal)
                 doubt = doubt or "the failure comes and goes, so a smaller model may have it"
             return Confirmed(Same(alone, trial.observation), (failed, runs), doubt, unresolved | unsteady)
         if testbed.is_warm(policy) or (policy.shortcuts and policy.hung_size):
@@ -60,7 +67,7 @@ def confirm(
     return Confirmed(baseline.original, (1, runs), doubt)
 
 
-def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) -> dict[int, str] | Retry:
+def _recheck_other_failures(trials: Trials[SameFailure], baseline: Baseline, shrunk: Shrunk) -> dict[int, str] | Retry:
     """A node stays because its removal gave another failure. That may have been the oracle's, as in a licence outage.
 
     The result has just failed in the usual way, so the oracle is well. What comes again now is the candidate's own.
@@ -76,12 +83,14 @@ def _recheck_other_failures(trials: Trials, baseline: Baseline, shrunk: Shrunk) 
             continue
         elif _is_like(other, trials.run(other.candidate, PATIENT)):
             steady.append(other)
-        elif (faults := baseline.policy.passing_faults) < MOST_PASSING_FAULTS:
+        elif (faults := baseline.policy.transient_failures) < MOST_TRANSIENT_FAILURES:
             trials.testbed.store.discard(lambda run: _are_alike(other.failure, reader.failure(run)))  # noqa: B023
             reason = (
                 f"This failure of a candidate did not come again, so those that had it are run anew: {other.failure}"
             )
-            return Retry(replace(baseline.policy, passing_faults=faults + 1), reason, shrunk.history[-1])
+            return Retry(
+                replace(baseline.policy, transient_failures=faults + 1), reason, shrunk.history[-1], baseline.goal
+            )
         else:
             unresolved[node] = f"it gives a failure that comes and goes: {other.failure}"
     return unresolved
@@ -95,8 +104,16 @@ def _are_alike(first: Failure, second: Failure | None) -> bool:
     return second is not None and is_alike(first, second, Rules("message"))
 
 
-def _fresh_runs(trials: Trials, candidate: Candidate, wanted: int) -> Trial:
-    """The first that fails in the same way, or the last."""
+def _confirmed_before(trials: Trials[SameFailure], candidate: Candidate, wanted: int) -> Same | None:
+    """The stored cold run of a model that has failed in the same way in all its runs, and often enough."""
+    known = trials.known(candidate, PATIENT)
+    same = [trial for trial in known if isinstance(trial, Same)]
+    cold = [trial for trial in same if not trial.observation.warm]
+    return cold[-1] if cold and len(same) == len(known) >= max(2, wanted) else None
+
+
+def _fresh_runs(trials: Trials[SameFailure], candidate: Candidate, wanted: int) -> Trial:
+    """Run the model in new processes. Returns the first trial that fails in the same way, or else the last."""
     testbed, policy = trials.testbed, trials.policy
     first = testbed.start(candidate, policy, FRESH, alone=True)
     if policy.jobs > 1 and testbed.can_overlap(candidate):  # warm repeats take less than the cold run's imports
@@ -104,14 +121,16 @@ def _fresh_runs(trials: Trials, candidate: Candidate, wanted: int) -> Trial:
             testbed.run(candidate, policy, PATIENT)
     trial = trials.goal.judge(candidate, testbed.finish(first))
     if isinstance(trial, Other) and not any(run.warm for run in testbed.known(candidate, policy)):
-        trials.goal.learn_noise(trial.observation)  # this model has failed in the same way, and nothing has changed
+        trials.goal.failures.learn_noise(
+            trial.observation
+        )  # this model has failed in the same way, and nothing has changed
         trial = trials.goal.judge(candidate, trial.observation)
     for _ in range(max(TRIES, 2 * policy.repeat) - 1):
         trial = trial if isinstance(trial, Same) else trials.run(candidate, FRESH)
     return trial
 
 
-def _rate(trials: Trials, candidate: Candidate, wanted: int, hurry: bool) -> tuple[int, int]:
+def _rate(trials: Trials[SameFailure], candidate: Candidate, wanted: int, hurry: bool) -> tuple[int, int]:
     """How many of the runs with a verdict failed. If any disagree, more are made."""
 
     def count(runs: Sequence[Trial]) -> tuple[int, int]:

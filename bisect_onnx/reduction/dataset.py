@@ -11,17 +11,18 @@ from ..testbed.policy import PATIENT
 from ..testbed.progress import Listener
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Same
+from .goal import SameFailure
 
 MOST_FRUITLESS_TRIES = 14  # halves, quarters and their complements: a failure that needs many samples keeps many
 MOST_SHOWN = 5
 
 
-def with_few_samples(trials: Trials, original: Candidate, listener: Listener) -> Same:
+def with_few_samples(trials: Trials[SameFailure], original: Candidate, listener: Listener) -> Same:
     """The converter reads the user's files itself while the list shrinks."""
     model, oracle, fruitless = original.model, trials.testbed.oracle, 0
 
     def failing(candidate: Candidate) -> Same | None:
-        return trial if isinstance(trial := next(trials.each([candidate], PATIENT)), Same) else None
+        return trial if isinstance(trial := trials.verdict(candidate, PATIENT), Same) else None
 
     def first(tries: Iterable[list[str]]) -> int | None:
         nonlocal fruitless

@@ -15,7 +15,8 @@ from ..model.tensors.weights import Inapplicable
 from ..passes.variations import Trait, Variation
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL
-from ..testbed.verdicts import Judged, Other, Passed, Same, SameFailure, Trial, Unknown
+from ..testbed.verdicts import Judged, Other, Passed, Same, Trial, Unknown
+from .goal import SameFailure
 from .shrinker import Shrinker
 
 VERDICTS = {Same: Verdict.SAME, Other: Verdict.OTHER, Passed: Verdict.PASS}
@@ -101,7 +102,7 @@ class Experiments:
             return
         for candidate in candidates:
             try:
-                (trial,) = self._trials.each([candidate])
+                trial = self._trials.verdict(candidate)
             except OutOfTime:
                 raise
             except Exception as error:

@@ -12,9 +12,8 @@ from ..model.tensors.weights import Inapplicable
 from ..passes import variations, vary_form, vary_tensors
 from ..passes.variations import Family, Scale
 from ..runners.job import OutOfTime
-from ..testbed.verdicts import SameFailure
-from .experiments import Experiments
-from .experiments import Finding as Finding
+from .experiments import Experiments, Finding
+from .goal import SameFailure
 from .shrinker import Shrinker
 
 # Oracle runs: in all, and for each part that could otherwise take them all.

@@ -30,6 +30,6 @@ def try_remainder(original: Shrinker, repro: Model) -> Remainder:
     if not gone or gone >= set(map(node_id, analysis.model.proto.graph.node)):
         return Remainder(True, "nothing is left")
     rest = original.build([removal(number, Form.NATURAL) for number in sorted(gone)], analysis)
-    trial = next(original.trials.cold.each([rest], PATIENT)) if isinstance(rest, Candidate) else rest
+    trial = original.trials.cold.verdict(rest, PATIENT) if isinstance(rest, Candidate) else rest
     original.watcher.tried(f"the original without {len(gone)} nodes", trial)
     return Remainder({Same: False, Other: True, Passed: True}.get(type(trial)), trial.why)

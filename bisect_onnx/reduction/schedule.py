@@ -15,17 +15,17 @@ from ..passes.cut import Form, removal
 from ..runners.job import OutOfTime
 from ..search import chunks
 from ..testbed.policy import USUAL, RunMode
-from ..testbed.progress import Watcher
 from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Other, Same, Trial, Unknown
 from .baseline import Baseline
 from .remainder import try_remainder
 from .set_search import SetSearch
-from .shortlist import FEW, Evidence, Rejected
+from .shortlist import FEW, Rejected, Shortlist
 from .shrinker import Shrinker
 from .strategy import NODE_SET_SEARCHES, Step, Strategy
 from .suspects import suspects
+from .watchers import Watcher
 
 EDIT_SEARCHES = {"each": chunks.each, "halves": chunks.halves, "together": chunks.together, "pairs": chunks.pairs}
 MISSES_AFTER_A_GAIN = 2
@@ -86,8 +86,8 @@ class Schedule:
     ) -> None:
         """With `shuffle`, the guided search makes no guesses and takes the nodes in another order."""
         self._shrinker, self._strategy, self._shuffle = shrinker, strategy, shuffle
-        self._evidence = Evidence(shrinker)
-        self._sets = SetSearch(shrinker, self._evidence, suspects, shuffle)
+        self._shortlist = Shortlist(shrinker)
+        self._sets = SetSearch(shrinker, self._shortlist, suspects, shuffle)
         self._exhausted: dict[Step, Same] = {}  # the model on which each step has nothing more to find
 
     def run(self) -> Sweep:
@@ -95,10 +95,10 @@ class Schedule:
             # Earlier stages are the cheaper and the greater gains, so any gain starts them again.
             while stage := next((stage for stage in self._strategy.stages if any(map(self._pending, stage))), None):
                 self._run_stage(stage)
-            if (sweep := self._sweep()) is not None and not self._second_thoughts(sweep):
+            if (sweep := self._sweep()) is not None and not self._rejudge_removals(sweep):
                 return sweep
 
-    def _second_thoughts(self, sweep: Sweep) -> bool:
+    def _rejudge_removals(self, sweep: Sweep) -> bool:
         """Whether a node can go after all, by what the sweep has taught the goal, or once that is loosened."""
         goal = self._shrinker.trials.goal
         others = [trial for _, trial in sweep if isinstance(trial, Other)]
@@ -107,7 +107,7 @@ class Schedule:
             return any(isinstance(goal.judge(other.candidate, other.observation), Same) for other in others)
 
         if others and not (one_can_go() or self._shuffle):
-            goal.loosen()
+            goal.failures.loosen()
         return one_can_go()
 
     def _run_stage(self, stage: Sequence[Step]) -> None:
@@ -128,7 +128,7 @@ class Schedule:
             self._sets.run(step.search)
         else:
             # The closing sweep makes up for the cuts of single nodes that are given up.
-            self._evidence.begin(may_give_up=step.passes == ("cut",))
+            self._shortlist.begin(may_give_up=step.passes == ("cut",))
             with suppress(Rejected):
                 EDIT_SEARCHES[step.search](partial(self._propose, step.passes), partial(self._first, step, before))
         self._exhausted[step] = self._shrinker.best if step.search in NODE_SET_SEARCHES else before
@@ -140,7 +140,7 @@ class Schedule:
         # Among few nodes, earlier stages may change the model again after a gain, and the misses would be for nothing.
         if step.search == "each" and step.passes[0] in SINGLE_NODE_PASSES and best is not before:
             tries = itertools.islice(tries, MISSES_AFTER_A_GAIN if best.candidate.extent[0] <= FEW else None)
-        return self._evidence.first("+".join(step.passes), tries)
+        return self._shortlist.first("+".join(step.passes), tries)
 
     def _propose(self, passes: Sequence[str]) -> list[list[Edit]]:
         entries: dict[Hashable, list[Edit]] = {}

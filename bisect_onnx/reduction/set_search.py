@@ -12,7 +12,7 @@ from ..passes.node_sets import Keep, NodeSets
 from ..search.ddmin import ddmin
 from ..search.guided import guided
 from ..testbed.verdicts import Passed
-from .shortlist import FEW, Evidence, Rejected, position
+from .shortlist import FEW, Rejected, Shortlist, position
 from .shrinker import Shrinker
 
 WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
@@ -20,16 +20,16 @@ WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
 
 class SetSearch:
     def __init__(
-        self, shrinker: Shrinker, evidence: Evidence, suspects: Sequence[int], shuffle: random.Random | None
+        self, shrinker: Shrinker, shortlist: Shortlist, suspects: Sequence[int], shuffle: random.Random | None
     ) -> None:
-        self._shrinker, self._evidence, self._suspects, self._shuffle = shrinker, evidence, suspects, shuffle
+        self._shrinker, self._shortlist, self._suspects, self._shuffle = shrinker, shortlist, suspects, shuffle
         self._left: set[tuple[str, int]] = set()  # by the last guided search, each node with its scope
         self._passed: list[set[int]] = []  # prefixes, which are the same model whatever stays of the inputs
 
     def run(self, search: str) -> None:
         self._passed = []
         if search == "ddmin":
-            self._evidence.begin(may_give_up=False)
+            self._shortlist.begin(may_give_up=False)
             for sets in self._scopes(attach=False):
                 ddmin(sets.order, partial(self._first_failing, sets, Keep.NOTHING, infers=False))
         elif not self._nodes() <= self._left:  # among those that it left, it would find the same again
@@ -41,7 +41,7 @@ class SetSearch:
 
     def _guide_in_turns(self) -> None:
         """Cuts come first. Where the oracle rejects them, keep the inputs, and if need be the outputs too."""
-        interface = self._evidence.interface
+        interface = self._shortlist.interface
         with suppress(Rejected):
             if not any(interface.fixed):
                 return self._guide(Keep.NOTHING)
@@ -55,7 +55,7 @@ class SetSearch:
                 self._guide(Keep.NOTHING)
 
     def _guide(self, keep: Keep) -> None:
-        self._evidence.begin(may_give_up=keep is not Keep.BOTH)
+        self._shortlist.begin(may_give_up=keep is not Keep.BOTH)
         for sets in self._scopes(attach=True):
             self._guide_in(sets, keep)
             # What computes a shape has only come along so far, and the failure may need just a part of it.
@@ -101,7 +101,7 @@ class SetSearch:
                     asked.append((index, kept))
                     yield sets.keeping(kept, keep)
 
-        trials = self._evidence.trials(edits(), sets.analysis)
+        trials = self._shortlist.trials(edits(), sets.analysis)
         pairs = zip(asked, trials, strict=False)
         self._passed += [kept for (_, kept), trial in pairs if isinstance(trial, Passed) and sets.is_whole(kept)]
         found = position(trials)

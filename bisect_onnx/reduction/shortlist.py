@@ -1,4 +1,4 @@
-"""What the trials so far say about which edits are worth a call. It orders the search, and no claim rests on it."""
+"""Leave out the edits that the trials so far show to be futile. This only saves calls: no claim rests on it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -71,7 +71,7 @@ class _Single:
     is_seamless: bool
 
 
-class Evidence:
+class Shortlist:
     """Puts a search's tries to the shrinker, and learns from what comes of them."""
 
     def __init__(self, shrinker: Shrinker) -> None:

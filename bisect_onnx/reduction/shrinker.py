@@ -14,17 +14,18 @@ from ..model.files.render import Candidate, Pack, render
 from ..model.tensors.weights import Inapplicable, TooCostly
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL, RunMode, check_seconds_for
-from ..testbed.progress import Watcher
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Invalid, NoGain, Other, Same, Trial, Unknown
+from .goal import SameFailure
 from .twin import twin
+from .watchers import Watcher
 
 FALLBACKS = 8  # earlier models to fall back on, should the last one not fail again
 TWIN_AT = (1, 2, 4, 8)  # near misses. A site that moves may also stay by chance, so one twin is too few
 
 
 class Shrinker:
-    def __init__(self, trials: Trials, start: Same, shared: Pack | None, watcher: Watcher) -> None:
+    def __init__(self, trials: Trials[SameFailure], start: Same, shared: Pack | None, watcher: Watcher) -> None:
         self.trials, self.watcher, self._shared = trials, watcher, shared
         self.history: deque[Same] = deque(maxlen=FALLBACKS)
         self._near_misses = 0
@@ -74,7 +75,7 @@ class Shrinker:
 
         with closing(self.trials.each(candidates(), mode)) as trials:
             for trial in trials:
-                if isinstance(trial, Other) and self.trials.goal.is_near_miss(trial):
+                if isinstance(trial, Other) and self.trials.goal.failures.may_be_noise(trial.observation):
                     trial = self._second_look(trial)
                 self.watcher.tried(reprlib.repr(list(targets.popleft())), trial)
                 if isinstance(trial, Same):
@@ -93,7 +94,7 @@ class Shrinker:
             return near_miss
         trials, candidate = self.trials, render(twin(self.best.candidate.model, self._near_misses), self._shared)
         trial = next(iter(trials.known(candidate, USUAL)), None) or trials.run(candidate, USUAL)
-        if not (isinstance(trial, Other) and trials.goal.learn_noise(trial.observation)):
+        if not (isinstance(trial, Other) and trials.goal.failures.learn_noise(trial.observation)):
             return near_miss
         return trials.rejection(near_miss.candidate) or trials.goal.judge(near_miss.candidate, near_miss.observation)
 

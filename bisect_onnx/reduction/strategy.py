@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from ..errors import BadInput
 from ..passes import NODE_PASSES, PASSES
 from ..schemas import Table, describe, one_of
+from ..testbed.settings import Settings
 from ..texts import read_text
 
 FORMAT = 1
@@ -52,7 +53,7 @@ class Strategy:
         return Strategy(tuple(map(kept, self.stages)), self.explain, self.restarts)
 
 
-class _Step(Table):
+class _StepTable(Table):
     passes: list[Annotated[str, one_of(PASSES, "pass")]] = Field(alias="pass", min_length=1)
     search: Annotated[str, one_of(SEARCHES, "search")] = "halves"
 
@@ -68,17 +69,17 @@ class _Step(Table):
         return self
 
 
-class _Stage(Table):
+class _StageTable(Table):
     above: int = Field(0, ge=0)
-    steps: list[_Step] = Field(default_factory=list)
+    steps: list[_StepTable] = Field(default_factory=list)
 
 
-class _File(Table):
+class _StrategyFile(Table):
     format: int
     extends: Annotated[str, one_of(BUILT_IN, "strategy")] | None = None
     explain: bool = True
     restarts: int = Field(0, ge=0, le=MOST_RESTARTS)
-    stages: list[_Stage] = Field(default_factory=list)
+    stages: list[_StageTable] = Field(default_factory=list)
 
 
 def load_strategy(name: str) -> Strategy:
@@ -93,11 +94,16 @@ def load_strategy(name: str) -> Strategy:
         raise BadInput(problem, "docs/strategies.md has the format.") from None
 
 
+def strategy_for(settings: Settings) -> Strategy:
+    strategy = load_strategy(settings.strategy)
+    return strategy.without("rename") if settings.keep_names else strategy
+
+
 def _parse(data: dict[str, Any]) -> Strategy:
     if (found := data.get("format")) != FORMAT:
         newer = isinstance(found, int) and found > FORMAT
         raise ValueError(f"format {found} needs a newer onnx-bisect" if newer else f"it must say format = {FORMAT}")
-    file = _File.model_validate(data)
+    file = _StrategyFile.model_validate(data)
     base = load_strategy(file.extends) if file.extends else Strategy(())
     own = (tuple(Step(tuple(s.passes), s.search, stage.above) for s in stage.steps) for stage in file.stages)
     stages = (*base.stages, *own)

@@ -14,6 +14,7 @@ from ..model.samples.properties import Properties
 from ..testbed.policy import PATIENT
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Judged, Passed
+from .goal import SameFailure
 
 NUMBERED = {"opset": "opset", "ir_version": "IR version"}
 
@@ -25,7 +26,7 @@ class WholeModel:
 
 
 def whole_model(
-    trials: Trials, reader: Reader, repro: Model, failure: Failure, passed: Collection[Properties]
+    trials: Trials[SameFailure], reader: Reader, repro: Model, failure: Failure, passed: Collection[Properties]
 ) -> WholeModel | None:
     """`passed` has the properties of candidates that passed. These settle it without a run."""
     ours, usual = Properties.of(repro.proto), Properties.of(next(control_models()))
@@ -36,7 +37,7 @@ def whole_model(
         """For each control: True if it fails alike, False if it passes. It stops at the first that is not True."""
         found: list[bool | None] = []
         for control in control_candidates(repro, properties):
-            trial = next(trials.cold.each([control], PATIENT))
+            trial = trials.cold.verdict(control, PATIENT)
             theirs = reader.failure(trial.observation) if isinstance(trial, Judged) else None
             is_alike = theirs and is_same(without_operators(failure.signature), theirs, Rules("message", loose=True))
             found.append(True if is_alike else False if isinstance(trial, Passed) else None)

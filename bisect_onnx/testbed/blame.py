@@ -9,9 +9,10 @@ from ..model.files.render import Candidate
 from ..model.samples.controls import control_candidates
 from ..oracles.protocol import USE_PLACEHOLDER
 from ..runners.job import Observation
-from .first_run import FirstRun
+from .examination import Examination, examine
 from .policy import FIRST, Policy
 from .testbed import Testbed
+from .verdicts import Invalid
 
 FILE_REFUSALS = (
     "Read-only file system|Permission denied|No space left on device|Invalid cross-device link"
@@ -21,10 +22,10 @@ NETWORK_REFUSALS = "Network is unreachable|failure in name resolution|Could not 
 SANDBOX_OFF = "For a licence server, pass --sandbox network. If you trust the converter, pass --sandbox off."
 
 
-def check_blame(testbed: Testbed, first: FirstRun, policy: Policy) -> Candidate:
+def check_blame(testbed: Testbed, first: Examination, policy: Policy) -> Candidate:
     """Returns a control model that does not fail in this way. Raises if there is none."""
     assert first.failure
-    model, observation = first.original.model, first.observation
+    model, observation = first.candidate.model, first.observation
     # A converter that fails on anything may still name the operator that it was at.
     target, rules = without_operators(first.failure.signature), Rules(testbed.settings.match)
 
@@ -35,10 +36,10 @@ def check_blame(testbed: Testbed, first: FirstRun, policy: Policy) -> Candidate:
         return bool(found and (first.reader.expects(run) or not found.log) and is_same(target, found, rules))
 
     for control in control_candidates(model):
-        runs = testbed.known(control, policy)[-policy.repeat :]
-        runs += [testbed.run(control, policy, FIRST) for _ in range(policy.repeat - len(runs))]
-        if not any(map(fails_alike, runs)):
-            check_sandbox(testbed, observation, runs[0])
+        seen = examine(testbed, control, first.reader, policy, FIRST)
+        run = None if isinstance(seen, Invalid) else seen.observation
+        if not (run and fails_alike(run)):
+            check_sandbox(testbed, observation, run)
             return control
     if original := testbed.oracle.template.in_place_of:
         raise UnusableOracle(

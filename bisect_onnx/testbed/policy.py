@@ -1,7 +1,7 @@
 """How runs are made: their limits, how often they are repeated, and how many go side by side. No I/O."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..runners.worker import Bound, Ceiling
 from .settings import Settings
@@ -10,6 +10,8 @@ FIRST_RUN_SECONDS = 3600.0
 # A candidate is smaller than the best model, so one that takes much longer has hung.
 LEAST_SECONDS, SLOWDOWN = 5.0, 5
 LEAST_PATIENT_SECONDS, PATIENCE = 40.0, 20
+# The original may have failed at once, so a changed model also gets time for its size.
+SECONDS_PER_NODE, SECONDS_PER_BYTE = 0.025, 1e-7
 IMPORT_SECONDS = 600.0  # a warm run tells nothing of how long a cold one takes to start
 LEAST_HANG_SECONDS = 2.0
 FIRST_CHECK_SECONDS, CHECK_SECONDS_PER_NODE, CHECKED_BYTES_PER_SECOND, CHECK_PATIENCE = 600.0, 0.05, 20e6, 4
@@ -23,10 +25,11 @@ class RunMode:
     audit: bool = False  # record the files that are read, and what the sandbox refuses
     patient: bool = False  # with the longer time limits
     cold: bool = False  # in a new process, not in a fork of a warm one
+    anew: bool = False  # stored runs do not count
 
 
 USUAL, PATIENT = RunMode(), RunMode(patient=True)
-FIRST, FRESH = RunMode(audit=True, patient=True), RunMode(audit=True, patient=True, cold=True)
+FIRST, FRESH = RunMode(audit=True, patient=True), RunMode(audit=True, patient=True, cold=True, anew=True)
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,28 @@ class Policy:
     repeat: int = 1  # the runs that a model must pass
     jobs: int = 1
     shortcuts: bool = True  # warm runs, and short waits for a hang
-    learnt: bool = False  # warm runs for a script that named no modules too. Only a baseline can vouch for them
+    auto_preload: bool = False  # warm runs for a script too, with the modules that its first run imported
     beside_others: bool = False  # other testbeds run at the same time
     check_seconds: float = FIRST_CHECK_SECONDS  # for our own work on a model: checking, tracing, repairing shapes
     first_seconds: float | None = None  # what the original's run took
     best_seconds: float = 0.0  # and the best model's
     hung_size: tuple[int, int] | None = None  # the original's nodes and bytes, where a hang is the failure
-    passing_faults: int = 0  # how often the oracle has failed for a while, whatever the model
+    transient_failures: int = 0  # how often the oracle has failed for a while, whatever the model
 
     @classmethod
     def of(cls, settings: Settings, shortcuts: bool, deadline: float = math.inf) -> "Policy":
         checks = min(FIRST_CHECK_SECONDS, max(LEAST_SECONDS, settings.max_time or math.inf))
         repeat = settings.repeat or 1
         return cls(settings.timeout, settings.memory_limit, deadline, repeat, shortcuts=shortcuts, check_seconds=checks)
+
+    def for_own_nodes(self, deadline: float = math.inf) -> "Policy":
+        """For the user's model or a part of it, which may get much further than any run so far."""
+        return replace(self, deadline=deadline, first_seconds=None, hung_size=None)
+
+    def for_changed_model(self, size: tuple[int, int], slowest_ended: float) -> "Policy":
+        """For a model with nodes of ours, on which a converter may hang. `size` is its nodes and bytes."""
+        usual = slowest_ended + SECONDS_PER_NODE * size[0] + SECONDS_PER_BYTE * size[1]
+        return replace(self, first_seconds=min(usual, FIRST_RUN_SECONDS / PATIENCE))
 
     def seconds(self, mode: RunMode, size: tuple[int, int], slowest_ended: float) -> float:
         """The time limit for a model with these nodes and bytes."""

@@ -1,14 +1,7 @@
-"""What a running reduction tells whoever is watching. These classes ignore nearly all of it."""
-
-from __future__ import annotations
+"""What a running command tells the user."""
 
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ..model.files.render import Candidate
-    from .verdicts import Trial
 
 OUR_BUG = "Please report this bug in onnx-bisect."
 
@@ -24,7 +17,7 @@ class Progress:
 
 
 class Listener:
-    """The user's side."""
+    """Ignores all but our own faults. The command line has listeners that show the rest."""
 
     def say(self, text: str) -> None: ...
 
@@ -38,11 +31,14 @@ class Listener:
     def update(self, progress: Progress) -> None: ...
 
 
-class Watcher:
-    """The side that keeps the results."""
+class Quiet(Listener):
+    """For a step inside a command: shows its progress, and keeps its words for `--verbose`."""
 
-    def began(self, step: str) -> None: ...
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
 
-    def tried(self, edit: str, trial: Trial) -> None: ...
+    def say(self, text: str) -> None:
+        self._listener.detail(text)
 
-    def improved(self, best: Candidate) -> None: ...
+    def update(self, progress: Progress) -> None:
+        self._listener.update(progress)

@@ -5,8 +5,9 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,7 @@ class Call:
 
 
 class Testbed:
-    """One thread uses it. Closing it ends the runs that are still going."""
+    """Only one thread may use a testbed. Closing it ends the runs that are still going."""
 
     def __init__(self, oracle: Oracle, runner: Runner, settings: Settings, folder: Path, store: Store) -> None:
         """`folder` is scratch space."""
@@ -55,6 +56,7 @@ class Testbed:
         self._stage = Stage(self._folder / "stage")
         self.validator, self.calls = Validator(self._stage), 0
         self._slowest_ended, self._aborted = 0.0, False
+        self.checked_as_typed: set[str] = set()  # the ids of the failures that were put to the user's own command
         self._open: list[Call] = []
         self._futures: dict[Future[Observation], Cancel] = {}
         self._aside: list[Future[Observation]] = []
@@ -69,6 +71,15 @@ class Testbed:
         self._aborted = True
         for cancel in self._futures.values():
             cancel.set()
+
+    @contextmanager
+    def under(self, settings: Settings) -> Iterator[None]:
+        """Use other settings for a while. They must not change what a run observes, as `compare` would."""
+        usual, self.settings = self.settings, settings
+        try:
+            yield
+        finally:
+            self.settings = usual
 
     def known(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> list[Observation]:
         """The stored observations that a run under this policy could give too."""
@@ -86,7 +97,7 @@ class Testbed:
     def is_warm(self, policy: Policy) -> bool:
         """Whether runs under this policy are forks, unless their mode is cold."""
         warm = self.oracle.template.warm
-        return bool(warm and policy.shortcuts and (policy.learnt or not warm.learns))
+        return bool(warm and policy.shortcuts and (policy.auto_preload or not warm.learns))
 
     def cold(self, policy: Policy) -> Policy:
         """For runs that have the last word. They get the time that a new process has been seen to take."""
@@ -115,7 +126,7 @@ class Testbed:
         return not (self.runner.in_process or candidate.is_large)
 
     def start(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL, alone: bool = False) -> Call:
-        """Hand it to `finish` or `drop`. Unless it can overlap, that must come before any other candidate's turn."""
+        """Hand the call to `finish` or `drop`. If the candidate cannot overlap, do so before the next one's turn."""
         expected = self.expected(candidate, policy, mode) if self.settings.compare else None
         if (remaining := policy.deadline - time.monotonic()) <= 0 or self._aborted:
             raise OutOfTime
@@ -123,8 +134,8 @@ class Testbed:
         seconds = policy.seconds(mode, candidate.extent, self._slowest_ended)
         if self.is_warm(policy) and mode.cold and not policy.timeout:
             seconds += IMPORT_SECONDS
-        if (policy.beside_others or not alone) and self.runner.shares_memory:
-            memory = min(memory, self.runner.memory_limit // policy.jobs) if policy.jobs > 1 else memory
+        if (policy.beside_others or not alone) and self.runner.shares_memory and policy.jobs > 1:
+            memory = min(memory, self.runner.memory_limit // policy.jobs)
         warm = job.warm if self.is_warm(policy) and not mode.cold else None
         results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected else None
         job = replace(job, limits=Limits(min(seconds, remaining), memory), audit=mode.audit, warm=warm, results=results)
@@ -135,12 +146,13 @@ class Testbed:
         crowded = memory < self.memory_limit(policy) or not all(future.done() for future in self._aside)
         call = Call(candidate, policy, mode, seconds, self._launch(job, cancel, expected).result, cancel, crowded)
         self._open.append(call)
-        for other in self._open if len(self._open) > 1 else ():
-            other.crowded = True
+        if len(self._open) > 1:
+            for other in self._open:
+                other.crowded = True
         return call
 
     def drop(self, call: Call) -> None:
-        """Its observation is not stored even if it is there already: what is known must not depend on timing."""
+        """Call a run off. Even a finished one is not stored, since what is known must not depend on timing."""
         call.cancel.set()
         self._open = [other for other in self._open if other is not call]
 

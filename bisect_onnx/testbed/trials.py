@@ -1,18 +1,23 @@
-"""Try candidates: check that each is valid, recall or run the oracle, and let the goal judge."""
+"""The one loop that asks the oracle until there is a verdict.
+
+It checks that a candidate is valid, recalls stored runs, makes as many new ones as the policy wants, and lets a goal
+judge them.
+"""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Generic, Self, TypeVar
 
 from ..model.files.render import Candidate
 from ..model.running.reference import NoReference
 from ..runners.worker import Exhausted
 from .policy import USUAL, Policy, RunMode
 from .testbed import Call, Testbed
-from .verdicts import Goal, Invalid, Same, Trial, Unknown
+from .verdicts import Failed, Goal, Invalid, Same, Trial, Unknown
 
 T = TypeVar("T")
+G = TypeVar("G", bound=Goal)
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,18 @@ class _Pending:
 
 
 @dataclass(frozen=True)
-class Trials:
+class Trials(Generic[G]):
     testbed: Testbed
     policy: Policy
-    goal: Goal
+    goal: G
     checks: frozenset[str] = frozenset()  # that a candidate must pass
 
+    def verdict(self, candidate: Candidate, mode: RunMode = USUAL) -> Trial:
+        [trial] = self.each([candidate], mode)
+        return trial
+
     def each(self, candidates: Iterable[Candidate | Trial], mode: RunMode = USUAL) -> Generator[Trial]:
-        """A trial for each, in order. Later ones run ahead, and closing the generator calls them off."""
+        """Yield a trial for each candidate, in order. Later ones run ahead, until the generator is closed."""
         window: deque[Trial | _Pending] = deque()
         try:
             for item in self._checked_ahead(candidates, mode):
@@ -50,12 +59,13 @@ class Trials:
         return _guarded(lambda: self.goal.judge(candidate, self.testbed.run(candidate, self.policy, mode)))
 
     @property
-    def cold(self) -> "Trials":
+    def cold(self) -> Self:
         """For what is reported to pass. A fork skips the interpreter's teardown, in which a converter may crash."""
         return replace(self, policy=self.testbed.cold(self.policy))
 
     def known(self, candidate: Candidate, mode: RunMode) -> list[Trial]:
-        return [self.goal.judge(candidate, run) for run in self.testbed.known(candidate, self.policy, mode)]
+        runs = [] if mode.anew else self.testbed.known(candidate, self.policy, mode)
+        return [self.goal.judge(candidate, run) for run in runs]
 
     def rejection(self, candidate: Candidate, mode: RunMode = USUAL) -> Invalid | Unknown | None:
         bound = self.policy.bound(mode)
@@ -95,9 +105,10 @@ class Trials:
         return trial
 
     def _settled(self, trials: list[Trial], mode: RunMode) -> Trial | None:
-        """The trial that decides, or None if it takes another run. A patient mode gives an unknown one a second."""
-        if self.policy.repeat > 1 and (same := [trial for trial in trials if isinstance(trial, Same)]):
-            return same[-1]
+        """The trial that decides, or None if it takes another run. A patient mode asks twice for a verdict."""
+        decisive = (Failed, Same) if self.policy.repeat > 1 else (Failed,)
+        if failing := [trial for trial in trials if isinstance(trial, decisive)]:
+            return failing[-1]
         if trials and isinstance(trials[-1], Unknown):
             return None if mode.patient and len(trials) == 1 else trials[-1]
         return trials[-1] if len(trials) >= self.policy.repeat else None

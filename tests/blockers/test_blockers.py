@@ -10,9 +10,9 @@ from models import chain, op_types, parse, save
 from onnx import TensorProto, helper
 from scripted import Transcript, error, passes, segfault, setup_for
 
-from bisect_onnx.commands.blockers import Blockers
+from bisect_onnx.commands.blockers import AllBlockers
 from bisect_onnx.errors import NoFailure
-from bisect_onnx.output.reports.night_reports import blocker_lines
+from bisect_onnx.output.reports.render import terminal_lines
 from bisect_onnx.testbed.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -21,11 +21,12 @@ OUT = Path("out")
 
 def find_all(script, model=None, **settings):
     setup = setup_for(script)
-    blockers = Blockers(Settings(**{"strategy": "quick"} | settings), Transcript())
-    summary = blockers.run(save(model), setup, OUT, "scripted")
+    blockers = AllBlockers(Settings(**{"strategy": "quick"} | settings), Transcript())
+    result = blockers.run(save(model), setup, OUT, "scripted")
+    summary = result.to_json()
     assert summary == json.loads((OUT / "summary.json").read_bytes())
     assert summary["oracle_calls"] == len(setup.runner.runs)
-    return summary
+    return summary | {"text": "\n".join(terminal_lines("blockers.txt", summary=result, folder=OUT))}
 
 
 def found(summary):
@@ -64,7 +65,7 @@ def test_each_blocker_is_reduced_and_speaks_of_the_original():
     with zipfile.ZipFile(second / "repro.zip") as bundle:
         assert not any(word in bundle.read(name) for name in bundle.namelist() for word in (b"net.py", b"step_"))
     texts = [(OUT / name).read_text() for name in ("summary.md", "index.html")]
-    for text in (*texts, "\n".join(blocker_lines(summary, OUT))):
+    for text in (*texts, summary["text"]):
         assert "step_5 (Abs) at /home/ada/net.py:5" in text and "the rest of the model passes" in text
 
 

@@ -21,7 +21,8 @@ from bisect_onnx.errors import BadInput
 from bisect_onnx.model.files import parse as files
 from bisect_onnx.model.samples.given import read_inputs
 from bisect_onnx.model.tensors import values
-from bisect_onnx.output.reports.night_reports import write_reports
+from bisect_onnx.output.reports.summaries import write_summary
+from bisect_onnx.output.results.night import ModelRow, OracleRow, Summary
 
 DYNAMIC = parse("g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }")
 TEXT_SUFFIXES = ["json", "onnxjson", "txtpb", "textproto", "prototxt", "pbtxt", "onnxtxt", "onnxtext"]
@@ -176,9 +177,8 @@ def test_a_link_that_leads_nowhere_gets_a_row_and_one_that_leads_up_is_left():
 
 def test_junit_has_only_what_jenkins_schema_allows():
     rows = [("pass", 1e-05), ("not reached", 0), ("unreadable", 1234.56789)]
-    models = [{"model": "m", "oracle": "o", "result": r, "failure": None, "detail": "", "seconds": s} for r, s in rows]
-    oracles = [{"oracle": "o", "converter": "", "problem": None}]
-    write_reports({"date": "", "judged": 1, "failures": [], "models": models, "oracles": oracles}, "", Path())
+    models = [ModelRow("m", "o", result, None, "", seconds) for result, seconds in rows]
+    write_summary(Summary(seconds=0, reductions=0, oracles=[OracleRow("o", "")], failures=[], models=models), Path())
     root = ElementTree.parse("junit.xml").getroot()
     assert root.attrib == {"tests": "3", "failures": "0", "errors": "1"}
     assert root[0].attrib == {"name": "o", "skipped": "1", **root.attrib}

@@ -109,7 +109,7 @@ def test_with_little_time_tomorrow_goes_on_where_tonight_stopped(clock, monkeypa
     monkeypatch.setattr("bisect_onnx.commands.nightly.night.set_up", lambda *_: nullcontext(slow))
     for _ in MODELS:
         summary = nightly(["zoo"], ["slow"], OracleRequest(""), Settings(max_time=390), Path("out"), Listener())
-        tonight = {model["model"] for model in summary["models"] if model["result"] == "pass"}
+        tonight = {model.model for model in summary.models if model.result == "pass"}
         assert len(tonight - judged) == 1
         judged |= tonight
 

@@ -16,10 +16,10 @@ from running import contents
 from scripted import error, passes, segfault
 
 import bisect_onnx
-from bisect_onnx.commands.workaround.run import Workaround
+from bisect_onnx.commands.workaround import Workaround
 from bisect_onnx.legalize import revisions
 from bisect_onnx.model.running import equivalence
-from bisect_onnx.output.results.workaround import summary
+from bisect_onnx.output.reports.render import terminal_lines
 from bisect_onnx.rewrites import RULES
 from bisect_onnx.runners import scratch
 from bisect_onnx.testbed.settings import Settings
@@ -31,7 +31,10 @@ def work_around(script, model=None, repros=False, **settings):
     search = Workaround(Settings(**{"strategy": "quick"} | settings), scripted.Transcript(), repros)
     delivery = search.run(model if isinstance(model, Path) else save(model), scripted.setup_for(script), OUT)
     details = json.loads((OUT / "workaround.json").read_text())
-    return details | {"summary": "\n".join(summary(delivery, OUT)), "model": onnx.load(OUT / "model.onnx")}
+    return details | {
+        "summary": "\n".join(terminal_lines("workaround.txt", delivery=delivery, folder=OUT)),
+        "model": onnx.load(OUT / "model.onnx"),
+    }
 
 
 def rejects(*operators):

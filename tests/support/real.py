@@ -22,7 +22,8 @@ from bisect_onnx.oracles import environments
 from bisect_onnx.passes.node_sets import NodeSets
 from bisect_onnx.presets import PRESETS
 from bisect_onnx.presets.resolve import Circumstances, OracleRequest, resolve
-from bisect_onnx.testbed.first_run import first_run, reader_for
+from bisect_onnx.testbed.examination import reader_for
+from bisect_onnx.testbed.first_run import first_run
 from bisect_onnx.testbed.policy import PATIENT, Policy
 from bisect_onnx.testbed.progress import Listener
 from bisect_onnx.testbed.settings import Settings
@@ -56,7 +57,7 @@ def checker(spec, extras=(), compare=False, usual=None):
         with replace(setup, oracle=oracle or setup.oracle).open_testbed(settings, folder) as testbed:
             model, policy = load(Path(path), folder), Policy.of(settings, shortcuts=True)
             if not cut:
-                first = first_run(testbed, model, policy, Listener(), PATIENT, with_control=False)
+                first = first_run(testbed, model, policy, Listener(), PATIENT)
                 return first.failure, first.observation
             model = testbed.oracle.prepare(model, settings.input_shapes)[0]
             run = testbed.run(render(cut(model)), policy, PATIENT)

@@ -11,7 +11,7 @@ from models import op_types, save
 from bisect_onnx.commands.reduce import Reduction
 from bisect_onnx.commands.setup import Setup
 from bisect_onnx.oracles.function import FunctionOracle
-from bisect_onnx.output.reports.summary import summary
+from bisect_onnx.output.reports.render import terminal_lines
 from bisect_onnx.runners.isolation import Isolation
 from bisect_onnx.runners.job import Frame, Job, Observation, Warm
 from bisect_onnx.runners.runner import Runner
@@ -121,5 +121,6 @@ def reduce(script, model=None, warm=False, **settings):
     reduction = Reduction(Settings(**{"strategy": "quick"} | settings), transcript)
     path = model if isinstance(model, Path) else save(model)
     outcome = reduction.run(path, setup, Path("out"))
-    text = "\n".join(summary(outcome, path, Path("out"), reduction.report, is_newest=False))
+    values = {"source": path, "folder": Path("out"), "report": reduction.report, "is_newest": False}
+    text = "\n".join(terminal_lines("reduce.txt", outcome=outcome, **values))
     return Reduced(outcome.details, outcome.stopped, setup.runner.runs, transcript.said, text)

@@ -13,7 +13,7 @@ from PIL import Image
 from running import cli, run_repro, stand_in, unzip
 
 from bisect_onnx import Error, check, reduce
-from bisect_onnx.output.reports.markdown import log_end
+from bisect_onnx.output.reports.excerpts import log_end
 
 QUICK = {"strategy": "quick", "output": "model.repro"}
 

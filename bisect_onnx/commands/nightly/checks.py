@@ -108,7 +108,7 @@ class Checker:
             return Check(entry, "unreadable", str(error))
         except UnusableOracle as error:
             return Check(entry, "unjudged", str(error))
-        original, run = first.original, first.observation
+        original, run = first.candidate, first.observation
         digest = replace(original, stands_apart=False).digest
         check = Check(entry, "pass", "", None, original.extent, digest, run.seconds, run.peak_memory)
         if first.failure:

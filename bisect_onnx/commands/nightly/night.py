@@ -1,7 +1,6 @@
 """One night: for each track, replay what is known, check every model, and reduce what has no repro yet."""
 
 import hashlib
-import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from ...errors import BadInput, Error, Stopped, UnusableOracle
 from ...failures.signature import Verdict
-from ...output.folder.ownership import STATE
+from ...output.folder.ownership import FAILURES, STATE
 from ...output.text import count
 from ...runners import scratch
 from ...runners.job import OutOfTime
@@ -23,7 +22,7 @@ from .history import History, Record
 from .tracks import Track
 from .triage import Group, Replayed, grouped, recognised, split_from, update
 
-FAILURES, TONIGHT = "failures", ".tonight"
+TONIGHT = ".tonight"
 REPLAYING_SHARE = 1 / 2  # of a track's time, at most
 CHECKING_SHARE = 2 / 3  # of the rest, where there is something to reduce
 FIXED_KEPT_SECONDS = 90 * 86400
@@ -158,8 +157,7 @@ class Night:
         return Replayed(verdict, failure)
 
     def _new_record(self, track: Track, group: Group, findings: Findings) -> Record:
-        names = (f"{group.failure.signature.id}{f'-{n}' * (n > 1)}" for n in itertools.count(1))
-        name = next(n for n in names if not self._history.has(n) and n not in findings.groups)
+        name = group.failure.signature.free_name(lambda name: self._history.has(name) or name in findings.groups)
         record = Record(name, track.key, group.failure.signature, "", time.time(), time.time())
         if earlier := split_from(findings.records, group, track.settings.match):
             return replace(record, first_seen=earlier.first_seen, status="known", announced=True)

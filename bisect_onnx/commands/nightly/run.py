@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...output.reports.night_reports import FRESH, Summary, write_reports
-from ...output.reports.pages import night_page
+from ...output.reports.summaries import remove_summary, write_summary
+from ...output.results.night import FRESH, Summary
 from ...presets.resolve import OracleRequest
 from ...reduction.strategy import load_strategy
 from ...testbed.progress import Listener
@@ -31,13 +31,11 @@ def nightly(
     load_strategy(settings.strategy)  # a mistake in it should not wait for the first failure
     planned = tracks(specs, shared, replace(settings, max_time=None), model_list(paths, folder))
     with outside_errors(), history.opened(folder) as past:
-        for name in ("summary.json", "summary.md", "junit.xml"):  # CI must not take last night's for tonight's
-            (folder / name).unlink(missing_ok=True)
+        remove_summary(folder)
         night = Night(folder, past, listener)
         found = night.run(planned, settings.max_time)
         summary = summarize(found, folder, time.monotonic() - began)
-        statuses = [failure["status"] for failure in summary["failures"]]
-        past.add_night(summary["judged"], len(statuses) - statuses.count("fixed"), sum(map(statuses.count, FRESH)))
-        write_reports(summary, night_page(summary, past.nights()), folder)
+        past.add_night(summary.judged, summary.with_status(*FRESH, "known"), summary.with_status(*FRESH))
+        write_summary(summary, folder, past.nights())
         night.end(found)
     return summary

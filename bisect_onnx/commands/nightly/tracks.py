@@ -36,7 +36,7 @@ def tracks(specs: Sequence[str], shared: OracleRequest, settings: Settings, entr
             raise BadInput(f"{entry.origin}: {error}") if entry.origin else error from None
         for name, request, options in zip(names, requests, shares, strict=True):
             words = [word for key in sorted(options) for word in ("-O", f"{key}={options[key]}")]
-            key = f"{name} {shlex.join(words + ['--compare'] * own.compare)}".strip()
+            key = f"{name} {shlex.join([*words, '--compare'] if own.compare else words)}".strip()
             if key not in found:
                 fitting = _fitting(replace(request, options=options), shared, alone=len(requests) == 1)
                 found[key] = Track(key, fitting, replace(settings, compare=own.compare or settings.compare))

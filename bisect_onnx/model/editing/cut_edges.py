@@ -9,13 +9,14 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 from ..editor import Editor
 from ..graph.scopes import ID_KEY
 from ..model import Model
-from ..tensors.values import is_tensor
+from ..tensors.values import is_tensor, tensor_type
 
 
-def covered(part: Model, original: Model, avoid: Collection[str]) -> Model:
+def covered(part: Model, original: Model, avoid: Collection[str], constant: Collection[str]) -> Model:
     """With nodes on each cut edge, so that the part's own nodes read and give inner tensors, as in the original.
 
     What the cut made an input or an output is then float32. `avoid` has operators that the converter may fail on.
+    An output that is `constant` is added to a new input, so that a converter can fold it as it would in the original.
     """
     editor, graph = Editor(part), original.proto.graph
     own, ours = {value.name for value in (*graph.input, *graph.output)}, editor.proto.graph
@@ -32,11 +33,15 @@ def covered(part: Model, original: Model, avoid: Collection[str]) -> Model:
             ours.node.insert(0, _node("Cast", inner, result, next(numbers), to=kind))
         ours.node.insert(0, _node(operator, value.name, inner, next(numbers)))
     for value in [value for value in ours.output if value.name not in own and is_tensor(value.type)]:
-        inner, value.name = value.name, editor.fresh_name()
+        is_constant, inner, value.name = value.name in constant, value.name, editor.fresh_name()
         if value.type.tensor_type.elem_type != TensorProto.FLOAT:
             operand, inner, value.type.tensor_type.elem_type = inner, editor.fresh_name(), TensorProto.FLOAT
             ours.node.append(_node("Cast", operand, inner, next(numbers), to=TensorProto.FLOAT))
-        ours.node.append(_node(operator, inner, value.name, next(numbers)))
+        ours.node.append(_node("Add" if is_constant else operator, inner, value.name, next(numbers)))
+        if is_constant:
+            zeros = np.zeros([dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim], np.float32)
+            editor.add_input(addend := editor.fresh_name(), tensor_type(zeros), zeros)
+            ours.node[-1].input.append(addend)
     return editor.model()
 
 

@@ -12,7 +12,7 @@ from ...model.running.printing import model_text
 from ...oracles.protocol import Recipe
 from ...runners.job import Observation
 from ...scrub import Scrubber
-from ...testbed.first_run import reader_for
+from ...testbed.examination import reader_for
 from ..results import findings
 from ..results.outcome import Outcome
 from ..text import clean_log, count, shortened
@@ -37,6 +37,14 @@ class ReportData:
     scrub: Scrubber
     originals: list[Model]  # of which the bundle must hold nothing that is not listed
     rows: list[findings.Row]  # of "What matters"
+
+    @property
+    def limit(self) -> str:
+        """The words to add to the failure's headline, if the failure is that a limit was reached."""
+        kind, settings = self.failure.signature.kind, self.outcome.settings
+        if kind == "memory" and settings.memory_limit:
+            return f": over {settings.memory_limit >> 20} MB"
+        return f" after {settings.timeout or 0:g} s" if kind == "timeout" else ""
 
 
 def gather(outcome: Outcome, source: Source, read: Sequence[Path]) -> ReportData:

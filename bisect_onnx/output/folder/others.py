@@ -15,7 +15,7 @@ MOST = 5
 
 
 @dataclass(frozen=True)
-class Other:
+class OtherFailure:
     id: str
     failure: str
     kind: str
@@ -42,18 +42,20 @@ class Other:
 class Others:
     def __init__(self, folder: Path, target: Signature) -> None:
         self._folder, self._target = folder, target
-        self._kept: dict[str, Other] = {}
+        self._kept: dict[str, OtherFailure] = {}
         for path in sorted(folder.glob("*/failure.json")):
             with suppress(OSError, ValueError, KeyError, TypeError):
-                self._kept[path.parent.name] = Other(**json.loads(path.read_bytes())["failure"])
+                self._kept[path.parent.name] = OtherFailure(**json.loads(path.read_bytes())["failure"])
 
-    def all(self) -> list[Other]:
+    def all(self) -> list[OtherFailure]:
         return sorted(self._kept.values(), key=self._rank)
 
     def add(self, candidate: Candidate, failure: Failure, log: str) -> None:
         found = failure.signature
         size = len(candidate.model.nodes), candidate.size
-        other = Other(found.id, str(failure), found.kind, found.staged_ending, found.message, list(found.site), *size)
+        other = OtherFailure(
+            found.id, str(failure), found.kind, found.staged_ending, found.message, list(found.site), *size
+        )
         full = len(self._kept) >= MOST
         rival = self._kept.get(other.id) or (self.all()[-1] if full else None)
         if candidate.is_large or found.id == self._target.id or (rival and self._rank(rival) <= self._rank(other)):
@@ -70,5 +72,5 @@ class Others:
             pack.write(self._folder / other.id / pack.name)
         self._kept[other.id] = other
 
-    def _rank(self, other: Other) -> tuple[bool, bool, int, int]:
+    def _rank(self, other: OtherFailure) -> tuple[bool, bool, int, int]:
         return not other.has_message_of(self._target), not other.has_site_of(self._target), other.nodes, other.bytes

@@ -13,7 +13,7 @@ from ...errors import BadInput
 from ...runners import scratch
 
 FORMAT = 1
-STATE, EARLIER = ".state", "earlier"
+STATE, EARLIER, FAILURES = ".state", "earlier", "failures"
 ANOTHER_FOLDER = "Choose another folder with -o."
 ELSEWHERE = "Choose another folder with -o, or remove this one."
 

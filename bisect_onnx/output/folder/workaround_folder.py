@@ -12,9 +12,9 @@ from ...model.files.pack import PAIRED_SUFFIX
 from ...model.files.render import Candidate
 from ...runners import scratch
 from ...runners.job import MODEL_FILE
-from .ownership import STATE, owned, set_aside
+from .ownership import FAILURES, STATE, owned, set_aside
 
-DETAILS, FAILURES, OFFERS = "workaround.json", "failures", "offers"
+DETAILS, OFFERS = "workaround.json", "offers"
 COSTS = ("oracle_calls", "seconds")
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ... import atomic
 from ..folder.ownership import STATE
-from .pages import TEMPLATES
+from .render import render
 
 HEADING = "Releases"
 
 
 def add_to_reports(folder: Path, sentences: Sequence[str]) -> bool:
-    """It takes the place of an earlier answer. False for anything but an output folder, which is left as it is."""
+    """The sentences replace an earlier answer. Returns False, and changes nothing, if this is no output folder."""
     paths = [folder / name for name in ("report.md", "report.html", "repro.zip")]
     if not (folder / STATE / "run.json").is_file() or not all(p.is_file() and not p.is_symlink() for p in paths):
         return False
@@ -23,7 +23,7 @@ def add_to_reports(folder: Path, sentences: Sequence[str]) -> bool:
     # A log in the report could hold the heading too, but not at the very end.
     report = re.sub(rf"\n## {HEADING}\n\n[^\n]*\n\Z".encode(), b"", markdown.read_bytes())
     report += f"\n## {HEADING}\n\n{text}\n".encode()
-    section = TEMPLATES.get_template("releases.html").render(text=text).encode()
+    section = render("releases.html", text=text).encode()
     html = re.sub(rb'<section id="releases">.*</section>\n', b"", page.read_bytes())
     with atomic.uninterrupted():
         atomic.replace_with(bundle, lambda partial: _rewrite(bundle, partial, report))

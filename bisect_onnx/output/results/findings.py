@@ -9,7 +9,8 @@ import numpy as np
 from ...failures.signature import Failure, Verdict
 from ...model.model import Model
 from ...passes.variations import Trait
-from ...reduction.explain import Explanation, Finding
+from ...reduction.experiments import Finding
+from ...reduction.explain import Explanation
 from ..text import shortened
 
 HEADS = ("The model has", "Changed to", "Then it")

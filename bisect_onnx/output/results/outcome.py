@@ -2,14 +2,14 @@
 
 import platform
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from onnx import NodeProto
 
 from ...failures.intent import is_stated_limit
-from ...failures.signature import Failure, Signature
 from ...model.files.render import Candidate
 from ...model.graph.names import tensor_names
 from ...model.graph.scopes import node_id
@@ -17,19 +17,21 @@ from ...model.leftovers import Leftover, leftovers
 from ...model.provenance import Provenance, provenance
 from ...model.running.validity import CHECKS
 from ...oracles.protocol import Oracle
-from ...reduction.explain import Explanation
-from ...reduction.remainder import Remainder
-from ...reduction.whole_model import WholeModel
+from ...reduction.reduce import Reduced
 from ...runners.isolation import Isolation
-from ...runners.job import Observation
 from ...testbed.progress import Progress
 from ...testbed.settings import Settings
 from ...testbed.verdicts import Judged, Same
-from ..folder.others import Other
+from ..folder.others import OtherFailure
 from . import findings
 
 FORMAT = 1
 MANY_NODES, NO_PROVENANCE = 100, asdict(Provenance(None, None, None))  # reading it would slow down each step
+NEAR_MISSES = (
+    (OtherFailure.has_message_of, "the same message at another site", "--match message"),
+    (OtherFailure.has_site_of, "another message at the same site", "--expect '^'"),
+    (OtherFailure.is_wrong_like, "outputs that are wrong in another way", "--match signal"),
+)
 
 
 @dataclass(frozen=True)
@@ -54,37 +56,26 @@ class SecondOpinion:
     why: str
 
 
-@dataclass
-class Outcome:
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Reduced):
+    """A reduction's result, with the circumstances and the costs that its reports tell of."""
+
     oracle: Oracle
     settings: Settings
-    original: Candidate
-    failure: Failure  # the original's
-    best: Candidate
-    observation: Observation  # a failing run of `best`
+    original: Candidate  # the user's whole model
     isolation: Isolation
     machine: Mapping[str, str]  # where the oracle ran, if not here
-    own_failure: Failure | None = None  # of `best`, once it is confirmed
-    remainder: Remainder | None = None
-    instances: int | None = None  # the places in the original that have the repro's pattern
-    whole_model: WholeModel | None = None
-    second_opinion: SecondOpinion | None = None
-    stopped: str | None = "the run has not ended"  # why the result is not called minimal
-    unresolved: list[int] = field(default_factory=list)
-    history: list[Progress] = field(default_factory=list)
-    others: list[Other] = field(default_factory=list)
-    checks: frozenset[str] = frozenset()
-    reproduced: tuple[int, int] = (1, 1)  # of how many runs
-    explanation: Explanation | None = None  # None if the strategy does not look for one
+    history: Sequence[Progress]
+    others: Sequence[OtherFailure]
+    peaks: Sequence[Peak]
+    seconds: float
     oracle_calls: int = 0
-    seconds: float = 0.0
-    ran_out_of_time: bool = False
-    repeat: int = 1  # the runs that a candidate had to pass
-    peaks: dict[str, Peak] = field(default_factory=dict)
-    backtrace: list[str] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)  # as last written to `result.json`
-    traces: list[Leftover] = field(default_factory=list)  # what a search of the bundle found of the original
-    better_oracle: str | None = None  # the arguments for a preset that would get further
+    is_final: bool = False  # the reduction has ended
+    instances: int | None = None  # the places in the original that have the repro's pattern
+    backtrace: Sequence[str] = ()
+    bundle_bytes: int = 0
+    traces: Sequence[Leftover] = ()  # what a search of the bundle found of the original
+    second_opinion: SecondOpinion | None = None
 
     @property
     def architecture(self) -> str:
@@ -100,10 +91,6 @@ class Outcome:
             return "unfinished"
         return "whole-model" if self.whole_model else "unsupported" if is_stated_limit(self.shown_failure) else "report"
 
-    @property
-    def shown_failure(self) -> Failure:
-        return self.own_failure or self.failure
-
     def original_name(self, number: int) -> str:
         """A node's name in the original, or its position there if it had none."""
         return self.original.model.nodes[number].name or f"#{number}"
@@ -117,12 +104,17 @@ class Outcome:
         known = {**_live_origins(self.best), **{node.name: self.original_name(node_id(node)) for node in model.nodes}}
         return re.sub(r"(?<![\w/.])[nt]\d+\b(?!/)", lambda name: known.get(name[0], name[0]), text)
 
-    def smaller_other(self, is_alike: Callable[[Other, Signature], bool]) -> Other | None:
-        alike = (other for other in self.others if is_alike(other, self.failure.signature))
-        return next((o for o in alike if o.nodes < len(self.best.model.nodes) and self.settings.match == "site"), None)
+    @property
+    def near_misses(self) -> Iterator[tuple[OtherFailure, str, str]]:
+        """Smaller models whose failure is nearly the same, each with its likeness and the option that would take it."""
+        smaller = [other for other in self.others if other.nodes < len(self.best.model.nodes)]
+        for is_alike, likeness, option in NEAR_MISSES if self.settings.match == "site" else ():
+            if other := next((other for other in smaller if is_alike(other, self.failure.signature)), None):
+                yield other, likeness, option
 
-    def to_json(self, whole: bool) -> dict[str, Any]:
-        """Unless `whole`, only what is quick to give after every step."""
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        """The content of `result.json`. Until the end, it has only what is quick to give after every step."""
         model = self.best.model
         result = {
             "format": FORMAT,
@@ -139,13 +131,13 @@ class Outcome:
             "architecture": self.architecture,
             "nodes": [
                 {"op_type": node.op_type, "name": node.name, "original_name": self.original_name(node_id(node))}
-                | (asdict(self.provenance(node)) if whole or len(model.nodes) < MANY_NODES else NO_PROVENANCE)
+                | (asdict(self.provenance(node)) if self.is_final or len(model.nodes) < MANY_NODES else NO_PROVENANCE)
                 for node in model.nodes
             ],
             "original_tensor_names": _live_origins(self.best),
             "others": [{"id": other.id, "failure": other.failure, "nodes": other.nodes} for other in self.others],
         }
-        if whole:
+        if self.is_final:
             result |= {
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),

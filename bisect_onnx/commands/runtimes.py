@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...oracles import environments, installed
-from ...oracles.preset import Preset
-from ...oracles.protocol import Oracle
-from ...presets import PRESETS
-from ...presets.resolve import OracleRequest
-from ...testbed.settings import Settings
+from ..oracles import environments, installed
+from ..oracles.preset import Preset
+from ..oracles.protocol import Oracle
+from ..presets import PRESETS
+from ..presets.resolve import OracleRequest
+from ..testbed.settings import Settings
 
 
 def runtimes(request: OracleRequest, oracle: Oracle, settings: Settings) -> Iterator[OracleRequest]:

@@ -1,0 +1,203 @@
+"""`workaround`: load the model, find samples, replace one blocker after the other, and deliver the result."""
+
+import math
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..blockers.locate import Blocker
+from ..errors import BadInput, Error, NoFailure
+from ..legalize.cures import Offer, culprits
+from ..legalize.replacer import Replacer
+from ..legalize.revisions import Reviser, Revision
+from ..legalize.stages import Blocked, NoVerdict, Stages
+from ..model.files.load import load
+from ..model.files.render import identity
+from ..model.samples.given import read_inputs
+from ..output.bundle.privacy import Source
+from ..output.folder.ownership import FAILURES
+from ..output.folder.workaround_folder import WorkaroundFolder, claim
+from ..output.results.workaround import Delivery, Remaining, save
+from ..output.text import count
+from ..presets.resolve import OracleRequest
+from ..reduction.strategy import load_strategy
+from ..runners.job import OutOfTime
+from ..runners.scratch import scratch_folder
+from ..runners.worker import Bound
+from ..testbed.policy import FIRST_CHECK_SECONDS, Policy
+from ..testbed.progress import Listener, Quiet
+from ..testbed.settings import Settings
+from .blocker_repro import write_repro
+from .reduce import Reduction
+from .runtimes import runtimes
+from .setup import Setup, outside_errors, set_up
+
+ANY_FINITE_ERROR = 1e30
+RUNS_OF_A_PASS = 3  # before it is believed that the user's own model does not fail
+
+
+class Workaround:
+    """After an interruption or an error, `delivery` still has what was written."""
+
+    def __init__(self, settings: Settings, listener: Listener, repros: bool = True) -> None:
+        load_strategy(settings.strategy)  # a mistake in it must not show only at the end
+        self._settings, self._listener, self._repros = settings, listener, repros
+        self._began, self._unchecked, self._is_lossy = time.monotonic(), "", False
+        self.delivery: Delivery | None = None
+
+    def run(self, path: Path, oracle: OracleRequest | Setup, output: Path) -> Delivery:
+        settings = self._settings
+        with outside_errors(), scratch_folder() as scratch, ExitStack() as stack:
+            model = load(path, scratch, settings.seed)
+            folder = stack.enter_context(claim(output, path, identity(model)))
+            setups = self._set_up(oracle, path, scratch, stack)
+            testbeds = []
+            for stage, setup in enumerate(setups):
+                own, state = self._settings_for(stage), folder.state / f"stage-{stage}"
+                state.mkdir(exist_ok=True)
+                testbeds.append(stack.enter_context(setup.open_testbed(own, scratch, setup.store(state, own))))
+            shapes = {**setups[0].oracle.prepare(model, settings.input_shapes)[1]}
+            shapes |= {name: tuple(shape) for name, shape in settings.input_shapes.items()}
+            self._reviser = reviser = Reviser(model, scratch, Bound(FIRST_CHECK_SECONDS), self._listener)
+            reviser.find_samples(shapes, read_inputs(settings.inputs, model.inputs) if settings.inputs else {})
+            policy = Policy.of(settings, shortcuts=True)
+            self._stages = Stages(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
+            replacer = Replacer(reviser, self._stages, self._first_failure(), self._listener)
+            return self._deliver(replacer, Source(path, reviser.original.model), folder)
+
+    def _settings_for(self, stage: int) -> Settings:
+        atol = ANY_FINITE_ERROR if self._is_lossy else self._settings.atol
+        return replace(self._settings, compare=True, expect=None, atol=atol) if stage else self._settings
+
+    def _set_up(self, oracle: OracleRequest | Setup, path: Path, scratch: Path, stack: ExitStack) -> list[Setup]:
+        """The user's oracle, and then those that run what it converted."""
+        if isinstance(oracle, Setup):
+            return [oracle]
+        say = self._listener.say
+        first = stack.enter_context(set_up(oracle, self._settings, scratch, say, path))
+        first.warm_up()
+        first.describe_sandbox(say)
+        setups = [first]
+        # How much quantization may cost is for the user to say. Else its rounding would be taken for a blocker.
+        self._is_lossy = first.oracle.traits.quantizes and not self._settings.compare
+        try:
+            for request in runtimes(oracle, first.oracle, self._settings):
+                (folder := scratch / f"stage-{len(setups)}").mkdir()
+                other = stack.enter_context(set_up(request, self._settings_for(1), folder, say, path))
+                is_same_kind = request.preset is oracle.preset and other.oracle.template.warm
+                setups.append(Setup(other.oracle, first.runner) if is_same_kind else other)  # it has imported already
+        except Error as error:
+            self._unchecked = " " + str(error).partition("\n")[0]
+        return setups
+
+    def _first_failure(self) -> Blocked:
+        """These runs have no deadline, since there is nothing to deliver without them."""
+        original, stages = self._reviser.original, self._stages
+        try:
+            blocked = stages.check(original)
+            for _ in range(RUNS_OF_A_PASS - 1):
+                blocked = blocked or stages.check(original, fresh=True)
+        except NoVerdict as why:
+            raise BadInput(f"What was converted cannot be checked: {why}", "Give samples with --inputs.") from None
+        if not blocked:
+            label = stages.testbeds[0].oracle.label
+            raise NoFailure(f"The model does not fail with {label}, so it needs no workaround.", *self._caveats())
+        deadline = self._began + (self._settings.max_time or math.inf)
+        stages.policy = replace(stages.policy, deadline=deadline)
+        self._reviser.bound = Bound(FIRST_CHECK_SECONDS, deadline)
+        return blocked
+
+    def _deliver(self, replacer: Replacer, source: Source, folder: WorkaroundFolder) -> Delivery:
+        """Whatever ends the search, the model that got furthest is saved."""
+        cured, status = None, "stopped"
+        try:
+            with suppress(OutOfTime):
+                cured, status = replacer.run(), "blocked"
+        except (KeyboardInterrupt, Error):
+            self._save(replacer.furthest.obstacle.revision, status, self._remaining(replacer.furthest), [], folder)
+            raise
+        if cured:
+            return self._save(cured, "cured", None, [], folder)
+        if status == "blocked" and replacer.oracle_error:
+            raise replacer.oracle_error
+        blocker, offers = replacer.furthest, list[Offer]()
+        remaining = self._remaining(blocker)
+        try:
+            with suppress(OutOfTime):
+                offers.extend(replacer.cures(blocker).offers())
+            remaining = self._with_repro(blocker, source, folder)
+        finally:
+            delivery = self._save(blocker.obstacle.revision, status, remaining, offers, folder)
+        return delivery
+
+    def _remaining(self, blocker: Blocker[Blocked]) -> Remaining:
+        blocked, oracle = blocker.obstacle, blocker.obstacle.testbed.oracle
+        origins = sorted({blocked.revision.origins[number] for number in culprits(blocker)})
+        return Remaining(
+            id=blocked.failure.signature.id,
+            failure=str(blocked.failure),
+            oracle=oracle.label,
+            after_conversion=blocked.stage > 0,
+            nodes=[self._reviser.original.model.nodes[number] for number in origins],
+            why_no_repro="it was not made" if blocker.repro else blocker.problem,
+            has_releases=oracle.traits.installable,
+        )
+
+    def _with_repro(self, blocker: Blocker[Blocked], source: Source, folder: WorkaroundFolder) -> Remaining:
+        """The blocker that remains gets a repro, as `reduce` makes it, if time allows."""
+        left, blocked = self._remaining(blocker), blocker.obstacle
+        if not (self._repros and blocker.repro):
+            return left
+        if time.monotonic() >= self._stages.policy.deadline:
+            return replace(left, why_no_repro="--max-time was used up")
+        self._stages.prepare(blocked.revision, blocked.stage)
+        reduction, place = Reduction(blocked.testbed.settings, Quiet(self._listener)), f"{FAILURES}/{left.id}"
+        try:
+            outcome = write_repro(reduction, blocker, folder.next / place, source, blocked.candidate)
+        except Error as error:
+            return replace(left, why_no_repro=str(error).partition("\n")[0])
+        return replace(left, repro=place, advice=outcome.advice, why_no_repro=None)
+
+    def _save(
+        self, revision: Revision, status: str, left: Remaining | None, offers: list[Offer], folder: WorkaroundFolder
+    ) -> Delivery:
+        testbeds = self._stages.testbeds
+        run_by = [_describe(testbed.oracle.describe()) for testbed in testbeds if testbed.settings.compare]
+        delivery = Delivery(
+            revision=revision,
+            status=status,
+            caveats=self._given_up() if left else self._caveats(),
+            remaining=left,
+            offers=offers,
+            samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
+            run_by=[] if left else run_by,
+            is_compared=bool(run_by) and not (left or self._is_lossy),
+            oracle_calls=sum(testbed.calls for testbed in testbeds),
+            seconds=time.monotonic() - self._began,
+        )
+        self.delivery = save(delivery, folder)
+        return self.delivery
+
+    def _given_up(self) -> list[str]:
+        if not (seconds := self._stages.given_up):
+            return []
+        return [
+            f"The oracle had not ended after {max(seconds):.0f} s on {count(len(seconds), 'changed model')}, and "
+            "was taken to hang. If it is only slow, run this again with a --timeout that a healthy conversion meets."
+        ]
+
+    def _caveats(self) -> list[str]:
+        """Caveats about what the stages could not see."""
+        if self._is_lossy and len(self._stages.testbeds) > 1:
+            return ["What was quantized loads and runs, but its accuracy was not judged. For that, give --compare."]
+        if any(testbed.settings.compare for testbed in self._stages.testbeds):
+            flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
+            return [flat] if all(sample.is_flat for sample in self._stages.samples) else []
+        why = self._unchecked or " The oracle gives no outputs."
+        unrun = f"What was converted has not been run, so check that it loads and agrees.{why}"
+        return [unrun, *filter(None, [" ".join(line.strip() for line in self._stages.remarks)])]
+
+
+def _describe(rows: dict[str, str]) -> str:
+    return rows.get("Converter", "the oracle") + (f" ({rows['Settings']})" if rows.get("Settings") else "")

@@ -1,1 +1,0 @@
-"""`workaround`: an equivalent model that the converter accepts."""

@@ -1,0 +1,166 @@
+"""One reduction, in memory: take the baseline, shrink, confirm, explain."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ..failures.signature import Failure
+from ..model.files.render import Candidate, shared_pack
+from ..model.graph.scopes import node_id
+from ..model.model import Model
+from ..runners.job import Observation, OutOfTime
+from ..testbed.policy import Policy
+from ..testbed.testbed import Testbed
+from ..testbed.trials import Trials
+from ..testbed.verdicts import Other, Same
+from .baseline import Baseline, resume, take_baseline, without_shortcuts
+from .confirm import Confirmed, confirm
+from .explain import Explanation, explain
+from .goal import Retry, until_settled
+from .notes import without_notes
+from .remainder import Remainder, try_remainder
+from .schedule import Shrunk, shrink
+from .shrinker import Shrinker
+from .strategy import Strategy, strategy_for
+from .watchers import ProgressWatcher
+from .whole_model import WholeModel, whole_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduced:
+    """What a reduction found. The defaults describe one that has not ended."""
+
+    baseline: Baseline
+    best: Candidate
+    observation: Observation  # a failing run of `best`, or of an earlier best model until `best` is confirmed
+    own_failure: Failure | None = None  # as `best` shows it
+    stopped: str | None = "the run has not ended"  # why the result is not called minimal
+    ran_out_of_time: bool = False
+    unresolved: tuple[int, ...] = ()  # nodes of which it is unknown whether they can go
+    reproduced: tuple[int, int] = (1, 1)  # the runs that failed, of how many
+    checks: frozenset[str] = frozenset()  # the validity checks that `best` passes
+    remainder: Remainder | None = None
+    explanation: Explanation | None = None  # None if the strategy does not look for one
+    whole_model: WholeModel | None = None
+    better_oracle: str | None = None  # the arguments for a preset that would get further
+
+    @property
+    def failure(self) -> Failure:
+        """The failure of the model that the reduction started from."""
+        return self.baseline.failure
+
+    @property
+    def shown_failure(self) -> Failure:
+        return self.own_failure or self.failure
+
+    @property
+    def repeat(self) -> int:
+        """The runs that a candidate had to pass."""
+        return self.baseline.policy.repeat
+
+
+def reduce_model(
+    testbed: Testbed,
+    given: Model | Candidate,
+    watcher: ProgressWatcher,
+    first: Retry | None = None,
+    saved: Model | None = None,
+) -> Reduced:
+    """Reduce a model that was just loaded, or a candidate that has been seen to fail, under the testbed's settings.
+
+    `first` may carry a policy and a smaller failing model that are known. `saved` is an earlier run's best model.
+    """
+    strategy, deadline = strategy_for(testbed.settings), time.monotonic() + (testbed.settings.max_time or math.inf)
+
+    def attempt(retry: Retry) -> Reduced | Retry:
+        watcher.restarted(retry)
+        baseline = take_baseline(testbed, given, retry.policy, watcher.listener)
+        if isinstance(baseline, Retry):
+            return baseline
+        baseline = replace(baseline, goal=retry.goal or baseline.goal)
+        resumed = resume(testbed, baseline, saved, watcher.listener) if saved and not retry.start else None
+        if isinstance(resumed, Retry):
+            return resumed
+        start = retry.start or resumed or baseline.original
+        watcher.started(baseline, start)
+
+        shrunk = shrink(testbed, baseline, start, strategy, deadline, watcher)
+
+        watcher.began("confirming")
+        shrunk = without_notes(testbed, baseline, shrunk)
+        if not (shrunk.out_of_time or resumed):
+            watcher.confirming(baseline, shrunk.history[-1])
+        confirmed = confirm(testbed, baseline, shrunk, 1 + strategy.explain, resumed, isinstance(given, Candidate))
+        if isinstance(confirmed, Retry):
+            return confirmed
+        best = confirmed.best
+        watcher.confirmed(baseline, best)
+
+        remainder, explanation = _explain(testbed, baseline, best, strategy, deadline, watcher)
+        if testbed.is_warm(baseline.policy) and explanation and explanation.has_needless_node:
+            return replace(without_shortcuts(baseline.policy), start=best, goal=baseline.goal)
+        reduced = _result(testbed, baseline, shrunk, confirmed, strategy, watcher)
+        return replace(reduced, remainder=None if reduced.whole_model else remainder, explanation=explanation)
+
+    return until_settled(testbed, first or Retry(Policy.of(testbed.settings, shortcuts=True)), attempt)
+
+
+def _explain(
+    testbed: Testbed, baseline: Baseline, best: Same, strategy: Strategy, deadline: float, watcher: ProgressWatcher
+) -> tuple[Remainder | None, Explanation | None]:
+    """Both parts are left out, or cut short, once `--max-time` is used up."""
+    trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+    shared, remainder, explanation = shared_pack(baseline.original.candidate.model), None, None
+    # Memory adds up over nodes, so no pattern is to blame for it.
+    if testbed.settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
+        watcher.began("the rest of the original")
+        remainder = Remainder(None, "--max-time was used up")
+        with suppress(OutOfTime):
+            remainder = try_remainder(Shrinker(trials, baseline.original, shared, watcher), best.candidate.model)
+    if strategy.explain:
+        watcher.began("what matters")
+        explanation = Explanation()
+        with suppress(OutOfTime):
+            explanation = explain(Shrinker(trials, best, shared, watcher), baseline.goal)
+    return remainder, explanation
+
+
+def _result(
+    testbed: Testbed,
+    baseline: Baseline,
+    shrunk: Shrunk,
+    confirmed: Confirmed,
+    strategy: Strategy,
+    watcher: ProgressWatcher,
+) -> Reduced:
+    best, failures = confirmed.best, baseline.goal.failures
+    repro, own_failure = best.candidate.model, failures.failure(best.observation) or baseline.failure
+    logs = [trial.observation.log for _, trial in shrunk.sweep if isinstance(trial, Other)]
+    better_oracle, stopped, whole = testbed.oracle.better_oracle(logs), None, None
+    if confirmed.doubt or shrunk.out_of_time:
+        stopped = confirmed.doubt or "--max-time was used up"
+    elif better_oracle:
+        stopped = "the script's own settings fit only the original's inputs and outputs, and reject cuts"
+    elif confirmed.unresolved:
+        nodes = (node for node in baseline.original.candidate.model.nodes if node_id(node) in confirmed.unresolved)
+        names = ", ".join(node.name or f"#{node_id(node)}" for node in nodes)
+        stopped = f"there is no verdict on taking out {names} ({min(confirmed.unresolved.values())})"
+    elif not strategy.has("cut") and len(repro.nodes) > 1:
+        stopped = "the strategy lacks the pass cut, so it did not try to take out each node"
+    else:  # the advice rests on this, so it is not bound by --max-time
+        trials = Trials(testbed, baseline.policy, baseline.goal)
+        whole = whole_model(trials, failures.reader, repro, own_failure, watcher.passed)
+    return Reduced(
+        baseline=baseline,
+        best=best.candidate,
+        observation=best.observation,
+        own_failure=own_failure,
+        stopped=stopped,
+        ran_out_of_time=shrunk.out_of_time,
+        unresolved=tuple(confirmed.unresolved),
+        reproduced=confirmed.reproduced,
+        checks=testbed.validator.passed(best.candidate, baseline.policy.bound()),
+        whole_model=whole,
+        better_oracle=better_oracle,
+    )

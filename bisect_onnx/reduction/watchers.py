@@ -1,0 +1,67 @@
+"""Who is told of a reduction's steps: the display, and whoever keeps its results."""
+
+import time
+
+from ..model.files.render import Candidate
+from ..model.samples.properties import Properties
+from ..testbed.progress import Listener, Progress
+from ..testbed.testbed import Testbed
+from ..testbed.verdicts import Judged, Passed, Same, Trial
+from .baseline import Baseline
+from .goal import Retry
+
+
+class Watcher:
+    """Ignores all that a search tells it."""
+
+    def began(self, step: str) -> None: ...
+
+    def tried(self, edit: str, trial: Trial) -> None: ...
+
+    def improved(self, best: Candidate) -> None: ...
+
+
+class ProgressWatcher(Watcher):
+    """Follows a whole reduction, and shows its progress to the user."""
+
+    def __init__(self, testbed: Testbed, listener: Listener) -> None:
+        self.testbed, self.listener = testbed, listener
+        self.passed: set[Properties] = set()  # of the candidates that passed
+        self._began, self._earlier_calls = time.monotonic(), testbed.calls
+        self._step, self._extent = "first run", (0, 0)
+
+    def restarted(self, retry: Retry) -> None:
+        if retry.reason:
+            self.listener.say(retry.reason)
+
+    def started(self, baseline: Baseline, start: Same) -> None:
+        self.improved(start.candidate)
+
+    def began(self, step: str) -> None:
+        self._step = step
+        self.listener.update(self.progress())
+
+    def tried(self, edit: str, trial: Trial) -> None:
+        if isinstance(trial, Passed):
+            self.passed.add(Properties.of(trial.candidate.model.proto))
+        size = " ({:,} nodes, {:,} bytes)".format(*trial.candidate.extent) if isinstance(trial, Judged) else ""
+        self.log(f"{self._step} {edit}{size}: {trial.why}")
+        self.listener.update(self.progress())
+
+    def improved(self, best: Candidate) -> None:
+        self._extent = best.extent
+        self.listener.update(self.progress())
+
+    def confirming(self, baseline: Baseline, last: Same) -> None:
+        """The search has ended in time, and `last` is likely to be the result."""
+
+    def confirmed(self, baseline: Baseline, best: Same) -> None:
+        self.improved(best.candidate)
+
+    def log(self, line: str) -> None:
+        self.listener.detail(line)
+
+    def progress(self) -> Progress:
+        seconds, most = time.monotonic() - self._began, self.testbed.settings.max_time
+        calls = self.testbed.calls - self._earlier_calls
+        return Progress(*self._extent, calls, seconds, self._step, most - seconds if most else None)

@@ -4,14 +4,16 @@ import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from models import chain, op_types, parse, save
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from scripted import Transcript, error, passes, segfault, setup_for
 
 from bisect_onnx.commands.blockers import AllBlockers
 from bisect_onnx.errors import NoFailure
+from bisect_onnx.model.graph.scopes import nodes_within
 from bisect_onnx.output.reports.render import terminal_lines
 from bisect_onnx.testbed.settings import Settings
 
@@ -204,3 +206,75 @@ def test_an_interruption_keeps_what_was_found():
     assert (found(summary), summary["complete"]) == ([[["step_4"]]], False)
     assert op_types(onnx.load(OUT / summary["failures"][0]["repro"] / "minimal.onnx")) == ["Tanh"]
     assert find_all(two_bugs)["complete"]
+
+
+def exponents(model):
+    constants = {tensor.name: numpy_helper.to_array(tensor).ravel()[0] for tensor in model.graph.initializer}
+    return [constants.get(node.input[1], 1) for node in nodes_within(model.graph.node) if node.op_type == "Pow"]
+
+
+def two_bugs_of_pow(run):
+    for exponent in exponents(run.model):
+        if exponent < 0:
+            return error("error: negative exponents are not supported")
+        if exponent != int(exponent):
+            return segfault()
+    return None
+
+
+POWERS = {
+    "in the main graph": "[inverse] a = Pow(x, minus) [square] b = Pow(a, two) [gamma] y = Pow(b, half)",
+    "in a body": """y = If(c) <else_branch = e () => (float[2] s) { s = Exp(x) }, then_branch = t () => (float[2] r) {
+        [inverse] a = Pow(x, minus) [square] b = Pow(a, two) [gamma] d = Pow(b, half) r = Relu(d) }>""",
+    "beside a body": """[inverse] a = Pow(x, minus) [gamma] b = Pow(x, half) d = Add(a, b) y = If(c) <
+        else_branch = e () => (float[2] s) { s = Exp(d) },
+        then_branch = t () => (float[2] r) { [square] q = Pow(d, two) r = Relu(q) }>""",
+}
+
+
+@pytest.mark.parametrize("nodes", POWERS.values(), ids=POWERS)
+def test_nodes_that_differ_only_in_a_constant_are_told_apart(nodes):
+    constants = "<float minus = {-1}, float two = {2}, float half = {2.5}>"
+    summary = find_all(two_bugs_of_pow, parse(f"g (float[2] x, bool c) => (float[2] y) {constants} {{ {nodes} }}"))
+    assert (sorted(found(summary)), summary["complete"]) == ([[["gamma"]], [["inverse"]]], True)
+
+
+def test_a_layer_that_differs_only_in_its_large_weights_is_no_instance():
+    model = parse("g (float[1,80] x) => (float[1,80] y) { [huge] a = MatMul(x, u) [usual] y = MatMul(a, v) }")
+    weights = {"u": np.full((80, 80), 1e6, np.float32), "v": np.ones((80, 80), np.float32)}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+
+    def overflows(run):
+        return any(numpy_helper.to_array(tensor).max() > 65504 for tensor in run.model.graph.initializer) and segfault()
+
+    assert found(find_all(overflows, model)) == [[["huge"]]]
+
+
+SHAPE_FOR_A_BLOCKER = """g (float[2,3] x) => (float[2,3] y) {
+    r = Relu(x) s = Shape(r) n = Neg(s) m = Neg(n) [expand] y = Expand(r, m)
+}"""
+
+
+@pytest.mark.parametrize(("rejected", "blockers"), [(["Expand"], 1), (["Expand", "Shape"], 2)])
+def test_nodes_that_only_compute_a_shape_for_a_blocker_are_tried_too(rejected, blockers):
+    def script(run):
+        return next((error(f"error: no layer for {operator}") for operator in rejected if run.has(operator)), None)
+
+    summary = find_all(script, parse(SHAPE_FOR_A_BLOCKER))
+    assert (len(found(summary)), summary["complete"]) == (blockers, True)
+
+
+def test_a_node_that_goes_with_a_blockers_function_leaves_the_list_incomplete():
+    text = """g (float[2] x) => (float[2] y) { a = own.F(x) y = Relu(a) }
+        <domain: "own", opset_import: ["": 17]> F (p) => (q) { [one] t = Tanh(p) [hidden] q = Abs(t) }"""
+    summary = find_all(two_bugs, parse(text, own=1))
+    assert (found(summary), summary["complete"]) == ([[["one"]]], False)
+    assert "hidden" in summary["stopped"]
+
+
+def test_expect_does_not_hide_a_blocker_with_another_message():
+    def script(run):
+        return passes("table overflow, going on") if run.has("Tanh") else run.has("Abs") and error("error: no Abs")
+
+    summary = find_all(script, expect="table overflow")
+    assert (found(summary), summary["complete"]) == ([[["step_4"]], [["step_3"]]], True)

@@ -331,3 +331,23 @@ def test_a_repro_of_a_changed_model_hides_what_the_users_own_had():
         shared = b"".join(map(bundle.read, bundle.namelist()))
     assert b"with the mean from" in shared
     assert [word for word in (b"zorbex", b"quuxco", b"falcon") if word in shared] == []
+
+
+@pytest.mark.parametrize(("second", "status"), [("Neg", "cured"), ("Sin", "blocked")])
+def test_expect_does_not_hide_a_blocker_with_another_message(second, status):
+    def script(run):
+        return passes("table overflow, going on") if run.has("Tanh") else rejects(second)(run)
+
+    result = work_around(script, chain("Relu", "Tanh", second, "Relu"), repros=True, expect="table overflow")
+    assert result["status"] == status
+    if status == "blocked":
+        [left] = result["remaining"]
+        assert op_types(OUT / left["repro"] / "minimal.onnx") == ["Sin"]
+
+
+def test_a_blocker_is_located_with_the_runs_that_showed_it():
+    setup = scripted.setup_for(rejects("Abs"))
+    Workaround(Settings(), scripted.Transcript(), repros=False).run(save(chain("Relu", "Abs", "Exp")), setup, OUT)
+    models = [op_types(run.model) for run in setup.runner.runs]
+    assert (models.count(["Relu", "Abs", "Exp"]), models.count(models[1])) == (1, 1)  # the original and its control
+    assert [path.name for path in OUT.rglob("*.onnx")] == ["model.onnx"]

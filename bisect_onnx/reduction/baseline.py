@@ -78,7 +78,8 @@ def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, li
     if policy.repeat == 1 and not settings.repeat and any(isinstance(trial, Passed) for trial in known):
         known += [trials.run(first.candidate, PATIENT) for _ in range(RATE_RUNS - len(known))]
         return with_repeats(testbed, policy, sum(isinstance(trial, Same) for trial in known), len(known))
-    listener.say(f"The model fails: {first.failure}")
+    if isinstance(given, Model):
+        listener.say(f"The model fails: {first.failure}")
     original = _as_candidate(trials, original)
     if first.candidate.model.listed:
         original = with_few_samples(trials, original.candidate, listener)

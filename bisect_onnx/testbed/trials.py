@@ -68,6 +68,8 @@ class Trials(Generic[G]):
         return [self.goal.judge(candidate, run) for run in runs]
 
     def rejection(self, candidate: Candidate, mode: RunMode = USUAL) -> Invalid | Unknown | None:
+        if not self.checks:  # the candidate may not even have samples
+            return None
         bound = self.policy.bound(mode)
         why = _guarded(self.testbed.validator.objection, candidate, self.checks, bound)
         return Invalid(why) if isinstance(why, str) else why

@@ -1,4 +1,4 @@
-"""How many real failures `workaround` cures, beside onnxslim and onnxsim. Every cure is judged by hand.
+"""How many real failures `workaround` cures, beside onnxslim and onnxsim. cure_judge.py judges every cure.
 
 Usage: python -m benchmarks.workarounds [CASE ...] [--more | --published] [--with REQUIREMENT] [--keep DIR]
 

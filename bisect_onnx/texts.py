@@ -17,11 +17,11 @@ NAMED_SHAPE = re.compile(
 
 
 def decoded(data: bytes) -> str:
-    """With plain line ends. A byte order mark decides, and what is not UTF-8 is taken for Windows' usual code page."""
-    from bs4 import UnicodeDammit  # most runs read no text file
+    """The text, with plain line ends. It may be UTF-8, UTF-16 or in Windows' usual code page."""
+    import chardet  # most runs read no text file
 
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
-    return io.StringIO(text, newline=None).read()
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "cp1252", "replace").read()  # binary data has none
 
 
 def read_text(path: Path, what: str, advice: str) -> str:

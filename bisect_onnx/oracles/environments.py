@@ -1,6 +1,8 @@
 """Managed environments: one release of one converter each, installed with pip from the user's own index.
 
 Only wheels are installed: a source build takes long, needs tools, and is not the build that others have.
+uv cannot stand in for pip: 0.13 ignores pip.conf, PIP_INDEX_URL and PIP_FIND_LINKS, so it looks for PyPI instead, and
+it picks a release that PIP_CONSTRAINT forbids. Nor has `uv pip` a command that lists releases.
 """
 
 import fcntl
@@ -161,8 +163,8 @@ def install_command(preset: Preset, converter: Converter, pins: Sequence[str] = 
         wanted = [f"{converter.package}=={release}", "numpy"]
     pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare), *pins)}
     bare = [pinned.pop(name) for name in preset.bare if name in pinned]
-    lines = [["--no-deps", *bare]] * bool(bare) + [list(pinned.values())] * bool(pinned)
-    return " && ".join(shlex.join(["pip", "install", *line]) for line in lines)
+    steps = (["--no-deps"], bare), ([], list(pinned.values()))
+    return " && ".join(shlex.join(["pip", "install", *flags, *packages]) for flags, packages in steps if packages)
 
 
 def _pip() -> list[str]:

@@ -27,7 +27,7 @@ Novelty = Literal["known", "alike", "new"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class SeenLine:
     line: Line
     said: Statement
     novelty: Novelty
@@ -48,7 +48,7 @@ class Entry:
         return self.is_plain and len(self.said.words) >= LEAST_PROSE and not is_field
 
 
-def roles_for_error(entries: Sequence[Entry]) -> list[Line]:
+def roles_for_error(entries: Sequence[SeenLine]) -> list[Line]:
     """Causes look like errors, or are prose that one leads to or follows from. Without any, the last line is one."""
     novel = [e for e in entries if e.novelty == "new" or (e.novelty == "alike" and e.is_error)]
     novel = [entry for entry in novel if not is_dump(entry.line.text)]
@@ -72,7 +72,7 @@ def roles_for_error(entries: Sequence[Entry]) -> list[Line]:
     return [roles.get(entry.line, entry.line) for entry in entries]
 
 
-def roles_for_crash(entries: Sequence[Entry], has_site: bool, by_child: bool) -> list[Line]:
+def roles_for_crash(entries: Sequence[SeenLine], has_site: bool, by_child: bool) -> list[Line]:
     """Only an error just before the crash is a cause. Without a site, the last line says how far the run got."""
     own = _before_aftermath(entries, by_child)
     causes = {entry.line for entry in own[-BEFORE_CRASH:] if entry.novelty == "new" and entry.is_error}
@@ -83,7 +83,7 @@ def roles_for_crash(entries: Sequence[Entry], has_site: bool, by_child: bool) ->
     ]
 
 
-def _before_aftermath(entries: Sequence[Entry], by_child: bool) -> list[Entry]:
+def _before_aftermath(entries: Sequence[SeenLine], by_child: bool) -> list[SeenLine]:
     """Leave out what a crash handler, a shell, or a wrapper that saw its child crash, adds at the end."""
     ends = [index for index, entry in enumerate(entries) if entry.line.text.startswith("Fatal Python error:")]
     raised = [index for index, entry in enumerate(entries) if entry.line.frames and entry.novelty == "new"]
@@ -97,11 +97,11 @@ def _before_aftermath(entries: Sequence[Entry], by_child: bool) -> list[Entry]:
 
 def essential(evidence: Evidence) -> list[Line]:
     causes = evidence.causes
-    wanted = {*causes[:ENDS], *causes[-ENDS:], *most_telling(causes, evidence.vocabulary)}
+    wanted = {*causes[:ENDS], *causes[-ENDS:], *headline(causes, evidence.vocabulary)}
     return [line for line in causes if line in wanted]
 
 
-def most_telling(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
+def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
     """The first that has nearly as much to say as any, with the next if it ends in a colon and that is short.
 
     A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator.

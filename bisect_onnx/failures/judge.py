@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..runners.job import Observation
 from .reader import Reader
-from .sameness import Difference, Rules, difference, random_words
+from .sameness import Disagreement, Rules, disagreement, random_words
 from .signature import CANNOT_START, CUT_SHORT, Evidence, Failure, Line, Match, Signature, Verdict
 from .statements import statement
 
@@ -40,7 +40,7 @@ class Judge:
             return Verdict.UNKNOWN
         if failure.signature.kind in ("signal", "error") and not self.reader.expects(run):
             return Verdict.OTHER
-        changed = difference(self.target.signature, failure.signature, self.rules)
+        changed = disagreement(self.target.signature, failure.signature, self.rules)
         if not changed or self._lost_only_independent_causes(failure.signature, changed):
             return Verdict.SAME
         return Verdict.UNKNOWN if failure.signature.kind in CUT_SHORT else Verdict.OTHER
@@ -50,7 +50,7 @@ class Judge:
         if (found := self.reader.failure(run)) is None:
             return None
         ours, theirs = found.signature, self.target.signature
-        own_random = random_words(ours, theirs, difference(ours, theirs, Rules("message"))) if self._random else ()
+        own_random = random_words(ours, theirs, disagreement(ours, theirs, Rules("message"))) if self._random else ()
         return self._with_noise(found, self._random.union(own_random))
 
     def may_be_noise(self, run: Observation) -> bool:
@@ -60,7 +60,7 @@ class Judge:
     def says_less(self, run: Observation) -> bool:
         """Whether all that differs is an error that it lacks. The converter may have survived that one."""
         found = self.reader.failure(run)
-        changed = difference(self.target.signature, found.signature, self.rules) if found else Difference()
+        changed = disagreement(self.target.signature, found.signature, self.rules) if found else Disagreement()
         return bool(changed.lost and not (changed.ending or changed.new))
 
     def learn_noise(self, run: Observation) -> bool:
@@ -82,7 +82,7 @@ class Judge:
     def _noise_in(self, run: Observation) -> frozenset[str] | None:
         """The random words. An empty set means that the site has moved."""
         target, found = self.target.signature, self.reader.failure(run)
-        if not (found and self.reader.expects(run) and (changed := difference(target, found.signature, self.rules))):
+        if not (found and self.reader.expects(run) and (changed := disagreement(target, found.signature, self.rules))):
             return None
         if changed.site and target.kind == "signal" and target.site and found.signature.site:
             return frozenset() if self._is_same_if(run, site_moves=True) else None
@@ -91,9 +91,9 @@ class Judge:
     def _is_same_if(self, run: Observation, *, site_moves: bool = False, callers_move: bool = False) -> bool:
         target, found = self.target.signature, self.reader.failure(run)
         evidence = replace(target.evidence or Evidence(), site_moves=site_moves, callers_move=callers_move)
-        return found is not None and not difference(replace(target, evidence=evidence), found.signature, self.rules)
+        return found is not None and not disagreement(replace(target, evidence=evidence), found.signature, self.rules)
 
-    def _lost_only_independent_causes(self, found: Signature, changed: Difference) -> bool:
+    def _lost_only_independent_causes(self, found: Signature, changed: Disagreement) -> bool:
         """A run that says less may have failed silently for another reason.
 
         Not so if another run had errors like those which this one lost, and lacked one that it kept. Then these errors

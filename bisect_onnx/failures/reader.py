@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..runners.job import Crash, Observation
-from .causes import BEFORE_CRASH, Entry, Novelty, essential, message_of, most_telling, roles_for_crash, roles_for_error
+from .causes import BEFORE_CRASH, Novelty, SeenLine, essential, headline, message_of, roles_for_crash, roles_for_error
 from .log_parser import ESCAPES, QEMU_NOTICE, SHELL_NOTICE, SIGNAL_WORDS, SITE_FRAMES, lines_of, printed_lines
 from .masking import Masker, without_times
 from .signature import CUT_SHORT, OUT_OF_MEMORY, Evidence, Failure, Line, Signature, was_killed
@@ -108,7 +108,7 @@ class Reader:
         kept = tuple(line for line in lines if line not in asides)
         evidence = Evidence(kept, self.vocabulary.used_in("\n".join(line.masked for line in kept)))
         shown = essential(evidence) or [line for line in kept if line.role == "detail"][-1:]
-        telling = most_telling(shown, evidence.vocabulary)
+        telling = headline(shown, evidence.vocabulary)
         message = message_of([*telling, *shown], evidence.vocabulary)
         shown = shown or (list(kept[-1:]) if signature.kind == "error" else [])
         cause = tuple(line.text.strip() for line in shown)
@@ -128,11 +128,11 @@ class Reader:
             if (said := statement(line.masked, self.vocabulary)).words:
                 yield line, said
 
-    def _entries(self, log: str, at_last_place: bool = False) -> list[Entry]:
+    def _entries(self, log: str, at_last_place: bool = False) -> list[SeenLine]:
         """Each line once, by default at its first place."""
         step = -1 if at_last_place else 1
         distinct = dict(list(self._lines(log))[::step])
-        return [Entry(line, said, self._novelty(line, said)) for line, said in distinct.items()][::step]
+        return [SeenLine(line, said, self._novelty(line, said)) for line, said in distinct.items()][::step]
 
     def _novelty(self, line: Line, said: Statement) -> Novelty:
         alike = self._harmless.get((said.form, line.frames), ())

@@ -24,7 +24,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Disagreement:
     ending: bool = False
     site: bool = False
     lost: tuple[Line, ...] = ()  # of the target
@@ -38,7 +38,7 @@ def is_same(target: Signature, found: Failure, rules: Rules) -> bool:
     """Whether `found` is the target's failure, or that failure for fewer of the nodes."""
     if target.evidence is None:
         return _is_same_as_format_1(target, found, rules)
-    return not difference(target, found.signature, rules)
+    return not disagreement(target, found.signature, rules)
 
 
 def is_alike(first: Failure, second: Failure, rules: Rules) -> bool:
@@ -53,14 +53,14 @@ def without_operators(signature: Signature) -> Signature:
     return replace(signature, evidence=replace(evidence, vocabulary=Vocabulary(words)))
 
 
-def difference(target: Signature, found: Signature, rules: Rules) -> Difference:
+def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreement:
     ours, theirs = target.evidence or Evidence(), found.evidence or Evidence()
     ending = (target.kind, target.staged_ending) != (found.kind, found.staged_ending)
     site = rules.match == "site" and not ours.site_moves and not _has_site_of(target, found, rules)
     if rules.match == "signal":
-        return Difference(ending)
+        return Disagreement(ending)
     if not (ours.lines or theirs.lines):  # wrong values, or a match of --expect
-        return Difference(ending or target.message != found.message, site)
+        return Disagreement(ending or target.message != found.message, site)
     vocabulary = ours.vocabulary | theirs.vocabulary
 
     def says(line: Line) -> Statement:
@@ -97,10 +97,10 @@ def difference(target: Signature, found: Signature, rules: Rules) -> Difference:
     # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
     swapped = [line for line in gone if line.role == "detail"] if come else []
     new = [line for line in come if line.role == "cause" or swapped or lost]
-    return Difference(ending, site, (*lost, *swapped), tuple(new))
+    return Disagreement(ending, site, (*lost, *swapped), tuple(new))
 
 
-def random_words(target: Signature, found: Signature, changed: Difference) -> frozenset[str]:
+def random_words(target: Signature, found: Signature, changed: Disagreement) -> frozenset[str]:
     """The target's words that could be random, if they are all that differs. Operators and types never are."""
     if changed.ending or changed.site or not (target.evidence and found.evidence and changed.new):
         return frozenset()

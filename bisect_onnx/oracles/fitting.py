@@ -48,8 +48,8 @@ class Original:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A name that the original does not have stays as it is. So a misspelt one fails for the control models too."""
+class Correspondence:
+    """Maps the original's names to a candidate's. Unknown names stay, so a typo fails for the control models too."""
 
     original: Original
     model: Model

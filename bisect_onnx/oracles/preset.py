@@ -12,7 +12,7 @@ from .protocol import Traits
 if TYPE_CHECKING:
     from ..model.model import Model
     from ..model.tensors.fills import Shape
-    from .fitting import Fit
+    from .fitting import Correspondence
 
 Values: TypeAlias = Mapping[str, Any]  # a preset's settings
 # Given the files of a user's script and the logs of candidates, the arguments for a preset that would do better.
@@ -71,7 +71,7 @@ class Preset:
 
     # The options that a user would have written for a candidate. Whatever names a tensor, or has an entry for each
     # input or output, needs this, and must be among `fitted`.
-    fit: Callable[[Mapping[str, str], Fit], Mapping[str, str]] = lambda options, fit: options
+    fit: Callable[[Mapping[str, str], Correspondence], Mapping[str, str]] = lambda options, fit: options
     fitted: tuple[str, ...] = ()  # the settings that speak of one model
     compared: Callable[[Values], Sequence[str]] = lambda settings: ()  # see `Oracle.compared`
     input_shapes: Callable[[Values, Model], Mapping[str, Shape]] = lambda settings, model: {}

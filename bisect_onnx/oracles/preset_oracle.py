@@ -58,10 +58,10 @@ class PresetOracle(Oracle):
         return model, self._preset.input_shapes(self._settings, model)
 
     def spec_for(self, model: Model) -> Spec:
-        from .fitting import Fit, Original
+        from .fitting import Correspondence, Original
 
         if model not in self._specs:
-            fit = Fit(self._originals.get(model.store) or Original(model), model)
+            fit = Correspondence(self._originals.get(model.store) or Original(model), model)
             self._specs[model] = replace(self.spec, options=self._preset.fit(self._options(model), fit))
         return self._specs[model]
 

@@ -31,8 +31,8 @@ class Fact:
     invented: bool  # onnxruntime could not compute it
 
 
-class Place(NamedTuple):
-    """Of a value on disk."""
+class SavedValue(NamedTuple):
+    """Where a recorded value lies on disk."""
 
     path: Path
     offset: int
@@ -52,10 +52,10 @@ def record(
     room: int,
     avoid: Collection[str],
     journal: Path | None,
-) -> tuple[dict[Key, Fact], dict[Key, Place]]:
+) -> tuple[dict[Key, Fact], dict[Key, SavedValue]]:
     """`room` is in bytes, for the values that could be computed again."""
     facts: dict[Key, Fact] = {}
-    places: dict[Key, Place] = {}
+    places: dict[Key, SavedValue] = {}
     has_random_functions = any(_is_random(node) for f in model.proto.functions for node in nodes_within(f.node))
     unsteady_calls = set(map(function_key, model.proto.functions)) if has_random_functions else set()
 
@@ -99,14 +99,14 @@ def _is_random(node: NodeProto) -> bool:
 class Replay:
     scope: str
     order: Sequence[int]  # the nodes to run
-    known: Mapping[str, tuple[Place, TypeProto]]  # what they read, apart from weights and the model's inputs
+    known: Mapping[str, tuple[SavedValue, TypeProto]]  # what they read, apart from weights and the model's inputs
     hints: Mapping[str, TypeProto]
     wanted: str
     kept: Mapping[str, TypeProto]  # that result, and others to keep while there is room, with their recorded types
     room: int
 
 
-def replay(model: Model, request: Replay, avoid: Collection[str], folder: Path) -> dict[str, Place]:
+def replay(model: Model, request: Replay, avoid: Collection[str], folder: Path) -> dict[str, SavedValue]:
     """Each value gets a file of its own in `folder`."""
     scope = next(scope for scope in scopes(model.proto) if scope.id == request.scope)
     by_id = {node_id(node): node for node in scope.body.node}
@@ -139,9 +139,9 @@ def _entered(model: Model, scope: Scope, request: Replay, avoid: Collection[str]
     return state
 
 
-def _save(value: Value, file: BinaryIO, path: Path) -> Place:
+def _save(value: Value, file: BinaryIO, path: Path) -> SavedValue:
     size, offset = bytes_in(value), file.tell()
     if size > weights.HELD_FROM:
         need_room(path.parent, size)
     pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)  # which does not copy an array first
-    return Place(path, offset, size)
+    return SavedValue(path, offset, size)

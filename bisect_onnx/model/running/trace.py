@@ -18,7 +18,7 @@ from ..tensors.fills import Shape
 from ..tensors.values import Value, is_dynamic, is_tensor, shape_of, symbol
 from .evaluate import EVERY_OPERATOR
 from .recording import Fact as Fact
-from .recording import Place, Replay, record, replay
+from .recording import Replay, SavedValue, record, replay
 
 MOST_CRASHES, MOST_TIMEOUTS = 6, 3
 RECORDED_BYTES = 128 << 20  # of values that the run keeps at once. Most models have no more, and never run again
@@ -33,9 +33,9 @@ class Trace:
         self.hints = _static_types(model, bound)
         self.avoid, self._bound, self._model, self._topology = avoid, bound, model, topology
         self.facts, self._recorded = self._take({name: topology.order(s) for name, s in topology.scopes.items()})
-        self._replayed: dict[Key, Place] = {}  # the latest comes last
+        self._replayed: dict[Key, SavedValue] = {}  # the latest comes last
 
-    def _take(self, orders: dict[str, list[int]]) -> tuple[dict[Key, Fact], dict[Key, Place]]:
+    def _take(self, orders: dict[str, list[int]]) -> tuple[dict[Key, Fact], dict[Key, SavedValue]]:
         """After a crash, go node by node with a journal, and leave out each operator that crashes or hangs."""
         journal, timeouts = self._folder / "journal", 0
         arguments = self._model, orders, self.hints, self._folder / "trace-recorded", RECORDED_BYTES

@@ -70,7 +70,7 @@ class _Oracle(_Part):
     in_place_of: Text | None = None
 
 
-class _File(_Format):
+class _ReproFile(_Format):
     signature: _Signature
     settings: _Settings
     oracle: _Oracle
@@ -99,7 +99,7 @@ def read_manifest(data: bytes, source: object) -> Manifest:
             raise BadInput(
                 f"{source} was written by a newer onnx-bisect.", "Upgrade to replay it, or run its repro.sh."
             )
-        file = _File.model_validate(top)
+        file = _ReproFile.model_validate(top)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{NAME} in {source} is damaged: {describe(error)}.", "Ask for the bundle again.") from None
     settings = dict(file.settings)

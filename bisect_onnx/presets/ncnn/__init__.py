@@ -13,7 +13,7 @@ from .. import pnnx
 from ..options import check_choices, literal, rows
 
 if TYPE_CHECKING:
-    from ...oracles.fitting import Fit
+    from ...oracles.fitting import Correspondence
 
 STAGES = ("pnnx", "onnx2ncnn", "ncnnoptimize", "ncnn2table", "inference")
 CHOICES = {
@@ -50,7 +50,7 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     return {**flag, **pnnx.settings(options), **tables, "stages": [stage for stage in STAGES if stage in stages]}
 
 
-def _fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+def _fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     """Left to itself, pnnx takes a dynamic first dimension for 1, and what it writes may hold for no other size."""
     dynamic = [name for name, dims in fit.model.declared_shapes.items() if dims[:1] == [None]]
     if any(fit.shape(name)[0] != 1 for name in dynamic) and _settings(options)["stages"][-1] in STAGES[-2:]:

@@ -28,7 +28,7 @@ ENUMS = {
 }
 
 
-class Reader:
+class CalibrationFeed:
     def __init__(self, feeds: dict[str, Any]) -> None:
         self._left = iter([feeds])
 
@@ -47,7 +47,9 @@ def main(model: str, options: dict[str, Any]) -> None:
         converter(quant_pre_process, model, "preprocessed.onnx", save_as_external_data=bool(large))
         model = "preprocessed.onnx"
     if mode == "static":
-        converter(quantization.quantize_static, model, RESULT, Reader(driving.samples(graph)), **options, **large)
+        converter(
+            quantization.quantize_static, model, RESULT, CalibrationFeed(driving.samples(graph)), **options, **large
+        )
     else:
         converter(quantization.quantize_dynamic, model, RESULT, **options, **large)
     session = converter(ort.InferenceSession, RESULT, providers=["CPUExecutionProvider"])

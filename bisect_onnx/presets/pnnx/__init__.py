@@ -15,7 +15,7 @@ from ..options import check_choices
 if TYPE_CHECKING:
     from ...model.model import Model
     from ...model.tensors.fills import Shape
-    from ...oracles.fitting import Fit
+    from ...oracles.fitting import Correspondence
 
 SAMPLES = "samples"
 OPTIONS = {
@@ -62,7 +62,7 @@ def _input_shapes(values: Values, model: Model) -> dict[str, Shape]:
     return _by_input("inputshape", values, model)
 
 
-def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+def fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     """pnnx wants a shape and a type for every input. It reads those of a static model from the model."""
     values, model, original = settings(options), fit.model, fit.original.model
     rest = {key: value for key, value in options.items() if key not in SHAPE_OPTIONS}

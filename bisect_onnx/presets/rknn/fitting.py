@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ..options import literal, names, rows
 
 if TYPE_CHECKING:
-    from ...oracles.fitting import Fit
+    from ...oracles.fitting import Correspondence
 
 
-def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+def fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     """The driver fits `mean_values` and `std_values`, since it knows the shapes of inner tensors."""
     if fit.is_original:
         return options
@@ -35,7 +35,7 @@ def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
     return kept | {key: repr(value) for key, value in found.items() if value}
 
 
-def _ends(wanted: list[str], fit: Fit) -> list[str]:
+def _ends(wanted: list[str], fit: Correspondence) -> list[str]:
     """Those that the candidate still computes. If some are gone, also its outputs that do not follow from the rest."""
     graph = fit.model.proto.graph
     computed = {name for node in graph.node for name in node.output}
@@ -50,7 +50,7 @@ def _ends(wanted: list[str], fit: Fit) -> list[str]:
     return left + [value.name for value in graph.output if value.name not in after]
 
 
-def _targets(given: Mapping[str, str], fit: Fit) -> dict[str, str]:
+def _targets(given: Mapping[str, str], fit: Correspondence) -> dict[str, str]:
     """A key is an operator, a node's result, or a name that rknn made from that by adding to its end."""
     operators, left = ({node.op_type for node in model.nodes} for model in (fit.original.model, fit.model))
     computed, found = {name for node in fit.model.nodes for name in node.output}, {}
@@ -64,7 +64,7 @@ def _targets(given: Mapping[str, str], fit: Fit) -> dict[str, str]:
     return found
 
 
-def _shape_sets(sets: list[Any], given: list[str], starts: list[str], fit: Fit) -> list[list[list[int]]]:
+def _shape_sets(sets: list[Any], given: list[str], starts: list[str], fit: Correspondence) -> list[list[list[int]]]:
     """The simulator runs the samples, so their shapes come first."""
     original, declared = fit.original.model.declared_shapes, fit.model.declared_shapes
     if not sets or not declared.keys() >= set(starts):

@@ -20,7 +20,7 @@ from ..trtexec import flags
 if TYPE_CHECKING:
     from ...model.model import Model
     from ...model.tensors.fills import Shape
-    from ...oracles.fitting import Fit
+    from ...oracles.fitting import Correspondence
 
 SHAPES = ("minShapes", "optShapes", "maxShapes")
 GPUS = ("/dev/nvidia[0-9]*", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")  # the last three: Jetson, and WSL
@@ -51,7 +51,7 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     return settings | switches(options, "strongly_typed", "run") | numbers(options, optimization_level=range(6))
 
 
-def _fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+def _fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     if not (given := _as_flags(options)):  # the driver reads the samples
         return options
     fitted = shlex.split(flags.fit({"flags": shlex.join(given)}, fit).get("flags", ""))

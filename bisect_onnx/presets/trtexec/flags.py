@@ -12,7 +12,7 @@ from ...errors import BadInput
 if TYPE_CHECKING:
     from onnx import ValueInfoProto
 
-    from ...oracles.fitting import Fit
+    from ...oracles.fitting import Correspondence
 
 SHAPE_FLAG = re.compile(r"--(?:shapes|(?:min|opt|max)Shapes(?:Calib)?)")
 SHAPE = re.compile(r"'?(.+?)'?:(-?\d+(?:x-?\d+)*|scalar)")
@@ -56,7 +56,7 @@ def _matches(pattern: str, name: str) -> bool:
     return name.startswith(start) and name[len(start) :].endswith(end) if star else name == pattern
 
 
-def fit(options: Mapping[str, str], fit: Fit) -> Mapping[str, str]:
+def fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     """The order stays, since each `--profile` takes the shapes that follow it."""
     words = split(options.get("flags", ""))
     tables = _tables({index: table for index, word in enumerate(words) if (table := table_of(word))}, fit)
@@ -87,7 +87,7 @@ def written(flag: str, table: Table) -> str:
     return f"{flag}=" + ",".join(f"{quoted(name)}:{'x'.join(map(str, row)) or 'scalar'}" for name, row in table.items())
 
 
-def _of_samples(fit: Fit) -> Table:
+def _of_samples(fit: Correspondence) -> Table:
     """trtexec takes shapes for dynamic inputs and values for shape tensors, and refuses them where there are none."""
     from ...oracles.fitting import shape_tensors  # it imports onnx
 
@@ -97,7 +97,7 @@ def _of_samples(fit: Fit) -> Table:
     return shapes | {name: model.samples[name].ravel().tolist() for name in new}
 
 
-def _tables(given: Mapping[int, Table], fit: Fit) -> dict[int, Table]:
+def _tables(given: Mapping[int, Table], fit: Correspondence) -> dict[int, Table]:
     """The user's ranges are carried to the inputs of cuts. If one of them can't be, all give way to the samples."""
     original, samples = fit.original.model.declared_shapes, _of_samples(fit)
     known = {index: by_input(table, original) for index, table in given.items()}
@@ -111,7 +111,7 @@ def _tables(given: Mapping[int, Table], fit: Fit) -> dict[int, Table]:
     return tables
 
 
-def _carried(known: Table, samples: Table, fit: Fit) -> Table | None:
+def _carried(known: Table, samples: Table, fit: Correspondence) -> Table | None:
     """An input that the user left to trtexec stays so."""
     original = fit.original.model.declared_shapes
     if (shapes := fit.shapes_with({name: row for name, row in known.items() if None in original[name]})) is None:
@@ -123,7 +123,7 @@ def _carried(known: Table, samples: Table, fit: Fit) -> Table | None:
     }
 
 
-def _values(known: Table, fit: Fit) -> Table:
+def _values(known: Table, fit: Correspondence) -> Table:
     """An entry for a static input that is not its shape has a shape tensor's values. It stays while that is one."""
     from ...oracles.fitting import shape_tensors
 
@@ -136,7 +136,7 @@ def _values(known: Table, fit: Fit) -> Table:
     return found
 
 
-def _formats(flag: str, entries: list[str], fit: Fit) -> str:
+def _formats(flag: str, entries: list[str], fit: Correspondence) -> str:
     """There is one entry for all, or one for each. A tensor that is new has its own type, in the plain layout."""
     before, now = ((m.inputs if "input" in flag else m.proto.graph.output) for m in (fit.original.model, fit.model))
     if len(entries) not in (1, len(before)):
@@ -156,7 +156,7 @@ def _kind(value: ValueInfoProto) -> tuple[int, int]:
     return value.type.tensor_type.elem_type, len(value.type.tensor_type.shape.dim)
 
 
-def _named(flag: str, entries: Sequence[str], fit: Fit) -> list[str]:
+def _named(flag: str, entries: Sequence[str], fit: Correspondence) -> list[str]:
     """A layer has the name of its node. A wildcard is written out, since the candidate may have other names."""
     if flag not in LAYER_FLAGS:
         return [now for name in entries if (now := fit.tensor(name))]

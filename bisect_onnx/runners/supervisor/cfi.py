@@ -44,7 +44,7 @@ class Cursor:
         self.address += size
 
 
-class Rules:
+class FrameLayout:
     """The frame's address as (register, offset), and the offsets from it at which registers are saved."""
 
     def __init__(self, return_column: int) -> None:
@@ -62,7 +62,7 @@ class Rules:
         return kept
 
 
-def find_rules(read: Read, table: int, address: int) -> Rules:
+def find_rules(read: Read, table: int, address: int) -> FrameLayout:
     """The rules at `address`, from the `.eh_frame_hdr` at `table`. Raises LookupError if it has none."""
     entry = Cursor(read, _find_entry(read, table, address))
     entry_end = entry.fixed("I") + entry.address
@@ -71,7 +71,7 @@ def find_rules(read: Read, table: int, address: int) -> Rules:
     common.address += 5  # its id and version
     augmentation = bytes(iter(lambda: common.fixed("B"), 0))
     scales = common.leb128(), common.leb128(signed=True)
-    rules, encoding = Rules(common.leb128()), 0
+    rules, encoding = FrameLayout(common.leb128()), 0
     for letter in augmentation.decode():
         if letter == "z":
             common.leb128()
@@ -116,7 +116,7 @@ def last_at_most(count: int, key: Callable[[int], int], address: int) -> int:
     return index
 
 
-def _execute(code: Cursor, end: int, rules: Rules, scales: tuple[int, int], distance: int) -> None:
+def _execute(code: Cursor, end: int, rules: FrameLayout, scales: tuple[int, int], distance: int) -> None:
     """Run DW_CFA instructions until they have advanced past `distance` bytes of the function."""
     code_scale, data_scale = scales
     initial, remembered = dict(rules.saved), []

@@ -11,9 +11,10 @@ SOURCES = Path(__file__).parent / "supervisor"
 # Under a name of its own, the package meets nothing that is installed beside a converter.
 START = (
     "import sys; package = sys.modules['_supervisor'] = type(sys)('_supervisor'); package.__path__ = [sys.argv[1]]; "
-    "package.TYPE_CHECKING = False; from _supervisor.main import main; main()"
+    "package.TYPE_CHECKING = False; from _supervisor.{module} import main; main()"
 )
-SUPERVISOR = (sys.executable, "-I", "-S", "-c", START, str(SOURCES))  # without `site`, it starts in milliseconds
+# Without `site`, the supervisor starts in milliseconds.
+SUPERVISOR = (sys.executable, "-I", "-S", "-c", START.format(module="main"), str(SOURCES))
 PROBE_SECONDS = 60
 NO_NETWORK = frozenset({"net-namespace", "net-filter"})
 

@@ -199,7 +199,7 @@ class DeviceRunner(Runner):
 
 
 def _supervisor(connection: Connection) -> str:
-    start = f"import os; os.setsid(); {START}"  # it ends by killing its own group
+    start = f"import os; os.setsid(); {START.format(module='main')}"  # it ends by killing its own group
     return shlex.join([*PYTHON, "-c", start, f"{connection.folder}/supervisor"])
 
 

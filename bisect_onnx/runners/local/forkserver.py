@@ -45,7 +45,7 @@ class ForkServer:
             with theirs, open(writer, "wb") as output, tempfile.TemporaryFile(dir=self.folder) as question:
                 question.write(json.dumps(request).encode() + b"\n")
                 question.seek(0)
-                argv = [*warm.python, "-c", START, str(SOURCES)]
+                argv = [*warm.python, "-c", START.format(module="warm"), str(SOURCES)]
                 keeper = Keeper.start(argv, question, theirs.fileno(), output.fileno(), request["env"], self.folder)
             self.usable = self._await_imports(reader, IMPORT_SECONDS)
             self._settled.set()

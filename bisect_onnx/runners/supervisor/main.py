@@ -27,7 +27,7 @@ CANNOT_START = 127
 
 
 class Request:
-    def __init__(self, line: bytes) -> None:
+    def __init__(self, line: bytes, lifeline: int | None) -> None:
         data = json.loads(line)
         self.argv: list[str] = data.get("argv", [])  # none asks what this kernel offers
         self.env: dict[str, str] = {**(os.environ if data.get("inherit") else {}), **data.get("env", {})}
@@ -40,17 +40,12 @@ class Request:
         self.features: set[str] = set(data.get("features", ()))
         self.parent: int | None = data.get("parent")
         self.preload: list[str] = data.get("preload", [])
-        self.lifeline: int | None = None  # the keeper alone holds this descriptor, so its end tells of the keeper's
+        self.lifeline = lifeline  # the keeper alone holds this descriptor, so its end tells of the keeper's
 
 
 def main() -> None:
-    request = Request(sys.stdin.buffer.readline())
-    request.lifeline = int(sys.argv[2]) if sys.argv[2:] else None
-    if request.preload:
-        from .warm import serve
-
-        keep(request, request.features - {"pid-namespace"}, serve)
-    elif request.argv:
+    request = Request(sys.stdin.buffer.readline(), int(sys.argv[2]) if sys.argv[2:] else None)
+    if request.argv:
         supervise(request, lambda: os.execvpe(request.argv[0], request.argv, request.env))
     else:
         from .probe import features

@@ -22,14 +22,19 @@ import types
 from functools import partial
 
 from . import lessons, namespaces
-from .main import Request, confine, supervise
+from .main import Request, confine, keep, supervise
 
 DESCRIPTORS = 4  # of a run: its request, its report, its log, and a socket on which the keeper makes itself known
 RUN, TEACH = b"!", b"?"  # the messages that bring them. The server imports what a run that teaches does
 IF_INSTALLED = "?"  # in `preload`: the modules after it are imported only up to the first of the user's own
 
 
-def serve(request: Request) -> None:
+def main() -> None:
+    request = Request(sys.stdin.buffer.readline(), int(sys.argv[2]))
+    keep(request, request.features - {"pid-namespace"}, _serve)
+
+
+def _serve(request: Request) -> None:
     """Standard output is a socket that brings the runs. `request.argv` is that of any run, after the interpreter."""
     channel = socket.socket(fileno=os.dup(1))
     os.dup2(2, 1)
@@ -93,8 +98,8 @@ def _keep(descriptors: list[int], server: int, pupil: int | None) -> None:
         os.close(descriptor)
     os.write(descriptors[3], b"!")
     with open(0, "rb", closefd=False) as file:
-        request = Request(file.readline())
-    request.parent, request.lifeline = server, descriptors[3]
+        request = Request(file.readline(), descriptors[3])
+    request.parent = server
     supervise(request, partial(_run, request, pupil))
 
 

@@ -214,7 +214,8 @@ def _whole(name: str, text: str, not_before: str, not_after: str | None = None) 
     """An end that is punctuation, as in `/layer/Conv`, needs no gap."""
     befores = not_before.split("|") if not_before and name[0].isalnum() else []
     after = (not_after or not_before) if name[-1].isalnum() else ""
-    return re.finditer("".join(f"(?<!{b})" for b in befores) + re.escape(name) + f"(?!{after})" * bool(after), text)
+    pattern = "".join(f"(?<!{b})" for b in befores) + re.escape(name)
+    return re.finditer(f"{pattern}(?!{after})" if after else pattern, text)
 
 
 def _is_file_name(found: str, stem: str) -> bool:

@@ -117,7 +117,8 @@ def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
         facts = len(set(filter(vocabulary.describes_node, said)))
         is_wrapper = part[-1].masked.endswith(":") or "CalledProcessError" in part[0].masked
         is_footer = not (facts or part[0].frames or looks_like_error(part[0].text or part[0].masked))
-        return (min(len(said), ENOUGH_WORDS) + FACT_WEIGHT * min(facts, 1)) / (1 + 2 * is_wrapper + is_footer)
+        penalty = 1 + (2 if is_wrapper else 0) + (1 if is_footer else 0)
+        return (min(len(said), ENOUGH_WORDS) + (FACT_WEIGHT if facts else 0)) / penalty
 
     def completes(line: Line, after: Line) -> bool:
         return line.masked.endswith(":") and not after.masked.endswith(":") and len(words(after)) < LEAST_PROSE

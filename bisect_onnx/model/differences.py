@@ -70,7 +70,9 @@ def _wiring(node: NodeProto) -> object:
 
 def _settings(node: NodeProto) -> dict[str, AttributeProto]:
     """Bodies are compared node by node, and a Constant's tensor as a source."""
-    apart = (AttributeProto.GRAPH, AttributeProto.GRAPHS, *[AttributeProto.TENSOR] * (node.op_type == "Constant"))
+    apart = [AttributeProto.GRAPH, AttributeProto.GRAPHS]
+    if node.op_type == "Constant":
+        apart.append(AttributeProto.TENSOR)
     return {found.name: found for found in node.attribute if found.type not in apart}
 
 

@@ -45,7 +45,7 @@ def leftovers(model: Model) -> list[Leftover]:
     for owner, field in notes(model.proto):
         has_paths = any(map(FILE_PATH.search, _texts(owner, field)))
         what = UNKNOWN if field == UNKNOWN else f"{field} of {_owner(owner)}"
-        found.append(Leftover("metadata", what + " (with paths of source files)" * has_paths))
+        found.append(Leftover("metadata", f"{what} (with paths of source files)" if has_paths else what))
     return found
 
 

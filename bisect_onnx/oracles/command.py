@@ -133,11 +133,11 @@ class CommandOracle(Oracle):
 
     def _checked(self, command: str, check: str) -> str:
         """The command, and then the check of the model that it wrote."""
-        outputs = " {outputs}" * (self._compares and "{outputs}" not in command)
+        outputs = " {outputs}" if self._compares and "{outputs}" not in command else ""
         return f"(\n{command}\n) && {check} {{model}} {{converted}} {{inputs}}{outputs}"
 
     def tool(self, read: Sequence[Path], blamed: Sequence[str]) -> str:
-        return converter_among(read, blamed, ["onnxruntime"] * self._converts) or self.name
+        return converter_among(read, blamed, ["onnxruntime"] if self._converts else []) or self.name
 
     def needs_inputs(self, model: object) -> bool:
         return "{inputs}" in self.label or self._converts

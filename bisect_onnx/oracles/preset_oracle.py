@@ -127,7 +127,7 @@ class DriverOracle(PresetOracle):
         assert preset.driver
         self._driver, self._is_here = preset.driver, ask is None
         shared = preset.driver.parent.parent / SHARED_SCRIPT
-        self._scripts = [preset.driver, *[shared] * (f"import {shared.stem}" in preset.driver.read_text())]
+        self._scripts = [preset.driver, shared] if "import driving" in preset.driver.read_text() else [preset.driver]
         self.traits = replace(self.traits, installable=self._is_here and converter.package not in preset.relatives)
         self.traits = preset.on_machine(self.traits, partial(_has_file, ask))
         self.template = self._job(MODEL_FILE, self._settings)
@@ -174,7 +174,7 @@ class DriverOracle(PresetOracle):
 class ProgramOracle(PresetOracle):
     def __init__(self, preset: Preset, converter: Converter, options: Mapping[str, str], is_here: bool) -> None:
         super().__init__(preset, converter, options, f"{preset.program} {converter.version}".strip())
-        self.template, self.files = Job((str(converter.location),)), (converter.location,) * is_here
+        self.template, self.files = Job((str(converter.location),)), (converter.location,) if is_here else ()
         self._folder = Path.cwd() if is_here else None
 
     def job(self, model: Model, name: str = MODEL_FILE) -> Job:

@@ -50,7 +50,8 @@ def shared_command(command: str, scrub: Scrubber, placeholders: Iterable[str]) -
         is_several_words = not quote and re.search(r"(?<!\\)\s", text)
         parts += [command[end : found.start], EXPANSIONS['"' if is_several_words else quote] % (name + default)]
         end = found.end
-        variables += [name] * (name not in (*variables, *KNOWN_FOLDERS.values()))
+        if name not in (*variables, *KNOWN_FOLDERS.values()):
+            variables.append(name)
     return "".join(parts) + command[end:], variables
 
 

@@ -217,5 +217,6 @@ def value_scales(analysis: Analysis, family: Family) -> Iterator[Scale]:
         return Scale(own, [1], at)
 
     for key, array in _floats(analysis, family).items():
-        if array.dtype.kind == "f" and LARGE_FROM <= abs(value := float(array.flat[0])) < math.inf:
-            yield from [scale(key, array, value)] * bool((array == array.flat[0]).all())
+        is_large = array.dtype.kind == "f" and LARGE_FROM <= abs(float(array.flat[0])) < math.inf
+        if is_large and (array == array.flat[0]).all():
+            yield scale(key, array, float(array.flat[0]))

@@ -176,7 +176,7 @@ def _call(child: _Child, bound: Bound, function: Callable[..., T], arguments: tu
         ok, result = pickle.load(child.replies)
     except BaseException as error:
         has_ended = isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError)
-        ending = child.stop(grace=5.0 * has_ended)
+        ending = child.stop(grace=5.0 if has_ended else 0.0)
         if has_ended:
             raise _OutOfMemory("it was killed") if ending == -signal.SIGKILL else Died("it crashed") from None
         raise

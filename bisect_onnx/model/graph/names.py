@@ -96,7 +96,7 @@ def rename(proto: ModelProto, changes: Mapping[tuple[str, str], str]) -> None:
         for field, kind in fields.items():
             change(node, field, kind)
         for attribute in node.attribute:
-            for field in ("ref_attr_name", "name")[: 1 + calls]:
+            for field in ("ref_attr_name", "name") if calls else ("ref_attr_name",):
                 change(attribute, field, "parameter")
     for function in proto.functions:
         fields = {"input": "tensor", "output": "tensor", "name": "function", "overload": "function"}

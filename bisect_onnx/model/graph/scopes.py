@@ -109,7 +109,8 @@ def _attribute_tensors(attributes: Iterable[AttributeProto]) -> Iterator[TensorP
         if attribute.HasField("t"):
             yield attribute.t
         yield from attribute.tensors
-        for sparse in (*attribute.sparse_tensors, *[attribute.sparse_tensor] * attribute.HasField("sparse_tensor")):
+        single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+        for sparse in (*attribute.sparse_tensors, *single):
             yield from (sparse.values, sparse.indices)
 
 

@@ -44,7 +44,7 @@ def difference(expected: Any, actual: Any, rtol: float, atol: Any, rounding: Any
     if expected.shape != actual.shape:
         return "shapes", CERTAIN, f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
     if expected.dtype.kind in "OUS" or actual.dtype.kind in "OUS":
-        return "values", CERTAIN * bool((expected.astype(str) != actual.astype(str)).any()), "has other strings"
+        return "values", CERTAIN if (expected.astype(str) != actual.astype(str)).any() else 0.0, "has other strings"
     want, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
     finite = np.isfinite(want) & np.isfinite(got)
     wrong = ~finite & (want != got) & ~(np.isnan(want) & np.isnan(got))

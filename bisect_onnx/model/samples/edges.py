@@ -108,7 +108,8 @@ class Probes:
         for name in floats[:1]:
             others = [*(wholes[other] for other in floats[1:]), *self._constants]
             factors = [np.ones(()), *(f for f in others if _broadcasts(f.shape, wholes[name].shape))]
-            factor = factors[-1 - self._random.integers(len(factors)) * (self._fewest < ENOUGH)]
+            drawn = factors[-1 - self._random.integers(len(factors))]
+            factor = drawn if self._fewest < ENOUGH else factors[-1]
             wholes[name] = wholes[name] * np.nan_to_num(factor.astype(float), posinf=1, neginf=1)
         with np.errstate(over="ignore"):
             return self._usual | {

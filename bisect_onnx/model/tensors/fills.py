@@ -87,7 +87,7 @@ def fill_of(array: Array, seed: int) -> Fill | None:
     """The fill that gives this array, or None if it holds values of its own."""
     start = _content(array.flat[:GLANCE])
     for found in _beginnings(array.dtype, min(array.size, GLANCE), seed).get(start, ()):
-        for fill in (found, replace(found, repeats=True))[: 1 + (found.style in NOISE)]:
+        for fill in (found, replace(found, repeats=True)) if found.style in NOISE else (found,):
             if array.size <= GLANCE or _gives(fill, array, seed):
                 return fill
     return None

@@ -135,8 +135,8 @@ def mark(tensor: TensorProto, held: Reference, marker: bytes) -> None:
     """As `restore`, but with the marker in place of the values."""
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
-    has_location = held.offset + held.length > VALUES_AT + held.field_length
-    tensor.MergeFromString(wire.header(held.field, len(marker)) + marker + DEFAULT_LOCATION * has_location)
+    location = DEFAULT_LOCATION if held.offset + held.length > VALUES_AT + held.field_length else b""
+    tensor.MergeFromString(wire.header(held.field, len(marker)) + marker + location)
 
 
 def plain_values(tensor: TensorProto) -> Span | None:

@@ -40,7 +40,7 @@ def values(result: Any) -> Any:
 
 def main(model: str, options: dict[str, Any]) -> None:
     graph = onnx.load(model, load_external_data=False).graph
-    flags = ["--fp16"] * options.get("fp16", False)
+    flags = ["--fp16"] if options.get("fp16") else []
     flags += [f"--{key}={options[key]}" for key in ("optimizeLevel", "weightQuantBits") if key in options]
     if os.path.exists(RESULT):
         os.remove(RESULT)

@@ -39,7 +39,8 @@ OPTIONS = {
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     check_choices(options, CHOICES)
     usual = "pnnx,ncnnoptimize,ncnn2table,inference" if {"dataset", "method"} & set(options) else "pnnx,inference"
-    usual += ",ncnnoptimize" * ("optimize_flag" in options)
+    if "optimize_flag" in options:
+        usual += ",ncnnoptimize"
     stages = {stage.strip() for stage in options.get("stages", usual).split(",")}
     if not stages <= set(STAGES) or len(stages & set(STAGES[:2])) != 1:
         raise BadInput(f"stages={options['stages']} is no pipeline.", f"Use {OPTIONS['stages']}.")

@@ -69,7 +69,7 @@ def main(model: str, options: dict[str, Any]) -> None:
     settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     session = converter(ort.InferenceSession, model, settings, providers=["CPUExecutionProvider"])
     feeds = {v.name: read_input(f"inputs/input_{i}", v.type) for i, v in enumerate(session.get_inputs())}
-    exotic = [max(bits * (name in v.type) for name, bits in NOT_IN_NUMPY.items()) for v in session.get_outputs()]
+    exotic = [max(bits if name in v.type else 0 for name, bits in NOT_IN_NUMPY.items()) for v in session.get_outputs()]
     if any(exotic):
         wrapped = {n: ort.OrtValue.ortvalue_from_numpy(v) if isinstance(v, np.ndarray) else v for n, v in feeds.items()}
         results = converter(session.run_with_ort_values, None, wrapped)

@@ -84,7 +84,7 @@ def write_dataset(model: str, inputs: list[str], columns: list[str], names: list
     else:
         for number in range(len(glob.glob("inputs/sample_*_input_0.npy")) + 1):
             lines.append([f"calibration_{number}_{i}.npy" for i in range(len(names))])
-            for position, data in enumerate(read_sample(f"sample_{number}_" * bool(number), model, inputs, names)):
+            for position, data in enumerate(read_sample(f"sample_{number}_" if number else "", model, inputs, names)):
                 np.save(lines[-1][position], raw(data, position, config))
     with open("dataset.txt", "w") as dataset:
         dataset.writelines(" ".join(line) + "\n" for line in lines)

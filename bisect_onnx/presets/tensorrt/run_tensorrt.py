@@ -136,7 +136,9 @@ def new_builder(logger: Any, options: dict[str, Any]) -> tuple[Any, Any, Any]:
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
     builder, known = trt.Builder(logger), trt.NetworkDefinitionCreationFlag.__members__
-    kinds = ["EXPLICIT_BATCH"] * ("EXPLICIT_BATCH" in known) + ["STRONGLY_TYPED"] * options.get("strongly_typed", 0)
+    kinds = ["EXPLICIT_BATCH"] if "EXPLICIT_BATCH" in known else []
+    if options.get("strongly_typed"):
+        kinds.append("STRONGLY_TYPED")
     network, config = builder.create_network(sum(1 << int(known[k]) for k in kinds)), builder.create_builder_config()
     for name in options.get("flags", ()):
         if name not in trt.BuilderFlag.__members__:

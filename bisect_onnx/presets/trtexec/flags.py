@@ -65,7 +65,8 @@ def fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
         flag, _, value = word.partition("=")
         if index in tables:
             is_same = fit.is_original and tables[index] == by_input(table_of(word) or {}, fit.model.declared_shapes)
-            fitted += [word] if is_same else [written(flag, tables[index])] * bool(tables[index])
+            if is_same or tables[index]:
+                fitted.append(word if is_same else written(flag, tables[index]))
         elif fit.is_original:
             fitted.append(word)
         elif flag in ("--inputIOFormats", "--outputIOFormats"):

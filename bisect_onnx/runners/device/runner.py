@@ -155,7 +155,7 @@ class DeviceRunner(Runner):
     def _run(self, connection: Connection, job: Job, cancel: Cancel) -> tuple[Observation, Refusals | None]:
         number = next(self._numbers)
         folder, limits = f"{connection.folder}/run-{number}", job.limits
-        bounds = math.ceil(limits.seconds + GRACE_SECONDS), limits.memory >> 10, 2 * self._supervised
+        bounds = math.ceil(limits.seconds + GRACE_SECONDS), limits.memory >> 10, 2 if self._supervised else 0
         call = ["run", folder, f"{connection.mark}-{number}_", *map(str, bounds), "keep" if job.results else "remove"]
         scripts = {"run.sh": f"{SCRIPT}\n{shlex.join(call)}\n", **self._starters(connection, job, folder)}
         files = {name: File(os.fsencode(text)) for name, text in scripts.items()}

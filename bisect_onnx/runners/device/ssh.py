@@ -36,7 +36,7 @@ class Connection:
         self.mark, self._host, self._local = uuid.uuid4().hex, host, folder
         try:
             # It stays in the terminal's session, where ssh asks for passwords.
-            self._master = self._start([*MASTER, *["-oBatchMode=yes"] * bool(earlier)], "sh", own_session=False)
+            self._master = self._start((*MASTER, "-oBatchMode=yes") if earlier else MASTER, "sh", own_session=False)
         except FileNotFoundError:
             raise Unreachable("--remote needs ssh, which is not on PATH.", "Install OpenSSH's client.") from None
         try:

@@ -35,7 +35,8 @@ class Refusals:
 
     def describe(self) -> list[str]:
         folders = sorted({os.path.dirname(path) for path in self.unwritten})[:MOST_NAMED]
-        return ["a network connection"] * self.unconnected + [f"a write in {folder}" for folder in folders]
+        writes = [f"a write in {folder}" for folder in folders]
+        return ["a network connection", *writes] if self.unconnected else writes
 
 
 def _existing(path: str) -> str:

@@ -78,7 +78,8 @@ def _undo_prologue(read: Read, start: int, registers: Registers) -> Iterator[Reg
                 slots[number] = offsets[SP] = offsets[SP] - 4
         elif kind.startswith("store"):
             slots = {first: offsets[SP] + amount, source: offsets[SP] + amount + 4, **slots}
-            offsets[SP] += amount * (kind == "store!")
+            if kind == "store!":
+                offsets[SP] += amount
         elif kind == "add" and first in (SP, pointer) and source in offsets:
             offsets[first] = offsets[source] + amount
     for base in (base for base in (pointer, SP) if base in offsets):

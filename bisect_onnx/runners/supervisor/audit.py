@@ -126,7 +126,7 @@ def _real_paths(paths: Iterable[str]) -> set[str]:
 
 def _resolved(path: str, follows: bool) -> str:
     if follows:
-        return os.path.realpath(path).rstrip("/") + "/" * os.path.isdir(path)
+        return os.path.realpath(path).rstrip("/") + ("/" if os.path.isdir(path) else "")
     folder, name = os.path.split(path.rstrip("/"))
     return os.path.join(os.path.realpath(folder), name)
 

@@ -60,8 +60,8 @@ def _execute(operation: int, code: Iterator[int], registers: Registers, read: Re
     elif operation == 0xB2:
         registers[SP] += 0x204 + 4 * Cursor(lambda *_: bytes([next(code, 0)]), 0).leb128()
     elif operation in (0xB3, 0xC8, 0xC9):  # floating-point registers, which only take room
-        registers[SP] += 8 * (next(code, 0) & 0xF) + 8 + 4 * (operation == 0xB3)
+        registers[SP] += 8 * (next(code, 0) & 0xF) + (12 if operation == 0xB3 else 8)
     elif operation & 0xF8 in (0xB8, 0xD0):
-        registers[SP] += 8 * (operation & 7) + 8 + 4 * (operation < 0xD0)
+        registers[SP] += 8 * (operation & 7) + (12 if operation < 0xD0 else 8)
     else:
         raise LookupError(operation)

@@ -35,10 +35,12 @@ def switch(options: Mapping[str, str], key: str) -> bool:
     return bool(value)
 
 
-def check_choices(options: Mapping[str, str], choices: Mapping[str, Sequence[str]]) -> None:
+def with_choices(options: Mapping[str, str], **choices: Sequence[str]) -> dict[str, Any]:
+    """All the options, of which those in `choices` must have an allowed value."""
     for key, allowed in choices.items():
         if options.get(key, allowed[0]) not in allowed:
             raise BadInput(f"There is no {key}={options[key]}.", f"Use one of: {', '.join(allowed)}")
+    return dict(options)
 
 
 def rows(key: str, value: Any) -> list[list[float]]:
@@ -52,20 +54,20 @@ def rows(key: str, value: Any) -> list[list[float]]:
     raise BadInput(f"{key}={value} is not a list of numbers.", f"Write it as in: -O '{key}=[[1,2,3]]'")
 
 
-def switches(options: Mapping[str, str], *keys: str) -> dict[str, bool]:
-    """Those that are given."""
+def switches(options: Mapping[str, str], *keys: str) -> dict[str, Any]:
+    """The truth value of each of these keys that `options` has."""
     return {key: switch(options, key) for key in keys if key in options}
 
 
 def numbers(options: Mapping[str, str], **allowed: range) -> dict[str, int]:
-    """Those that are given."""
+    """The whole number of each of these keys that `options` has."""
     for key, span in allowed.items():
         if key in options and not (options[key].isdecimal() and int(options[key]) in span):
             raise BadInput(f"There is no {key}={options[key]}.", f"Use a whole number from {span[0]} to {span[-1]}.")
     return {key: int(options[key]) for key in allowed if key in options}
 
 
-def words(options: Mapping[str, str], key: str) -> list[str]:
+def shell_words(options: Mapping[str, str], key: str) -> list[str]:
     try:
         return shlex.split(options.get(key, ""))
     except ValueError as error:

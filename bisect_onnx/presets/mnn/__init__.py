@@ -16,15 +16,13 @@ OPTIONS = {
 }
 
 
-def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    return {**switches(options, "fp16", "run"), **numbers(options, optimizeLevel=range(3), weightQuantBits=range(2, 9))}
-
-
 PRESET = Preset(
     name="mnn",
     summary="MNN: convert, then load and run the result on the CPU",
     options=OPTIONS,
-    settings=_settings,
+    settings=lambda options: (
+        switches(options, "fp16", "run") | numbers(options, optimizeLevel=range(3), weightQuantBits=range(2, 9))
+    ),
     needs_inputs=lambda settings, model: settings.get("run", True),
     harmless=tuple(OPTIONS),
     package="mnn",

@@ -10,7 +10,7 @@ from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
 from .. import pnnx
-from ..options import check_choices, literal, rows
+from ..options import literal, rows, with_choices
 
 if TYPE_CHECKING:
     from ...oracles.fitting import Correspondence
@@ -37,7 +37,7 @@ OPTIONS = {
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, CHOICES)
+    with_choices(options, **CHOICES)
     usual = "pnnx,ncnnoptimize,ncnn2table,inference" if {"dataset", "method"} & set(options) else "pnnx,inference"
     if "optimize_flag" in options:
         usual += ",ncnnoptimize"

@@ -84,15 +84,12 @@ def main(path: str, options: dict[str, Any]) -> None:
         sys.exit(127)
     model = onnx.load(path)
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    inputs = [value.name for value in model.graph.input if value.name not in values]
-    values.update((name, np.load(f"inputs/input_{index}.npy")) for index, name in enumerate(inputs))
+    values.update(driving.samples(model.graph))
     for is_convolution, nodes in itertools.groupby(model.graph.node, lambda node: node.op_type == "Conv"):
         for part in [[node] for node in nodes] if is_convolution else [list(nodes)]:
             if not (is_convolution and convolve(part[0], values)):
                 run_others(model, part, values)
-    os.makedirs("outputs", exist_ok=True)
-    for index, output in enumerate(model.graph.output):
-        np.save(f"outputs/output_{index}.npy", values[output.name])
+    driving.save_outputs(values[output.name] for output in model.graph.output)
 
 
 if __name__ == "__main__":

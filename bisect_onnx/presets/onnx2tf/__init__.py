@@ -16,15 +16,13 @@ OPTIONS = {
 }
 
 
-def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    return {**switches(options, "not_use_onnxsim", "static", "run"), **numbers(options, batch_size=range(1, 65537))}
-
-
 PRESET = Preset(
     name="onnx2tf",
     summary="onnx2tf: convert, and load the float32 result in LiteRT",
     options=OPTIONS,
-    settings=_settings,
+    settings=lambda options: (
+        switches(options, "not_use_onnxsim", "static", "run") | numbers(options, batch_size=range(1, 65537))
+    ),
     needs_inputs=lambda settings, model: needs_samples(settings, model) or bool(model.dynamic_dims),
     harmless=tuple(OPTIONS),
     package="onnx2tf",

@@ -8,15 +8,7 @@ from packaging.version import Version
 
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits
-from ..options import check_choices
-
-LEVELS = ("none", "basic", "extended", "all")
-
-
-def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, {"optimization": LEVELS})
-    return dict(options)
-
+from ..options import with_choices
 
 PRESET = Preset(
     name="onnxruntime",
@@ -24,7 +16,7 @@ PRESET = Preset(
     package="onnxruntime",
     driver=Path(__file__).with_name("run_onnxruntime.py"),
     options={"optimization": "none, basic, extended or all (default all)"},
-    settings=_settings,
+    settings=lambda options: with_choices(options, optimization=("none", "basic", "extended", "all")),
     preload=("numpy", "onnxruntime"),
     # onnx reads the samples that NumPy cannot hold. Releases before 1.19 were built for NumPy 1.
     requirements=lambda version: ["onnx", *(["numpy<2"] if Version(version) < Version("1.19") else [])],

@@ -76,10 +76,7 @@ def main(model: str, options: dict[str, Any]) -> None:
         outputs = [as_floats(value, exotic[i]) if exotic[i] else value.numpy() for i, value in enumerate(results)]
     else:
         outputs = converter(session.run, None, feeds)
-    os.makedirs("outputs", exist_ok=True)
-    for index, output in enumerate(outputs):
-        if isinstance(output, np.ndarray):
-            np.save(f"outputs/output_{index}.npy", output.astype(str) if output.dtype == object else output)
+    driving.save_outputs(outputs)
 
 
 if __name__ == "__main__":

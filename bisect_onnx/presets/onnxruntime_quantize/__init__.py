@@ -8,7 +8,7 @@ from ...errors import BadInput
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits
 from .. import onnxruntime
-from ..options import RUN, check_choices, names, switches
+from ..options import RUN, names, switches, with_choices
 
 TYPES = ("QInt8", "QUInt8", "QInt16", "QUInt16", "QInt4", "QUInt4")
 CHOICES = {
@@ -34,13 +34,12 @@ OPTIONS = {
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, CHOICES)
     static = [key for key in ONLY_STATIC if key in options]
-    settings = {"mode": "static" if static else "dynamic", **options}
+    settings = {"mode": "static" if static else "dynamic", **with_choices(options, **CHOICES)}
     if static and settings["mode"] != "static":
         raise BadInput(f"{static[0]} is for static quantization.", "Leave it out, or use -O mode=static.")
     listed = {key: names(options[key]) for key in ("op_types_to_quantize",) if key in options}
-    return {**settings, **listed, **switches(options, "preprocess", "per_channel", "reduce_range", "run")}
+    return settings | listed | switches(options, "preprocess", "per_channel", "reduce_range", "run")
 
 
 PRESET = Preset(

@@ -8,19 +8,13 @@ from packaging.version import Version
 
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits
-from ..options import check_choices
-
-
-def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, {"engine": ("auto", "classic", "new", "opencv", "ort")})
-    return dict(options)
-
+from ..options import with_choices
 
 PRESET = Preset(
     name="opencv",
     summary="OpenCV's dnn module on the CPU: load and run",
     options={"engine": "one that the release has: auto, classic, new, opencv or ort (default auto)"},
-    settings=_settings,
+    settings=lambda options: with_choices(options, engine=("auto", "classic", "new", "opencv", "ort")),
     harmless=("engine",),
     package="opencv-python-headless",
     aliases=("opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless", "opencv"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...oracles.preset import Preset, Values
 from ...oracles.protocol import Traits
-from ..options import RUN, STATIC, check_choices, needs_samples, switches
+from ..options import RUN, STATIC, needs_samples, switches, with_choices
 
 OPTIONS = {
     "device": "as for compile_model (default CPU)",
@@ -19,7 +19,7 @@ OPTIONS = {
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, {"precision": ("f32", "f16", "bf16", "auto")})
+    with_choices(options, precision=("f32", "f16", "bf16", "auto"))
     # The NPU refuses the hint f32, and a name such as AUTO may stand for it.
     usual = {} if options.get("device", "CPU") == "CPU" else {"precision": "auto"}
     return {**usual, **options, **switches(options, "ir", "compress_to_fp16", "static", "run")}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preset, Values
 from ...runners.job import MODEL_FILE
-from ..options import check_choices
+from ..options import with_choices
 
 if TYPE_CHECKING:
     from ...model.model import Model
@@ -33,7 +33,7 @@ TYPES |= {14: "c64", 15: "c128", 16: "bf16"}
 
 
 def settings(options: Mapping[str, str]) -> dict[str, Any]:
-    check_choices(options, VALUES)
+    with_choices(options, **VALUES)
     shapes = {key: options[key].replace(" ", "") for key in SHAPE_OPTIONS if key in options}
     for key, text in shapes.items():
         if (key, text) != ("inputshape", SAMPLES) and not re.fullmatch(rf"{SHAPE}(,{SHAPE})*", text):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
-from ..options import literal, names, rows, switch
+from ..options import literal, names, rows, switches
 from .fitting import fit
 from .user_script import preset_arguments
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     settings = {"target_platform": "rk3588"} | {key: literal(value) for key, value in options.items()}
-    settings |= {key: switch(options, key) for key in ("do_quantization", "quantize", "simulate") if key in options}
+    settings |= switches(options, "do_quantization", "quantize", "simulate")
     if "do_quantization" in settings:
         settings["quantize"] = settings.pop("do_quantization")
     settings |= {"dataset": options["dataset"], "quantize": True} if "dataset" in options else {}

@@ -36,10 +36,6 @@ OPTIONS = {
 }
 
 
-def _as_flags(options: Mapping[str, str]) -> list[str]:
-    return [f"--{key}={options[key]}" for key in SHAPES if key in options]
-
-
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     settings: dict[str, Any] = {key: flags.table_of(f"--{key}={options[key]}") for key in SHAPES if key in options}
     if "flags" in options:
@@ -52,7 +48,7 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
-    if not (given := _as_flags(options)):  # the driver reads the samples
+    if not (given := [f"--{key}={options[key]}" for key in SHAPES if key in options]):  # the driver reads the samples
         return options
     fitted = shlex.split(flags.fit({"flags": shlex.join(given)}, fit).get("flags", ""))
     shapes = {flag.removeprefix("--"): value for flag, _, value in (word.partition("=") for word in fitted)}

@@ -20,7 +20,7 @@ FILE_FLAGS = ("--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsT
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    return {"flags": flags.split(options.get("flags", "")), "inference": switch(options, "inference")}
+    return {"flags": flags.split(options), "inference": switch(options, "inference")}
 
 
 def _input_shapes(settings: Values, model: Model) -> dict[str, Shape]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...errors import BadInput
+from ..options import shell_words
 
 if TYPE_CHECKING:
     from onnx import ValueInfoProto
@@ -23,11 +24,8 @@ TYPES = {1: "fp32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10
 Table = dict[str, list[int]]  # by input: a shape, or the values of a shape tensor
 
 
-def split(text: str) -> list[str]:
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise BadInput(f"flags={text} cannot be split: {error}.", "Check its quotes.") from None
+def split(options: Mapping[str, str]) -> list[str]:
+    words = shell_words(options, "flags")
     for word in words:
         if word.startswith(("--onnx=", "--loadInputs=")):
             raise BadInput(f"{word} fits only the original model.", "Leave it out of flags.")
@@ -58,7 +56,7 @@ def _matches(pattern: str, name: str) -> bool:
 
 def fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
     """The order stays, since each `--profile` takes the shapes that follow it."""
-    words = split(options.get("flags", ""))
+    words = split(options)
     tables = _tables({index: table for index, word in enumerate(words) if (table := table_of(word))}, fit)
     fitted = []
     for index, word in enumerate(words):

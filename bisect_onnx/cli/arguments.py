@@ -1,8 +1,9 @@
 """The command line's grammar."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +112,12 @@ def _add_oracle(parser: argparse.ArgumentParser, anywhere: bool = True, **oracle
         "--with", dest="extras", action="append", default=[], metavar="REQUIREMENT", help="add to a managed environment"
     )
     add("--timeout", type=float, metavar="SECONDS", help="the time limit for one run")
-    add("--memory-limit", type=_size, metavar="SIZE", help="the memory limit for one run, such as 512M")
+    add(
+        "--memory-limit",
+        type=partial(_parsed, parse_size),
+        metavar="SIZE",
+        help="the memory limit for one run, such as 512M",
+    )
     add(
         "--sandbox",
         choices=("auto", "strict", "network", "off"),
@@ -130,7 +136,7 @@ def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
             "--input-shape",
             action="extend",
             default=[],
-            type=_shapes,
+            type=partial(_parsed, lambda text: list(parse_shapes(text).items())),
             metavar="[NAME:]1x3x48x320",
             help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
         )
@@ -164,15 +170,9 @@ def _option(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _shapes(text: str) -> list[tuple[str, tuple[int, ...]]]:
+def _parsed(parse: Callable[[str], object], text: str) -> object:
+    """argparse would replace a ValueError's message by its own."""
     try:
-        return list(parse_shapes(text).items())
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _size(text: str) -> int:
-    try:
-        return parse_size(text)
+        return parse(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None

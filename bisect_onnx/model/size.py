@@ -15,20 +15,17 @@ def _original_things(candidate: Candidate) -> int:
     return len(leftovers(model)) + len(unsorted_scopes(model.proto)) + bool(external_data(model))
 
 
-def _dynamic_dims(candidate: Candidate) -> int:
-    return candidate.model.dynamic_dims
-
-
 def _bytes(candidate: Candidate) -> int:
     # A sample's element counts as one byte, so a large constant that cannot shrink is better off as an input.
     return candidate.size + sum(a.size for value in candidate.model.samples.values() for a in arrays_in(value))
 
 
-def _bulky_samples(candidate: Candidate) -> int:
-    return len(bulky_samples(candidate.model))
-
-
-MEASURES: tuple[Callable[[Candidate], int], ...] = (_original_things, _dynamic_dims, _bytes, _bulky_samples)
+MEASURES: tuple[Callable[[Candidate], int], ...] = (
+    _original_things,
+    lambda candidate: candidate.model.dynamic_dims,
+    _bytes,
+    lambda candidate: len(bulky_samples(candidate.model)),
+)
 
 
 def is_smaller(candidate: Candidate, best: Candidate) -> bool:

@@ -1,5 +1,6 @@
 """Calibration data: a text file with one sample on each line, as images or `.npy` files."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,20 +33,13 @@ def read_list(path: Path, model: Model, how: Preprocessing) -> tuple[str, ...]:
         if len(names) != inputs:
             raise BadInput(f"Line {number} of {path} has {len(names)} files for {inputs} inputs.", FORM)
         # rknn takes them from the list's folder, and ncnn2table from the current one.
-        found = [next((p for p in (path.parent / name, Path(name)) if _is_file(p)), None) for name in names]
+        found = [next((p for p in (path.parent / name, Path(name)) if os.path.isfile(p)), None) for name in names]
         if None in found:
             raise BadInput(f"Line {number} of {path} names {names[found.index(None)]!r}, which is not a file.", FORM)
         samples.append("\t".join(str(file.absolute()) for file in found if file))
     if not samples:
         raise BadInput(f"The dataset {path} is empty.", FORM)
     return tuple(samples)
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except (OSError, ValueError):
-        return False
 
 
 def load_sample(line: str, model: Model, how: Preprocessing) -> dict[str, Value]:

@@ -5,11 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import onnx
-
 from ..errors import BadInput
 from ..model.graph.names import tensor_names
-from ..model.graph.operators import structural_names
+from ..model.graph.operators import INDEX_TYPES, structural_names
 from ..model.graph.scopes import node_id, reads
 from ..model.model import Model
 from ..model.running.evaluate import Evaluator
@@ -19,7 +17,6 @@ from ..model.tensors.fills import Shape, resized
 from ..runners import worker
 
 BOUND = worker.Bound(60.0)
-INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,7 @@ class Correspondence:
 def shape_tensors(model: Model) -> set[str]:
     """The inputs whose values are sizes or axes."""
     small = {name for name, dims in model.declared_shapes.items() if len(dims) <= 1 and None not in dims}
-    integers = {value.name for value in model.inputs if value.type.tensor_type.elem_type in INTEGERS} & small
+    integers = {value.name for value in model.inputs if value.type.tensor_type.elem_type in INDEX_TYPES} & small
     return integers and integers & structural_names(model.proto)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def empty_tensors(analysis: Analysis) -> Iterator[Variation]:
     for node in (node for node in analysis.model.proto.graph.node if node.op_type == "Slice"):
         if 0 in (analysis.trace.shape((MAIN, node.output[0])) or ()):
             trait = Trait("form", f"an empty result of {node_label(node)}", "an empty tensor", "a dimension of 0")
-            apply = partial(_refit, number=node_id(node))
+            apply = methodcaller("refit", node_id(node))
             yield Variation(
                 trait, "bounds that take the whole axis", apply, covers=_bounds(node_id(node), node.input[1:])
             )
@@ -79,10 +80,6 @@ def empty_tensors(analysis: Analysis) -> Iterator[Variation]:
 def _bounds(number: int, operands: list[str]) -> list[Place]:
     places: list[Place] = [("attribute", (number, name)) for name in ("starts", "ends")]
     return places + [("values", (MAIN, name)) for name in operands]
-
-
-def _refit(editor: CandidateEditor, number: int) -> None:
-    editor.refit(number)
 
 
 def size_scales(analysis: Analysis) -> list[Scale]:
@@ -176,6 +173,7 @@ def random_values(analysis: Analysis, family: Family) -> Iterator[Variation]:
     streams = dict(zip(arrays, unused_streams(held_arrays(model), model.seed), strict=False))
     positive = operands_in(POSITIVE_OPERANDS, model).intersection(key[1] for key in arrays)
     signed = [array.size for key, array in arrays.items() if key[1] not in positive]
+    places: list[Place] = [("values", key) for key in arrays]
     for style in NOISE_STYLES if arrays else ():
         low, high, _ = NOISE[style]
         # One value has only one sign, and the next two styles say which.
@@ -184,11 +182,7 @@ def random_values(analysis: Analysis, family: Family) -> Iterator[Variation]:
             fills = {key: Fill("positive" if kept and key[1] in positive else style, n) for key, n in streams.items()}
             change = f"random values from {low:,g} to {high:,g}{kept}"
             apply = partial(_randomize, fills=fills)
-            yield Variation(_values_trait(family, arrays), change, apply, covers=_values_of(arrays), level=style)
-
-
-def _values_of(arrays: Mapping[Key, Array]) -> list[Place]:
-    return [("values", key) for key in arrays]
+            yield Variation(_values_trait(family, arrays), change, apply, covers=places, level=style)
 
 
 def _randomize(editor: CandidateEditor, fills: Mapping[Key, Fill]) -> None:

@@ -11,7 +11,7 @@ import onnx.inliner
 from onnx import NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 from ..model.files.render import external_data
-from ..model.graph.operators import is_standard, schema_of
+from ..model.graph.operators import HALVES, is_standard, schema_of
 from ..model.graph.scopes import (
     ID_KEY,
     all_nodes,
@@ -34,7 +34,6 @@ from .site import Site, need
 from .spellings import fold
 
 OLDER_OPSETS, NEWER_OPSETS, OLDER_IR_VERSIONS = (17, 13, 12, 11), (11, 13, 17), (9, 8, 7)
-HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 MOST_SETTING_ELEMENTS = 64
 
 

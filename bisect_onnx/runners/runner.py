@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from .isolation import Isolation
 from .job import Cancel, Job, Limits, Observation
 
-ASK_SECONDS = 60.0
-
 
 @dataclass(frozen=True)
 class Located:
@@ -29,6 +27,7 @@ class Runner(ABC):
 
     isolation: Isolation
     memory_limit: int  # the default for a run that has its machine to itself
+    ask_seconds = 60.0  # the time limit of `ask`
     shares_memory = True  # runs at the same time draw on the same memory
     wants_parts = False  # see `Part`
     in_process = False  # a job runs in this process, one at a time, where nothing can end it
@@ -57,4 +56,4 @@ class Runner(ABC):
 
     def ask(self, *argv: str) -> str:
         """The output of a short command, run where the jobs run."""
-        return self.run(Job(argv, {}, Limits(ASK_SECONDS, self.memory_limit)), Cancel()).log
+        return self.run(Job(argv, {}, Limits(self.ask_seconds, self.memory_limit)), Cancel()).log

@@ -9,7 +9,3 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 First: TypeAlias = Callable[[Iterable[list[T]]], int | None]
-
-
-def one_by_one(succeeds: Callable[[list[T]], object]) -> First[T]:
-    return lambda tries: next((index for index, attempt in enumerate(tries) if succeeds(attempt)), None)

@@ -6,11 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisect_onnx.search import chunks
-from bisect_onnx.search.attempts import one_by_one
 from bisect_onnx.search.ddmin import ddmin
 from bisect_onnx.search.guided import guided
 
 pytestmark = pytest.mark.quick
+
+
+def one_by_one(succeeds):
+    return lambda tries: next((index for index, attempt in enumerate(tries) if succeeds(attempt)), None)
 
 
 def counting(needed, tried):

@@ -181,6 +181,6 @@ def _refer_to_external(tensor: TensorProto, model_path: Path, seed: int) -> tupl
         raise BadInput(f"{about}, which cannot be read: {error.strerror}.", "Check its permissions.") from None
     held = weights.Reference(str(path), offset, length, digest.hexdigest(), external=True, neutral=False)
     weights.refer(tensor, held)
-    if length <= weights.CHUNK and weights.holds_a_fill(tensor, seed):
+    if length <= wire.CHUNK and weights.holds_a_fill(tensor, seed):
         weights.refer(tensor, replace(held, neutral=True))
     return os.path.normpath(location.replace("\0", "")), held

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ...runners.job import MODEL_FILE, Part
 from ...runners.scratch import need_room
-from ..tensors.weights import Reference, read_range
+from ..tensors.weights import Reference
+from ..tensors.wire import hashed, read_range
 
 PAGE = 4096
 PAIRED_SUFFIX = ".data"
@@ -55,11 +56,9 @@ class Pack:
     def found_in(self, path: Path) -> int:
         """How many of its tensors the file begins with."""
         for index, held in enumerate(self.references):
-            start, digest = self.offsets[held.digest], hashlib.sha256()
-            for chunk in read_range(path, start, held.length):
-                digest.update(chunk)
+            start = self.offsets[held.digest]
             gap = b"".join(read_range(path, self.end_of(index), start - self.end_of(index)))
-            if digest.hexdigest() != held.digest or any(gap):
+            if hashed(read_range(path, start, held.length)).hexdigest() != held.digest or any(gap):
                 return index
         return len(self.references)
 

@@ -17,6 +17,7 @@ from onnx import ModelProto, TensorProto
 
 from ...runners.job import MODEL_FILE, File, Part
 from ...runners.scratch import need_room, remove
+from ..graph.operators import INDEX_TYPES
 from ..graph.scopes import all_nodes, all_tensors, attribute
 from ..model import Model, copy_of
 from ..tensors import values, weights, wire
@@ -26,7 +27,6 @@ from .pack import Pack as Pack
 
 SHARED_FROM = 64 << 20  # bytes of external data above which candidates share one file
 CHECKED_APART_FROM = 64 << 10  # bytes of an inline weight that our own checks of a large model get as external data
-INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)  # shape inference reads these, and cannot read external data
 
 
 def digest_of(data: bytes) -> str:
@@ -173,6 +173,7 @@ def for_checks(model: Model) -> bytes:
     proto = without_ids(model)
     values = [attribute(node, "value") for node in proto.graph.node if node.op_type == "Constant" and not node.domain]
     for tensor in (*proto.graph.initializer, *(value.t for value in values if value)):
+        # Shape inference reads indices, and cannot read external data.
         span = weights.plain_values(tensor) if tensor.data_type not in INDEX_TYPES else None
         if span and span.length >= CHECKED_APART_FROM and span.path.parent == model.store:
             _point(tensor, span.path.name, span.offset, span.length)

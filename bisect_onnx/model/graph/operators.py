@@ -9,6 +9,8 @@ from onnx.defs import OpSchema
 from .scopes import all_nodes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 SHAPE_READERS = {"Shape", "Size"}
 RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 DATA_DEPENDENT_SHAPES = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "Loop", "If", "StringNormalizer"}

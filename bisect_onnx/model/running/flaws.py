@@ -28,9 +28,7 @@ POSITIVE_OPERANDS = {
 
 
 class Flaws(NamedTuple):
-    undefined: (
-        int  # tensors with NaN or infinities, divisors with a zero, and scales or variances that are not positive
-    )
+    undefined: int  # tensors with NaN or infinities, divisors with a zero, and scales or variances of 0 or less
     empty: int
 
 

@@ -22,15 +22,7 @@ def model_text(model: Model) -> str:
             elided.external_data.add(key="values", value="see minimal.onnx")
             tensor.CopyFrom(elided)
     try:
-        text = worker.call(BOUND, _printed, proto)  # the printer is native code, and the model may be broken
-    except worker.Died:
-        text = None
-    text = text or "\n".join(f"{', '.join(n.output)} = {n.op_type} ({', '.join(n.input)})" for n in model.nodes)
+        text = worker.call(BOUND, onnx.printer.to_text, proto)
+    except Exception:  # the printer is native code, and the model may be broken
+        text = "\n".join(f"{', '.join(n.output)} = {n.op_type} ({', '.join(n.input)})" for n in model.nodes)
     return text if len(text) <= MOST_TEXT else text[:MOST_TEXT] + "\n... (the rest is in minimal.onnx)"
-
-
-def _printed(proto: onnx.ModelProto) -> str | None:
-    try:
-        return onnx.printer.to_text(proto)
-    except Exception:
-        return None

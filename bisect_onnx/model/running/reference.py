@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
 from ...runners import worker
 from ..files.render import npy_bytes
 from ..graph.constants import constants
+from ..graph.operators import HALVES
 from ..graph.scopes import all_tensors, attribute, reads
 from ..model import Model
 from ..tensors import weights
@@ -20,7 +21,6 @@ from .allowance import allowance, finite_sizes
 from .rounding import EIGHT_BITS, HALF, SINGLE, Rounding, rounded_results
 from .runtime import open_session, run_session
 
-HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 DEFAULTS, HALF_DEFAULTS = (1e-3, 1e-5), (1e-2, 1e-3)  # rtol, atol
 INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the tolerance
 
@@ -82,10 +82,8 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
     rounding = Rounding(step, has_other_kernels=True) if tolerance.atol is None else Rounding()
     rounded = rounded_results(Path(path), model.samples, rounding, model.seed)
     rtol, atol = HALF_DEFAULTS if is_half else DEFAULTS
-    rtol, atol = (
-        (rtol if tolerance.rtol is None else tolerance.rtol),
-        (atol if tolerance.atol is None else tolerance.atol),
-    )
+    rtol = rtol if tolerance.rtol is None else tolerance.rtol
+    atol = atol if tolerance.atol is None else tolerance.atol
     files, entries, is_given = {}, [], (tolerance.rtol, tolerance.atol) != (None, None)  # the user's own are exact
     for position, (name, value) in enumerate(zip(names, outputs, strict=True)):
         if isinstance(value, np.ndarray):
@@ -122,4 +120,4 @@ def _uses_half_precision(model: Model) -> bool:
     types = [tensor.data_type for tensor in all_tensors(model.proto)]
     types += [value.type.tensor_type.elem_type for value in model.inputs]
     types += [to.i for node in model.nodes if node.op_type == "Cast" and (to := attribute(node, "to"))]
-    return any(kind in HALF_TYPES for kind in types)
+    return any(kind in HALVES for kind in types)

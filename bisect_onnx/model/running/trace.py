@@ -17,8 +17,7 @@ from ..tensors import weights
 from ..tensors.fills import Shape
 from ..tensors.values import Value, is_dynamic, is_tensor, shape_of, symbol
 from .evaluate import EVERY_OPERATOR
-from .recording import Fact as Fact
-from .recording import Replay, SavedValue, record, replay
+from .recording import Fact, Replay, SavedValue, record, replay
 
 MOST_CRASHES, MOST_TIMEOUTS = 6, 3
 RECORDED_BYTES = 128 << 20  # of values that the run keeps at once. Most models have no more, and never run again

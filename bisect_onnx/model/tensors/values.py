@@ -50,8 +50,8 @@ def symbol(dim: TensorShapeProto.Dimension) -> str | None:
     return None if dim.dim_param in ("", "?", "-1") else dim.dim_param
 
 
-def shape_of(kind: TypeProto, unknown: int = 1) -> Shape:
-    return tuple(unknown if is_dynamic(dim) else dim.dim_value for dim in kind.tensor_type.shape.dim)
+def shape_of(kind: TypeProto) -> Shape:
+    return tuple(1 if is_dynamic(dim) else dim.dim_value for dim in kind.tensor_type.shape.dim)
 
 
 def tensor_type(array: Array) -> TypeProto:

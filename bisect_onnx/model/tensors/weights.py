@@ -18,9 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ...runners.scratch import need_room
 from . import wire
 from .fills import Array, fill_of
-from .wire import CHUNK as CHUNK
 from .wire import Span
-from .wire import read_range as read_range
 
 KEY = "onnx-bisect"
 HELD_FROM = 1 << 10  # bytes
@@ -65,7 +63,7 @@ class Reference:
         return Span(Path(self.path), *place)
 
     def chunks(self) -> Iterator[bytes]:
-        yield from read_range(Path(self.path), self.offset, self.length)
+        return wire.read_range(Path(self.path), self.offset, self.length)
 
 
 def reference(tensor: TensorProto) -> Reference | None:

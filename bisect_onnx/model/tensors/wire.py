@@ -19,7 +19,7 @@ from onnx import ModelProto, TensorProto
 CHUNK = 8 << 20
 VARINT, DELIMITED, FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 # Hex digits are valid in every field of a tensor: as bytes, as packed integers, and as floats that are not NaN.
-MARK, MARKER_LENGTH = os.urandom(12).hex().encode(), 32
+MARK = os.urandom(12).hex().encode()
 
 
 def marker(number: int) -> bytes:

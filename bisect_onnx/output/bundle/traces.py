@@ -12,13 +12,13 @@ import numpy as np
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
 from ...model.files.load import messages
 from ...model.files.render import Candidate
 from ...model.leftovers import Leftover, original_samples, original_tensors
 from ...model.model import Model
-from ...model.tensors import weights
+from ...model.tensors import weights, wire
 from ...model.tensors.values import arrays_in
 from ...scrub import Scrubber, is_telling
 from ..text import shortened
@@ -107,8 +107,7 @@ def _own_values(model: Model) -> Iterator[tuple[Leftover, int, Reader]]:
         if held := weights.reference(tensor):
             yield Leftover("weight", name), held.length, partial(_read_held, held)
         else:
-            fields = {field.name: value for field, value in tensor.ListFields() if field.name in weights.DATA_FIELDS}
-            data = tensor.raw_data or TensorProto(**fields).SerializeToString()
+            data = tensor.raw_data or weights.serialized_values(tensor)
             yield Leftover("weight", name), len(data), _slicer(data)
     for name in original_samples(model):
         for array in arrays_in([sample[name] for sample in (model.samples, *model.more_samples)]):
@@ -121,11 +120,11 @@ def _slicer(data: bytes) -> Reader:
 
 
 def _read_held(held: weights.Reference, offset: int, length: int) -> bytes:
-    return b"".join(weights.read_range(Path(held.path), held.offset + offset, min(length, held.length - offset)))
+    return b"".join(wire.read_range(Path(held.path), held.offset + offset, min(length, held.length - offset)))
 
 
 def _chunks(size: int, read: Reader) -> Iterator[bytes]:
-    return (read(offset, weights.CHUNK) for offset in range(0, size, weights.CHUNK))
+    return (read(offset, wire.CHUNK) for offset in range(0, size, wire.CHUNK))
 
 
 def _scan(chunks: Iterable[bytes], probes: Collection[bytes]) -> set[bytes]:

@@ -23,7 +23,7 @@ MOST_ENTRIES, MOST_MANIFEST_BYTES = 10_000, 1 << 20
 # A bundle may unpack to this much, plus a multiple of its own size. Uniform weights compress a thousandfold.
 FREE_BYTES, RATIO = 256 << 20, 20
 CHUNK = 1 << 20
-Entry = tuple[str, Callable[[], IO[bytes]]]
+Member = tuple[str, Callable[[], IO[bytes]]]
 WHAT_TO_PASS = "Pass a repro.zip, the folder that it unpacks to, or the output folder of a finished run."
 
 
@@ -31,7 +31,7 @@ def unpack(source: Path, target: Path) -> None:
     """Only fixed names are ever written, so no entry can lead outside `target`."""
     (target / "inputs").mkdir(parents=True)
     private = source / STATE / manifest.NAME  # only an output folder has it
-    has_private = os.path.lexists(private) and _is_plain(private, source)
+    has_private = os.path.lexists(private) and _plain_file(private, source)
     if source.is_dir() and not (source / manifest.NAME).exists() and (source / "repro.zip").is_file():
         source = source / "repro.zip"
     try:
@@ -51,11 +51,12 @@ def unpack(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def _entries(source: Path) -> Iterator[tuple[list[Entry], int]]:
+def _entries(source: Path) -> Iterator[tuple[list[Member], int]]:
     if source.is_dir():
-        paths = [path for path in (*source.glob("*"), *source.glob("inputs/*")) if _is_wanted(path, source)]
-        entries: list[Entry] = [(path.relative_to(source).as_posix(), partial(io.FileIO, path)) for path in paths]
-        yield entries, FREE_BYTES + sum(path.stat().st_blocks * 512 for path in paths)
+        names = (path.relative_to(source).as_posix() for path in (*source.glob("*"), *source.glob("inputs/*")))
+        paths = {name: _plain_file(source / name, source) for name in names if WANTED.fullmatch(name)}
+        entries: list[Member] = [(name, partial(io.FileIO, path)) for name, path in paths.items()]
+        yield entries, FREE_BYTES + sum(path.stat().st_blocks * 512 for path in paths.values())
         return
     with zipfile.ZipFile(source) as archive:
         infos = archive.infolist()
@@ -74,15 +75,10 @@ def _entries(source: Path) -> Iterator[tuple[list[Entry], int]]:
         yield entries, FREE_BYTES + RATIO * source.stat().st_size
 
 
-def _is_wanted(path: Path, folder: Path) -> bool:
-    return bool(WANTED.fullmatch(path.relative_to(folder).as_posix())) and _is_plain(path, folder)
-
-
-def _is_plain(path: Path, folder: Path) -> bool:
-    """Raises where it is not."""
+def _plain_file(path: Path, folder: Path) -> Path:
     if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
         raise BadInput(f"{path} is not a plain file inside the bundle.", "It was not read.")
-    return True
+    return path
 
 
 def _copy(open_entry: Callable[[], IO[bytes]], target: Path, most: int, source: Path) -> int:

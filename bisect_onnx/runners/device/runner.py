@@ -21,7 +21,7 @@ from typing import Any, cast
 
 from .. import resources
 from ..isolation import SOURCES, START, Isolation
-from ..job import Cancel, Cancelled, Ending, File, Job, Limits, Observation, Unreachable
+from ..job import Cancel, Cancelled, Ending, File, Job, Observation, Unreachable
 from ..local.keeper import GRACE_SECONDS, POLL_SECONDS
 from ..local.refusals import Refusals
 from ..local.runner import MOST_TRIES, WIDEN_AFTER, environment, observed, without_run_folder
@@ -32,11 +32,12 @@ from .ssh import SCRIPT, TOLD, Connection, Lost, end_session
 MOST_SESSIONS = 8  # sshd allows ten on one connection
 TRIES, MOST_LOSSES = 2, 5  # for one job, and in a row
 PYTHON = ("python3", "-I", "-S", "-B")
-ASK_SECONDS = 600.0  # a busy board can take minutes to start Python, and no answer would read as a no
 PAUSE_SECONDS = 1.0  # doubled after each loss in a row
 
 
 class DeviceRunner(Runner):
+    ask_seconds = 600.0  # a busy board can take minutes to start Python, and no answer would read as a no
+
     def __init__(self, host: str, folder: Path, sandbox: str, say: Callable[[str], None]) -> None:
         self._host, self._folder, self._say = host, folder, say
         self._lock, self._sessions = threading.Lock(), threading.Semaphore(MOST_SESSIONS)
@@ -70,9 +71,6 @@ class DeviceRunner(Runner):
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-
-    def ask(self, *argv: str) -> str:
-        return self.run(Job(argv, {}, Limits(ASK_SECONDS, self.memory_limit)), Cancel()).log
 
     def machine(self) -> Mapping[str, str]:
         facts = self._facts

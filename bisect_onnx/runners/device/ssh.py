@@ -87,17 +87,12 @@ class Connection:
                     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as reader:
                         archive.addfile(entry, reader)
             errors = os.fsdecode(process.communicate()[1]).strip()
-        if process.returncode == SSH_FAILED or not self.is_up():
+        if process.returncode == SSH_FAILED or self._master.poll() is not None:
             raise Lost(errors)
         if cancel.is_set():
             self.call(f"rm -rf {shlex.quote(folder)}")
             raise Cancelled
         return errors or "tar failed" if process.returncode else None
-
-    def is_up(self) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self._master.wait(0)
-        return self._master.returncode is None
 
     def close(self) -> None:
         """The end of its input makes the device clean up."""

@@ -163,8 +163,8 @@ def install_command(preset: Preset, converter: Converter, pins: Sequence[str] = 
         wanted = [f"{converter.package}=={release}", "numpy"]
     pinned = {Requirement(text).name: text for text in (*wanted, *(e for e in converter.extras if preset.bare), *pins)}
     bare = [pinned.pop(name) for name in preset.bare if name in pinned]
-    steps = (["--no-deps"], bare), ([], list(pinned.values()))
-    return " && ".join(shlex.join(["pip", "install", *flags, *packages]) for flags, packages in steps if packages)
+    steps = {"pip install --no-deps": bare, "pip install": list(pinned.values())}
+    return " && ".join(f"{command} {shlex.join(packages)}" for command, packages in steps.items() if packages)
 
 
 def _pip() -> list[str]:

@@ -39,8 +39,8 @@ class Preset:
 
     name: str
     summary: str
-    options: Mapping[str, str]  # each with its description
-    settings: Callable[[Mapping[str, str]], dict[str, Any]]  # checks the options, and gives what the driver gets
+    options: Mapping[str, str] = field(default_factory=dict)  # each with its description
+    settings: Callable[[Mapping[str, str]], dict[str, Any]] = dict  # checks the options, and gives what the driver gets
     traits: Callable[[Values], Traits] = lambda settings: Traits()
     # The traits where the converter runs. The function says whether any file there matches a shell pattern.
     on_machine: Callable[[Traits, Callable[[str], bool]], Traits] = lambda traits, has_file: traits

@@ -1,6 +1,6 @@
 """Drop what no computation needs. Even that is put to the oracle: a stale declaration can be the trigger."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -39,24 +39,23 @@ def tidy(analysis: Analysis) -> Iterator[Edit]:
             yield Edit(("unread", scope.id, name), partial(_drop_source, scope_id=scope.id, name=name))
     for scope_id in unsorted_scopes(proto):
         yield Edit(("order", scope_id), partial(_sort, scope_id=scope_id))
-    for name, step in _model_wide(analysis):
-        yield Edit(name, step)
+    yield from _model_wide(analysis)
 
 
-def _model_wide(analysis: Analysis) -> Iterator[tuple[str, Callable[[CandidateEditor], None]]]:
+def _model_wide(analysis: Analysis) -> Iterator[Edit]:
     proto = analysis.model.proto
     if _empty_fields(proto):
-        yield "empty fields", _drop_empty_fields
+        yield Edit("empty fields", _drop_empty_fields)
     if set(map(function_key, proto.functions)) - set(map(call_key, analysis.model.nodes)):
-        yield "functions", _drop_uncalled_functions
+        yield Edit("functions", _drop_uncalled_functions)
     imports = [*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)]
     domains = {"", "ai.onnx", *(node.domain for node in analysis.model.nodes)}
     if any(opset.domain not in domains for opset in imports):
-        yield "opsets", _drop_unused_opsets
+        yield Edit("opsets", _drop_unused_opsets)
     if proto.ir_version >= 4 and listed_initializers(proto.graph):
-        yield "listed initializers", _unlist_initializers
+        yield Edit("listed initializers", _unlist_initializers)
     if (external := external_data(analysis.model)) and sum(held.length for held in external) <= SHARED_FROM:
-        yield "external data", _inline_external_data
+        yield Edit("external data", _inline_external_data)
 
 
 def without_free_text(model: Model) -> Model | None:

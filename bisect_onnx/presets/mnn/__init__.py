@@ -1,8 +1,6 @@
 """The `mnn` preset."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits

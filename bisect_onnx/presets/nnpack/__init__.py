@@ -8,8 +8,6 @@ from ...oracles.protocol import Traits
 PRESET = Preset(
     name="nnpack",
     summary="a model's convolutions through the NNPACK in PyTorch, and the rest through onnxruntime",
-    options={},
-    settings=dict,
     advice="Its usual build has CUDA and takes several GB. A CPU build that you have serves too: --oracle-python.",
     package="torch",
     driver=Path(__file__).with_name("run_nnpack.py"),

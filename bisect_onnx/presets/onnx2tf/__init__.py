@@ -1,8 +1,6 @@
 """The `onnx2tf` preset."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits

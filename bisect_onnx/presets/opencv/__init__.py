@@ -1,8 +1,6 @@
 """The `opencv` preset."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 

@@ -62,8 +62,8 @@ class FrameLayout:
         return kept
 
 
-def find_rules(read: Read, table: int, address: int) -> FrameLayout:
-    """The rules at `address`, from the `.eh_frame_hdr` at `table`. Raises LookupError if it has none."""
+def find_layout(read: Read, table: int, address: int) -> FrameLayout:
+    """The layout at `address`, from the `.eh_frame_hdr` at `table`. Raises LookupError if it has none."""
     entry = Cursor(read, _find_entry(read, table, address))
     entry_end = entry.fixed("I") + entry.address
     common = Cursor(read, entry.address - entry.fixed("I"))
@@ -71,7 +71,7 @@ def find_rules(read: Read, table: int, address: int) -> FrameLayout:
     common.address += 5  # its id and version
     augmentation = bytes(iter(lambda: common.fixed("B"), 0))
     scales = common.leb128(), common.leb128(signed=True)
-    rules, encoding = FrameLayout(common.leb128()), 0
+    layout, encoding = FrameLayout(common.leb128()), 0
     for letter in augmentation.decode():
         if letter == "z":
             common.leb128()
@@ -86,9 +86,9 @@ def find_rules(read: Read, table: int, address: int) -> FrameLayout:
         raise LookupError(address)
     if augmentation.startswith(b"z"):
         entry.skip_block()
-    _execute(common, common_end, rules, scales, size)
-    _execute(entry, entry_end, rules, scales, address - start)
-    return rules
+    _execute(common, common_end, layout, scales, size)
+    _execute(entry, entry_end, layout, scales, address - start)
+    return layout
 
 
 def _find_entry(read: Read, table: int, address: int) -> int:
@@ -116,10 +116,10 @@ def last_at_most(count: int, key: Callable[[int], int], address: int) -> int:
     return index
 
 
-def _execute(code: Cursor, end: int, rules: FrameLayout, scales: tuple[int, int], distance: int) -> None:
+def _execute(code: Cursor, end: int, layout: FrameLayout, scales: tuple[int, int], distance: int) -> None:
     """Run DW_CFA instructions until they have advanced past `distance` bytes of the function."""
     code_scale, data_scale = scales
-    initial, remembered = dict(rules.saved), []
+    initial, remembered = dict(layout.saved), []
     while code.address < end and distance >= 0:
         operation = code.fixed("B")
         kind, operand = divmod(operation, 64)
@@ -127,31 +127,31 @@ def _execute(code: Cursor, end: int, rules: FrameLayout, scales: tuple[int, int]
             distance -= code_scale * (operand if kind else code.fixed(ADVANCES[operation]))
         elif kind == 2 or operation in (0x05, 0x11):  # offset, offset_extended, offset_extended_sf
             register = operand if kind else code.leb128()
-            rules.saved[register] = data_scale * code.leb128(signed=operation == 0x11)
+            layout.saved[register] = data_scale * code.leb128(signed=operation == 0x11)
         elif kind == 3 or operation in (0x06, 0x08):  # restore, restore_extended, same_value
             register = operand if kind else code.leb128()
-            rules.saved.pop(register, None)
+            layout.saved.pop(register, None)
             if register in initial and operation != 0x08:
-                rules.saved[register] = initial[register]
+                layout.saved[register] = initial[register]
         elif operation in (0x07, 0x09, 0x10, 0x16):  # undefined, register, expression, val_expression
-            rules.saved[code.leb128()] = None
+            layout.saved[code.leb128()] = None
             if operation == 0x09:
                 code.leb128()
             elif operation != 0x07:
                 code.skip_block()
         elif operation == 0x0A:  # remember_state
-            remembered.append((rules.frame, dict(rules.saved)))
+            remembered.append((layout.frame, dict(layout.saved)))
         elif operation == 0x0B:  # restore_state
-            rules.frame, rules.saved = remembered.pop()
+            layout.frame, layout.saved = remembered.pop()
         elif operation == 0x0C:  # def_cfa
-            rules.frame = code.leb128(), code.leb128()
+            layout.frame = code.leb128(), code.leb128()
         elif operation == 0x0D:  # def_cfa_register
-            rules.frame = code.leb128(), rules.frame[1]
+            layout.frame = code.leb128(), layout.frame[1]
         elif operation == 0x0E:  # def_cfa_offset
-            rules.frame = rules.frame[0], code.leb128()
+            layout.frame = layout.frame[0], code.leb128()
         elif operation == 0x0F:  # def_cfa_expression
             code.skip_block()
-            rules.frame = (-1, 0)
+            layout.frame = (-1, 0)
         elif operation == 0x2E:  # GNU_args_size
             code.leb128()
         elif operation not in (0x00, 0x2D):  # nop, AARCH64_negate_ra_state

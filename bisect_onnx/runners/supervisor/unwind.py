@@ -12,7 +12,7 @@ import struct
 import zlib
 
 from . import TYPE_CHECKING
-from .cfi import Cursor, find_rules
+from .cfi import Cursor, find_layout
 from .libc import PROCESSOR, call
 
 if TYPE_CHECKING:
@@ -74,9 +74,9 @@ class Walker:
     def caller(self, module: Module, registers: Registers, is_innermost: bool) -> Registers:
         # A return address may already belong to the next function.
         address = self.address(registers[self.pc]) - (not is_innermost)
-        rules = find_rules(self.read, module.segments[PT_GNU_EH_FRAME].start, address)
-        caller = rules.apply(registers, self.read)
-        return {**caller, self.sp: rules.frame_address(registers), self.pc: caller[rules.return_column]}
+        layout = find_layout(self.read, module.segments[PT_GNU_EH_FRAME].start, address)
+        caller = layout.apply(registers, self.read)
+        return {**caller, self.sp: layout.frame_address(registers), self.pc: caller[layout.return_column]}
 
     def mapping(self, address: int) -> tuple[range, str, int] | None:
         return next((mapping for mapping in self._mappings if address in mapping[0]), None)

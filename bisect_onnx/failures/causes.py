@@ -102,7 +102,7 @@ def essential(evidence: Evidence) -> list[Line]:
 
 
 def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
-    """The first that has nearly as much to say as any, with the next if it ends in a colon and that is short.
+    """The first line that says nearly as much as any other, with the next line if a colon leads to a short one.
 
     A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator.
     """
@@ -130,7 +130,7 @@ def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
 
 
 def message_of(lines: Sequence[Line], vocabulary: Vocabulary) -> str:
-    """A name that is also a word is masked only in quotes or brackets, so that the message depends on no model."""
+    """The lines as one message. A name that is also a word is masked only in quotes or brackets, to suit any model."""
 
     def mask(found: re.Match[str]) -> str:
         return MASK if is_made_from(found[0], vocabulary.names) else found[0]

@@ -13,7 +13,7 @@ MOST_REMEMBERED = 200
 
 
 class Judge:
-    """What it learns can turn "another failure" into "the same", so a verdict holds only until the next run."""
+    """Gives verdicts. What a judge learns can turn "another failure" into "the same", so verdicts can go stale."""
 
     def __init__(self, reader: Reader, original: Observation, match: Match) -> None:
         self.reader, self._original, self.rules = reader, original, Rules(match)
@@ -46,7 +46,7 @@ class Judge:
         return Verdict.UNKNOWN if failure.signature.kind in CUT_SHORT else Verdict.OTHER
 
     def failure(self, run: Observation) -> Failure | None:
-        """For a run that fails in the same way: its own failure, with what is known to be noise."""
+        """The failure of a run that fails in the same way, marked with what is known to be noise."""
         if (found := self.reader.failure(run)) is None:
             return None
         ours, theirs = found.signature, self.target.signature
@@ -54,17 +54,17 @@ class Judge:
         return self._with_noise(found, self._random.union(own_random))
 
     def may_be_noise(self, run: Observation) -> bool:
-        """Whether it differs from the target in no more than a crash site or a word or two."""
+        """Whether the run differs from the target in no more than a crash site or a word or two."""
         return self._noise_in(run) is not None
 
     def says_less(self, run: Observation) -> bool:
-        """Whether all that differs is an error that it lacks. The converter may have survived that one."""
+        """Whether the run differs only by lacking an error of the target's, which the converter may have survived."""
         found = self.reader.failure(run)
         changed = disagreement(self.target.signature, found.signature, self.rules) if found else Disagreement()
         return bool(changed.lost and not (changed.ending or changed.new))
 
     def learn_noise(self, run: Observation) -> bool:
-        """From a model that is known to fail in the same way, or differs from one in nothing that can matter."""
+        """Take the run's differences for noise. Its model must be known to have the target's failure."""
         if (noise := self._noise_in(run)) is None:
             return False
         if noise:
@@ -80,7 +80,7 @@ class Judge:
         self.rules = replace(self.rules, loose=True)
 
     def _noise_in(self, run: Observation) -> frozenset[str] | None:
-        """The random words. An empty set means that the site has moved."""
+        """The random words by which the run differs. Empty if the crash site has moved, and None if it is no noise."""
         target, found = self.target.signature, self.reader.failure(run)
         if not (found and self.reader.expects(run) and (changed := disagreement(target, found.signature, self.rules))):
             return None
@@ -94,10 +94,10 @@ class Judge:
         return found is not None and not disagreement(replace(target, evidence=evidence), found.signature, self.rules)
 
     def _lost_only_independent_causes(self, found: Signature, changed: Disagreement) -> bool:
-        """A run that says less may have failed silently for another reason.
+        """Whether the errors that a run lacks are independent. A run that says less may also have another cause.
 
-        Not so if another run had errors like those which this one lost, and lacked one that it kept. Then these errors
-        come by themselves, and the original has several.
+        The lost errors are independent if an earlier run had errors like them, and lacked one that this run kept.
+        Then each error occurs by itself, and the original has several.
         """
         if changed.ending or not (found.evidence and changed.lost):
             return False

@@ -57,7 +57,7 @@ def log_end(log: str, width: int | None = 300) -> list[str]:
 
 
 def printed_lines(log: str) -> Iterator[Printed]:
-    """Each traceback becomes its exception's line. It may stand behind a prefix, or inside another exception."""
+    """The log's lines. Each traceback, even behind a prefix or inside another, becomes its exception's line."""
     frames: list[str] = []
     margin = 0
     for line in map(without_times, lines_of(log)):
@@ -74,7 +74,7 @@ def printed_lines(log: str) -> Iterator[Printed]:
 
 
 def is_chatter(text: str) -> bool:
-    """It is marked as a warning or a note, before anything marks it as an error."""
+    """Whether the line is marked as a warning or a note before anything marks it as an error."""
     chatter, error = CHATTER.search(text), ERROR.search(text)
     return bool(chatter and not (error and error.start() < chatter.start()))
 

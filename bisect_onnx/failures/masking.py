@@ -51,13 +51,13 @@ def without_times(line: str) -> str:
 
 
 def is_made_from(word: str, names: Collection[str]) -> bool:
-    """Whether it is one of the names, or one with a prefix or a suffix, as converters derive them."""
+    """Whether `word` is one of the names, or a name with a prefix or a suffix, as converters derive them."""
     cuts = list(re.finditer(r"[_.@-]|$", word))
     return any(word[: cut.start()] in names or word[cut.end() :] in names for cut in cuts)
 
 
 class Masker:
-    """A name that could also be a word of the message stays. Two lines are compared without those of both models."""
+    """Masks a line of a log. Names that could be words of a message stay: `statement` leaves them out later."""
 
     def __init__(self, names: Iterable[str], operators: Iterable[str]) -> None:
         self.operators = frozenset(operators)

@@ -21,7 +21,7 @@ MOST_ASIDES = 400
 
 
 class Reader:
-    """For one model and its candidates. It only ever learns more."""
+    """Reads the failures of one model and its candidates. What passing runs have taught is never forgotten."""
 
     def __init__(self, names: Iterable[str], operators: Iterable[str], expect: re.Pattern[str] | None = None) -> None:
         masker = Masker(names, operators)
@@ -35,7 +35,7 @@ class Reader:
             self._harmless[said.form, line.frames].add(said)
 
     def learn_from_control(self, run: Observation) -> bool:
-        """What happens with an ordinary model too is no failure of this one. Returns whether the control passed."""
+        """Learn what a control model's run prints and survives, which is no failure. Returns whether the run passed."""
         if (run.ending, run.code) != ("exit", 0):
             return False
         # A pipe can hide that the converter itself crashes on any model.
@@ -87,7 +87,7 @@ class Reader:
         return self._described(signature, lines, log)
 
     def shared(self, failure: Failure, scrub: Callable[[str], str]) -> Failure:
-        """The failure as others may read it. This reader is that of the model which they get."""
+        """The failure without private words. Call this on the reader of the model that is shared."""
         signature, evidence = failure.signature, failure.signature.evidence
         if not (evidence and evidence.lines):
             return Failure(signature, scrub(failure.line), tuple(map(scrub, failure.cause)))
@@ -116,7 +116,7 @@ class Reader:
         return Failure(replace(signature, message=message, evidence=evidence), line, cause, log)
 
     def crash(self, run: Observation) -> Crash | None:
-        """The first that was not survived. A process goes on from the crash of its own fork on purpose."""
+        """The run's first crash that was not survived. A crashed fork does not count if the command exits with 0."""
         for crash in run.crashes:
             if _site(crash)[0] not in self._survived and (crash.is_program or (run.ending, run.code) != ("exit", 0)):
                 return crash
@@ -129,7 +129,7 @@ class Reader:
                 yield line, said
 
     def _entries(self, log: str, at_last_place: bool = False) -> list[SeenLine]:
-        """Each line once, by default at its first place."""
+        """Each distinct line of the log, where it first occurs, or where it last does with `at_last_place`."""
         step = -1 if at_last_place else 1
         distinct = dict(list(self._lines(log))[::step])
         return [SeenLine(line, said, self._novelty(line, said)) for line, said in distinct.items()][::step]
@@ -150,7 +150,7 @@ def _signal_told(run: Observation, lines: Sequence[str]) -> int | None:
 
 
 def _site(crash: Crash) -> tuple[tuple[str, ...], str]:
-    """With the build of its module."""
+    """The frames that identify a crash, and the build of the module that crashed."""
     frames = [frame for frame in crash.frames if not RUNTIME_MODULES.match(frame.module)] or list(crash.frames)
     if crash.overflow:
         # Where the stack runs out is chance. The calls that repeat are not.

@@ -42,12 +42,12 @@ def is_same(target: Signature, found: Failure, rules: Rules) -> bool:
 
 
 def is_alike(first: Failure, second: Failure, rules: Rules) -> bool:
-    """For two models of which neither is a part of the other."""
+    """Whether either failure is the same as the other, for two models of which neither is a part of the other."""
     return is_same(first.signature, second, rules) or is_same(second.signature, first, rules)
 
 
 def without_operators(signature: Signature) -> Signature:
-    """So that it is the same whichever operator it names."""
+    """The signature with its operators treated as names, so that it matches whichever operator a log names."""
     evidence = signature.evidence or Evidence()
     words = evidence.vocabulary.names | evidence.vocabulary.operators
     return replace(signature, evidence=replace(evidence, vocabulary=Vocabulary(words)))
@@ -101,7 +101,7 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
 
 
 def random_words(target: Signature, found: Signature, changed: Disagreement) -> frozenset[str]:
-    """The target's words that could be random, if they are all that differs. Operators and types never are."""
+    """The target's words that could be random, if nothing else differs. Operators and types are never random."""
     if changed.ending or changed.site or not (target.evidence and found.evidence and changed.new):
         return frozenset()
     vocabulary, words = target.evidence.vocabulary | found.evidence.vocabulary, set[str]()
@@ -123,7 +123,7 @@ def _has_site_of(target: Signature, found: Signature, rules: Rules) -> bool:
 
 
 def _facts_agree(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
-    """One may name an operator or a type that the other leaves out, but not another."""
+    """Whether the statements name no conflicting operators, types or codes. One may leave out what the other names."""
     ours, theirs = ({word for word in said.words if vocabulary.describes_node(word)} for said in (first, second))
     changed = set(first.words) ^ set(second.words)
     has_other_code = any(re.search(r"\d", word) and not vocabulary.describes_node(word) for word in changed)
@@ -135,7 +135,7 @@ def _is_reworded(first: Statement, second: Statement, vocabulary: Vocabulary) ->
 
 
 def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
-    """In words about nodes, or in brackets. There, a few words may be others, or any number may be gone."""
+    """Whether the statements differ only in how they describe a node, or in a few words in brackets."""
     ours, theirs = (
         {word for word in said.words if not (vocabulary.describes_node(word) or ABOUT_A_NODE.fullmatch(word))}
         for said in (first, second)
@@ -146,7 +146,7 @@ def _differ_in_description(first: Statement, second: Statement, vocabulary: Voca
 
 
 def _is_same_as_format_1(target: Signature, found: Failure, rules: Rules) -> bool:
-    """Its message is one masked line, and its site the last traceback's. The log must still have both."""
+    """Match a format 1 signature: the log must have its one masked line, and the frames of its last traceback."""
     if (target.kind, target.staged_ending) != (found.signature.kind, found.signature.staged_ending):
         return False
     frames = {f"{name}:{line}" for name, line in re.findall(r'([^/"]+)", line (\d+)', found.log)}

@@ -83,7 +83,7 @@ class Signature:
 
     @property
     def id(self) -> str:
-        """A name for it. Two failures with different ids can still be the same."""
+        """A short name for the signature. Two failures with different ids can still be the same."""
         key = (self.kind, self.staged_ending, self.message, self.site)
         return hashlib.sha256(repr(key).encode(errors="replace")).hexdigest()[:8]
 
@@ -142,5 +142,5 @@ class Failure:
 
 
 def was_killed(run: Observation) -> bool:
-    """By SIGKILL, and not ours. That is how the kernel ends a process when memory runs out."""
+    """Whether a SIGKILL that we did not send ended the run, as the kernel's does when memory runs out."""
     return (run.ending, run.code) in (("signal", signal.SIGKILL), ("exit", 128 + signal.SIGKILL))

@@ -53,7 +53,7 @@ class Statement:
         return len(extra) <= len(wild) and len(missing - wild - self.listed) <= spare and has_an_item
 
     def likeness(self, other: "Statement") -> float:
-        """The share of their words that both have."""
+        """The share of words that the two statements have in common."""
         ours, theirs = set(self.words), set(other.words)
         return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
 

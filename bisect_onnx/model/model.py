@@ -14,7 +14,7 @@ from .tensors.values import Value, is_dynamic
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Never changed once it is made. `proto` has node ids (see `scopes`) and holds weights by reference."""
+    """An immutable model with its samples. `proto` has node ids (see `scopes`) and holds weights by reference."""
 
     proto: ModelProto
     samples: Mapping[str, Value]
@@ -30,7 +30,7 @@ class Model:
 
     @cached_property
     def ids(self) -> list[int]:
-        """Of the nodes, scope by scope. Every editor needs them, and reading them is slow."""
+        """The nodes' ids, scope by scope. Every editor needs them, and reading them is slow."""
         return [node_id(node) for scope in scopes(self.proto) for node in scope.body.node]
 
     @cached_property
@@ -53,7 +53,7 @@ class Model:
 
     @property
     def declared_shapes(self) -> dict[str, list[int | None]]:
-        """Of the inputs that are tensors. A dynamic dimension is None."""
+        """The declared shape of each tensor input. A dynamic dimension is None."""
         tensors = {value.name: value.type.tensor_type for value in self.inputs if value.type.HasField("tensor_type")}
         return {
             name: [None if is_dynamic(d) else d.dim_value for d in kind.shape.dim] for name, kind in tensors.items()

@@ -98,7 +98,7 @@ def remove_all() -> list[Path]:
 def _install_somehow(
     preset: Preset, version: str, overrides: list[Requirement], folder: Path, say: Callable[[str], None]
 ) -> Converter:
-    """With our Python if there are wheels for it, and else with the nearest one for which there are."""
+    """Install with our Python if there are wheels for it, and else with the nearest Python that has wheels."""
     try:
         return _install(preset, version, overrides, folder, Path(sys.executable), OURS)
     except UnusableOracle as error:
@@ -190,7 +190,7 @@ def _pip_runs_on(minor: int) -> bool:
 
 
 def releases(preset: Preset) -> list[str]:
-    """Those that pip lists for any Python that an environment may get, oldest first."""
+    """The releases that pip lists for any Python that an environment may get, oldest first."""
 
     def listed(minor: int) -> list[str]:
         argv = [*pip, "index", "versions", f"--python-version=3.{minor}", preset.package]

@@ -72,7 +72,7 @@ class Correspondence:
         return {self.origin(name): name for name in tensor_names(self.model.proto)}
 
     def shape(self, name: str) -> Shape:
-        """Of an input. A static one may have no sample."""
+        """The shape of an input of the candidate. A static input may have no sample."""
         sample = self.model.samples.get(name)
         return tuple(size or 0 for size in self.model.declared_shapes[name]) if sample is None else sample.shape
 

@@ -36,7 +36,7 @@ def probe(python: Path, *packages: str) -> tuple[Converter, list[str]] | None:
 
 
 def probe_device(ask: Callable[[str], str], python: Path, *packages: str) -> tuple[Converter, list[str]] | None:
-    """The same on a device, where `ask` runs a line of shell."""
+    """As `probe`, on a device where `ask` runs a line of shell."""
     return _probed(python, ask(shlex.join([str(python), "-c", PROBE, *packages]) + " 2>/dev/null"))
 
 

@@ -12,7 +12,7 @@ ENVIRONMENT_PARTS = {"site-packages", "dist-packages", ".pyenv", "__pycache__", 
 
 
 def needed_files(read: Sequence[Path]) -> list[Path]:
-    """Those that are no part of the system, or of an installed program or Python."""
+    """The files in `read` that are no part of the system, or of an installed program or Python."""
     programs = [Path(entry) for entry in os.get_exec_path() if Path(entry).name == "bin"]
     prefixes: list[str | Path] = [sys.prefix, sys.base_prefix, site.getuserbase(), *programs]
     prefixes += [path.parent.parent for path in read if re.fullmatch(r"python[\d.]*", path.name)]

@@ -15,7 +15,7 @@ EVERYWHERE = {"numpy", "onnx", "protobuf", "ml-dtypes", "setuptools", "pip", "ty
 
 
 def converter_among(read: Sequence[Path], blamed: Sequence[str], ours: Sequence[str] = ()) -> str | None:
-    """Its name and release. `blamed` has the paths of the failing code, outermost first.
+    """The converter's name and release. `blamed` has the paths of the failing code, outermost first.
 
     `ours` are packages that we run beside it.
     None unless the failure is in one package, or only one was read that no other needs.

@@ -41,7 +41,7 @@ def changes_for(model: Model) -> list[WholeChange]:
 
 
 def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) -> Rewritten:
-    """At each of these nodes that it fits, outside functions. Raises `Inapplicable` if that is none."""
+    """Apply the rule `name` wherever it fits among `numbers`, outside functions. Raises `Inapplicable` if nowhere."""
     rewriter = Rewriter(model, facts)
     for node in rewriter.visit(numbers):
         with suppress(Inapplicable):
@@ -51,7 +51,7 @@ def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) 
 
 
 def apply_change(model: Model, facts: Facts, summary: str) -> Rewritten:
-    """Raises `Inapplicable` if it cannot be made, or changes nothing."""
+    """Make the whole-model change with this `summary`. Raises `Inapplicable` if that fails or changes nothing."""
     rewriter, fitting = Rewriter(model, facts), [change for change in changes_for(model) if change.summary == summary]
     need(fitting)
     fitting[0].body(rewriter)

@@ -18,7 +18,7 @@ OPERANDS = {
 
 
 class Doubt(IntEnum):
-    """Changes are tried in this order."""
+    """How far a rewrite's results may differ. Rewrites with less doubt are tried first."""
 
     NONE = 0
     NOT_FINITE = 1  # it holds for all finite values
@@ -32,13 +32,13 @@ class Caveat:
 
 
 def unchecked(operator: str, runtime: str = "") -> Caveat:
-    """That a converter refuses a few nodes on their own says nothing against them."""
+    """The caveat for a rewrite that could not run alone. A converter's refusal to run it raises no doubt."""
     where, doubt = (f" in {runtime}", Doubt.NONE) if runtime else ("", Doubt.ANY)
     return Caveat(f"The rewritten {operator} could not be run alone{where}, so extreme values are unchecked.", doubt)
 
 
 def caveats_for(place: Place, found: Sequence[Deviation], runtime: str = "") -> list[Caveat]:
-    """`runtime` is the converter's, if the deviations are its own."""
+    """Describe the deviations to the user. `runtime` names the converter, if they were measured with that."""
     kinds, subject = [deviation.kind for deviation in found], f"The rewritten {place.operator}"
     if "unknown" in kinds:
         return [unchecked(place.operator, runtime)]

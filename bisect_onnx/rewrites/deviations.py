@@ -40,7 +40,7 @@ class Deviation:
 
 
 def deviations(place: Place, with_edges: bool) -> list[Deviation]:
-    """If ordinary values deviate, or if the place does not run as it was, no others are tried."""
+    """The kinds of values on which the place differs. Edge values are tried only if ordinary ones run and agree."""
     with np.errstate(all="ignore"):
         pair = _Pair(place)
         if not pair.runs():
@@ -87,7 +87,7 @@ class _Pair:
         return False
 
     def _is_size(self, name: str, operands: Operands, results: Sequence[Array]) -> bool:
-        """A large value there would only fill the memory."""
+        """Whether the operand sets a result's shape, so that a large value would only fill the memory."""
         with suppress(Exception):
             if operands[name].dtype.kind in "iu":
                 others = self._before.run({**operands, name: np.asarray(operands[name] + 1)})
@@ -116,7 +116,7 @@ class _Pair:
         return True
 
     def _largest_that_agrees(self) -> float | None:
-        """None if they all do."""
+        """The largest operand size at which both versions agree. None if they agree at every size."""
         top = max((largest(a.dtype) for a in self._like.values() if Edge("large").fits(a.dtype)), default=0.0)
         low = ORDINARY
         for high in sorted({min(size, top) for size in LARGE if top > ORDINARY}):
@@ -147,14 +147,14 @@ class _Pair:
         return True
 
     def _float_results(self, edge: Edge) -> Iterator[tuple[Array, Array, Iterator[Array]]]:
-        """Each as it was, as it is, and as it was with other rounding."""
+        """Each float result before the rewrite, after the rewrite, and before it with other rounding."""
         for operands, expected in self._expected(edge):
             for index, (want, got) in enumerate(zip(expected, self._actual(operands, expected) or (), strict=False)):
                 if _epsilon(want):
                     yield want, got, self._rounded(operands, index)
 
     def _expected(self, edge: Edge) -> Iterator[tuple[Operands, list[Array]]]:
-        """What the user's own nodes refuse, such as an index out of range, is no value of theirs."""
+        """Operands at this edge, with the original nodes' results. Operands that the nodes refuse are skipped."""
         for operands in self._probes.at(edge):
             try:
                 results = self._before.run(operands)
@@ -163,7 +163,7 @@ class _Pair:
             yield operands, results
 
     def _actual(self, operands: Operands, expected: Sequence[Array]) -> list[Array] | None:
-        """None unless it gives results of the same types and shapes."""
+        """The rewritten nodes' results. None unless they have the `expected` types and shapes."""
         with suppress(Exception):
             results = self._after.run(operands)
             if [(r.dtype, r.shape) for r in results] == [(r.dtype, r.shape) for r in expected]:

@@ -12,7 +12,7 @@ MOST_GROUPS, MOST_WEIGHTS, MOST_TERMS = 32, 1 << 24, 1 << 20
 
 
 def _standardized(g: Site, axes: list[int]) -> str:
-    """In float32 at least, as the operators do it. In half precision, the square of 256 is infinite."""
+    """(x - mean) / deviation, in float32 at least, as the operators do. In float16, 256 squared is infinite."""
     dtype = g.dtype(g.x)
     x = g.cast(g.x, np.float32) if dtype.itemsize < 4 else g.x
     centred = g.Sub(x, g.along("ReduceMean", x, axes))

@@ -47,26 +47,26 @@ class Place:
 
     @property
     def has_new_arithmetic(self) -> bool:
-        """Otherwise a converter computes what it would have computed anyway."""
+        """Whether the rewrite computes with operators that the original nodes did not use."""
         had = {node.op_type for node in self.before.nodes}
         return any(node.op_type not in had | SELECTIONS - {"Clip", "Max", "Min", "Relu"} for node in self.after.nodes)
 
     @cached_property
     def kind(self) -> Hashable:
-        """The same for places that differ only in their names, sizes and weights."""
+        """A key that is equal for places that differ only in their names, sizes and weights."""
         types = tuple(value.type.tensor_type.elem_type for value in self.before.inputs)
         return _outline(self.before), _outline(self.after), types, self.step, self.magnifier
 
 
 class Places:
-    """Of one model. Operands have the shapes that its samples give them, also in a branch that those do not take."""
+    """Cuts places out of one model. Operands get the shapes from its samples, even in a branch that is not taken."""
 
     def __init__(self, old: Analysis) -> None:
         self._old, self._stored = old, dict(constants(old.model.proto))
         self._structure = structural_names(old.model.proto)
 
     def changed_in(self, new: Model, numbers: Collection[int]) -> Iterator[tuple[NodeProto, Place | None]]:
-        """Each of these nodes whose results `new` still needs, with its place. None if that cannot be cut out."""
+        """Each of `numbers` whose results `new` still needs, with its place, or None if the place cannot be cut out."""
         stored = dict(constants(new.proto))
         for scope in scopes(new.proto):
             used = {*scope.outputs, *(name for node in scope.body.node for name in reads(node))}
@@ -114,7 +114,7 @@ class Places:
         return Place(node.op_type, *models, *self._readers(ends.values()))
 
     def _leading_to(self, node: NodeProto, starts: set[str], scope: Scope, steps: int) -> Iterator[NodeProto]:
-        """The nodes between `starts` and this one, for a rewrite that takes them in."""
+        """The nodes between `starts` and `node`, for a rewrite that replaces them too."""
         topology = self._old.topology
         for name in node.input if starts and steps else ():
             if name not in starts and (number := topology.producer((scope.id, name))) is not None:
@@ -123,7 +123,7 @@ class Places:
                     yield from (*earlier, topology.nodes[number])
 
     def _is_fixed(self, key: Key, is_read_now: bool) -> bool:
-        """A size of a dynamic model is data like any other, once it is a float."""
+        """Whether the tensor is a constant of the place. A dynamic size that was cast to float counts as data."""
         topology = self._old.topology
         if key[1] in self._structure or key in topology.constants:
             return True

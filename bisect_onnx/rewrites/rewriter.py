@@ -43,7 +43,7 @@ class Rewriter(Editor):
         return replace(self.source, proto=self.proto, samples=self.samples, paired=self.paired, files={})
 
     def _enter(self, graph: GraphProto, facts: Facts) -> None:
-        """The next nodes to be rewritten are in this graph of the source."""
+        """Take the facts, outputs and producers of `graph`, which holds the next nodes to be rewritten."""
         self.facts, self.returned = facts, {value.name for value in graph.output}
         self.producers = {name: node for node in graph.node for name in node.output}
 
@@ -60,7 +60,7 @@ class Rewriter(Editor):
                     self._enter(graph, facts)
 
     def offer_constant(self, name: str, array: Array) -> str:
-        """The constant becomes an initializer only if a node reads it in the end."""
+        """Register a constant, which becomes an initializer only if a node reads it in the end."""
         self._offered[name] = self.facts.computed[name] = array
         self.facts.types[name] = tensor_type(array)
         return name
@@ -123,7 +123,7 @@ class Rewriter(Editor):
 
 
 def _facts_inside(body: GraphProto, outer: Facts, model: Model) -> Facts:
-    """What a loop carries may change its shape from round to round, so only the inputs' element types count."""
+    """The facts inside a body. Of its inputs only element types count, since a loop may change their shapes."""
     facts = outer.copy()
     for name in defined_names(body):  # the outer graph may use the name again, further on
         facts.types.pop(name, None)

@@ -14,7 +14,7 @@ Body: TypeAlias = Callable[[Site], str | Sequence[str]]  # returns the tensors t
 
 @dataclass(frozen=True)
 class Rule:
-    """Other nodes in the place of one."""
+    """A rewrite that replaces one node by other nodes."""
 
     body: Body
     operators: tuple[str, ...]  # "domain.Name" outside the standard domain. None at all means any operator

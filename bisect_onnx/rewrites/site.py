@@ -36,7 +36,7 @@ class Site:
         self.nodes: list[NodeProto] = []
 
     def finish(self, results: str | Sequence[str]) -> None:
-        """The results get the names that the node's had."""
+        """Replace the node by the nodes written so far. `results` take the names of the node's outputs."""
         results, names = [results] if isinstance(results, str) else list(results), list(self.node.output)
         read = {name for node in self.rewriter.source.nodes for name in node.input} if names[len(results) :] else set()
         returned = self.rewriter.returned
@@ -79,7 +79,7 @@ class Site:
         return value.decode() if isinstance(value, bytes) else value
 
     def setting(self, name: str, slot: int, default: Any = None) -> Any:
-        """What is an attribute in some opsets and a constant operand in others."""
+        """A value that is an attribute in some opsets and a constant operand in others."""
         return self.value(self.inputs[slot]).tolist() if self.operand(slot) else self.get(name, default)
 
     @property
@@ -129,7 +129,7 @@ class Site:
     def write(
         self, op: str, operands: Sequence[Operand], results: int = 1, fold: bool = True, **given: Any
     ) -> list[str]:
-        """Numbers and arrays get the type of the first operand that is a tensor."""
+        """Write a node, and return its results. Numbers and arrays get the type of the first tensor operand."""
         like = next((item for item in operands if isinstance(item, str)), self.x if self.inputs else "")
         names = [item if isinstance(item, str) else self.constant(item, self.dtype(like)) for item in operands]
         while names and not names[-1]:
@@ -140,7 +140,7 @@ class Site:
         return outputs
 
     def add(self, node: NodeProto, fold: bool = True) -> None:
-        """If its results are constant, they are kept in its place."""
+        """Add a node. With `fold`, a node whose results are all constant is replaced by these constants."""
         if operator_of(node) == node.op_type:
             schema = self.schema_for(node)
             need(schema.min_input <= len(node.input) <= schema.max_input and not schema.deprecated)
@@ -164,7 +164,7 @@ class Site:
         return lambda *operands, **attributes: self.write(op, operands, **attributes)[0]
 
     def again(self, *operands: str, **changes: Any) -> list[str]:
-        """The node itself, with other operands or attributes. An attribute of None goes."""
+        """Write the original node with other operands or attributes. An attribute that is set to None is dropped."""
         node = NodeProto(op_type=self.op, domain=self.node.domain, input=operands or self.inputs)
         node.output.extend(name and self.rewriter.fresh_name(f"{name}_") for name in self.node.output)
         node.attribute.extend(found for found in self.node.attribute if found.name not in changes)

@@ -124,7 +124,7 @@ def function_body(g: Site) -> list[str]:
 
 
 def _body(g: Site) -> FunctionProto:
-    """The one that is written for the nearest opset."""
+    """The function by which onnx defines the operator, in its version for the nearest opset."""
     schema: Any = g.schema
     need(schema)
     plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions

@@ -47,7 +47,7 @@ class WholeChange:
 
 
 def whole_changes(model: Model, rules: Sequence[Rule]) -> Iterator[WholeChange]:
-    """The lesser ones first. `rules` stand in for the operators that another opset lacks."""
+    """The changes to try, the smallest first. `rules` stand in for the operators that another opset lacks."""
     opset, version = opset_of(model.proto), model.proto.ir_version
     yield WholeChange("pair-data", "Keep the external data in <model>.data.", _pair_data)
     yield WholeChange("declare-types", "Declare the types and shapes that inference finds.", _declare_types)
@@ -202,7 +202,7 @@ def _to_float32(rewriter: Rewriter, with_casts: bool = True) -> None:
 
 
 def _set_opset(target: int, rules: Sequence[Rule], rewriter: Rewriter) -> None:
-    """Node by node, so that each keeps its name and its notes, and one that onnx cannot convert can be rewritten."""
+    """Convert node by node, so that names and notes stay, and `rules` can replace a node that onnx cannot convert."""
     need(not rewriter.proto.functions)
     for opset in rewriter.proto.opset_import:
         opset.version = target if opset.domain in ("", "ai.onnx") else opset.version
@@ -226,7 +226,7 @@ def _set_opset(target: int, rules: Sequence[Rule], rewriter: Rewriter) -> None:
 
 
 def _converted(g: Site) -> list[str]:
-    """By onnx's version converter."""
+    """The node in the target opset, as onnx's version converter writes it."""
     if g.op == "Constant":
         return [g.constant(g.value(g.y), g.dtype(g.y))]
     operands = [name for name in dict.fromkeys(g.inputs) if name]

@@ -18,7 +18,7 @@ from ..tensors.weights import Inapplicable
 
 
 def carried(base: Analysis, result: Model) -> Model:
-    """An input keeps values of its own in each sample, unless an edit has replaced the first sample's."""
+    """`result` with the base's further samples. An input whose first sample was edited repeats that sample."""
     now_called = {origin: name for name, origin in base.model.origins.items()}
     sources = {}
     for name, value in result.samples.items():

@@ -13,7 +13,7 @@ from ..tensors.values import is_tensor, tensor_type
 
 
 def covered(part: Model, original: Model, avoid: Collection[str], constant: Collection[str]) -> Model:
-    """With nodes on each cut edge, so that the part's own nodes read and give inner tensors, as in the original.
+    """`part` with extra nodes on each cut edge, so that its own nodes read and give inner tensors, as in `original`.
 
     What the cut made an input or an output is then float32. `avoid` has operators that the converter may fail on.
     An output that is `constant` is added to a new input, so that a converter can fold it as it would in the original.
@@ -46,7 +46,7 @@ def covered(part: Model, original: Model, avoid: Collection[str], constant: Coll
 
 
 def handing_on(model: Model, values: Sequence[ValueInfoProto], samples: dict[str, object]) -> Model:
-    """A model that takes such values and gives them back, with the versions of `model` and nothing else of it."""
+    """A model of Identity nodes on these `values`, which shares only its IR version and opsets with `model`."""
     editor = Editor(model)
     names = [editor.fresh_name() for _ in values]
     nodes = [_node("Identity", v.name, name, n) for n, (v, name) in enumerate(zip(values, names, strict=True))]

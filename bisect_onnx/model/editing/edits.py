@@ -49,7 +49,7 @@ class CandidateEditor(Editor):
         super().add_constant(scope, name, array)
 
     def batch(self, step: "Callable[[CandidateEditor, list[T]], None]", *items: T) -> None:
-        """Have `step` called once, after all edits, with the items that they gave it."""
+        """Have `step` called once, after all edits, with the items of every edit that named that step."""
         self._batches.setdefault(step, []).extend(items)
 
     def refit(self, *nodes: int) -> None:
@@ -76,7 +76,7 @@ class CandidateEditor(Editor):
         return self.model() if self._misfits is None else fitted
 
     def _drop_uncalled_functions(self) -> None:
-        """A function that had no call before stays, since it may be the trigger."""
+        """Drop functions that lost their last call. A function that never had a call stays: it may be the trigger."""
         called_before = {call_key(node) for node in self.source.nodes} if self.proto.functions else set()
         while self.proto.functions:
             unused = called_before - {call_key(node) for node in all_nodes(self.proto)}
@@ -85,7 +85,7 @@ class CandidateEditor(Editor):
             remove_where(self.proto.functions, lambda function: function_key(function) in unused)  # noqa: B023
 
     def _keep_one_input(self) -> None:
-        """Further inputs become constants, and the one that stays is the first that the graph lists."""
+        """Turn all fed inputs but the first into constants, and put that input first in the graph's list."""
         inputs = self.proto.graph.input
         fed = [value.name for value in inputs if value.name in self.samples]
         if not fed or not all(isinstance(self.samples[name], np.ndarray) for name in fed[1:]):
@@ -96,7 +96,7 @@ class CandidateEditor(Editor):
         inputs.sort(key=lambda value: value.name != fed[0])
 
     def _expose_results(self) -> None:
-        """A result that lost its last reader becomes an output, or converters would drop its node as dead."""
+        """Make an output of each result that lost its last reader, or converters would drop its node as dead."""
         graph, topology = self.proto.graph, self.base.topology
         used = {name for node in graph.node for name in reads(node)} | {value.name for value in graph.output}
         unread = [(node, name) for node in graph.node for name in node.output if name and name not in used]
@@ -115,11 +115,11 @@ class CandidateEditor(Editor):
 
 @dataclass(frozen=True)
 class Edit:
-    """One thing that could go. Edits with the same `target` are alternatives: at most one is made at a time."""
+    """A change that a pass offers. Edits with the same `target` are alternatives: at most one is made at a time."""
 
     target: Hashable
     apply: Callable[[CandidateEditor], None]
-    node: int | None = None  # the node that it takes out, if that is its purpose
+    node: int | None = None  # the node that the edit takes out, if that is its purpose
     is_seamless: bool = False  # the node's readers get a tensor of the same type and shape in its place
 
 
@@ -128,7 +128,7 @@ def batched(step: Callable[[CandidateEditor, list[T]], None], *items: T) -> Call
 
 
 def edited(base: Analysis, edits: Iterable[Edit], single_input: bool = False) -> Model:
-    """Raises `Inapplicable` if the edits cannot give a valid model."""
+    """The base model with the edits applied. Raises `Inapplicable` if they cannot give a valid model."""
     editor = CandidateEditor(base, single_input)
     try:
         for edit in edits:

@@ -39,7 +39,7 @@ class Pack:
         return tuple(Part(self.offsets[held.digest], held.length, held.digest) for held in self.references)
 
     def end_of(self, count: int) -> int:
-        """The bytes that its first `count` tensors take."""
+        """The bytes that the pack's first `count` tensors take."""
         return self.offsets[self.references[count - 1].digest] + self.references[count - 1].length if count else 0
 
     def chunks(self, skip: int = 0) -> Iterator[bytes]:
@@ -63,7 +63,7 @@ class Pack:
         return len(self.references)
 
     def write(self, path: Path, skip: int = 0) -> None:
-        """The file has the first `skip` tensors already."""
+        """Write the pack to a file that has the first `skip` tensors already."""
         self.write_rest(path, skip)
         os.truncate(path, self.size)
 

@@ -50,12 +50,12 @@ class Candidate:
 
     @property
     def data(self) -> bytes:
-        """With all inline weights, however large they are. `content` gives the same bytes in pieces."""
+        """The model's bytes with all inline weights, however large. `content` gives the same bytes in pieces."""
         return bytes(self.content)
 
     @cached_property
     def digest(self) -> str:
-        """It covers the external data, of which the name of a paired pack says nothing."""
+        """A digest of the model's bytes and of paired external data, whose file name says nothing of its content."""
         paired = "".join(pack.digest for pack in self.packs if pack.paired)
         return self.content.digest((paired + (ascii(list(self.own)) if self.stands_apart else "")).encode())
 
@@ -77,7 +77,7 @@ class Candidate:
 
     @property
     def extent(self) -> tuple[int, int]:
-        """Its nodes and bytes."""
+        """The candidate's numbers of nodes and of bytes."""
         return len(self.model.nodes), self.size
 
     @property
@@ -243,7 +243,7 @@ class Stage:
         return path
 
     def _model_file(self, candidate: Candidate, with_parts: bool) -> File:
-        """A large one is on disk for as long as a job has it, since runs go on beside later candidates."""
+        """The model as a job's file. A large model stays on disk while a job has it, since runs outlast candidates."""
         content = candidate.content
         if content.in_memory:
             return File(candidate.data, _inline_parts(candidate) if with_parts else ())
@@ -254,7 +254,7 @@ class Stage:
         return file
 
     def files(self, candidate: Candidate, with_inputs: bool, with_parts: bool) -> dict[str, File]:
-        """For one job. Only a large file of external data stays tied to the stage."""
+        """The files for one job. Only a large file of external data stays tied to the stage."""
         files = {name: File(path, borrowed=True) for name, path in candidate.own.items()}
         # Unless it stands apart, the user's file has the same bytes as ours, of which a cluster may have parts.
         if not files or (not candidate.stands_apart and (with_parts or candidate.content.in_memory)):

@@ -34,7 +34,7 @@ class Sample:
     is_flat: bool = False  # the outputs are about the same everywhere, so a wrong model may give them too
 
     def values_for(self, model: Model) -> dict[str, Value]:
-        """It may take float32 where the original takes half precision."""
+        """The sample's values for `model`, which may take float32 where the original takes half precision."""
         wide = [value.name for value in model.inputs if value.type.tensor_type.elem_type == TensorProto.FLOAT]
         return {**self.values, **{name: self.values[name].astype(np.float32, copy=False) for name in wide}}
 
@@ -53,7 +53,7 @@ class Comparison:
 
 
 def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: Mapping[str, Value]) -> list[Sample]:
-    """Several that the model runs on, the user's first. Raises `NoReference` if none can tell models apart."""
+    """Several samples that the model runs on, the user's first. Raises `NoReference` if none can tell models apart."""
     problem = "every sample gives only NaN or infinity"
     try:
         session = open_session(str(path))
@@ -93,7 +93,7 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
 
 
 def further_samples(model: Model, path: Path, like: Sample, count: int) -> list[Sample]:
-    """Of the same shapes, with other seeds. Fewer, if the model does not run on some."""
+    """Up to `count` samples with the shapes of `like` and other seeds. The model runs on each."""
     session, found = open_session(str(path)), []
     for number in range(1, count + 1):
         seeded = replace(model, seed=model.seed + number)

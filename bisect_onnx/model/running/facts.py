@@ -24,7 +24,7 @@ NEVER_CONSTANT = RANDOM | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 
 @dataclass
 class Facts:
-    """Of the main graph. Unlike a trace, they rest on no sample, and on no declared shape but those of the inputs."""
+    """Types and constants of the main graph. They rest on no sample, and on no declared shape but the inputs'."""
 
     types: dict[str, TypeProto] = field(default_factory=dict)
     stored: dict[str, TensorProto] = field(default_factory=dict)  # the constants that the model has as such
@@ -68,7 +68,7 @@ class Facts:
         return None if dims is None or None in dims else [size or 0 for size in dims]
 
     def learn(self, node: NodeProto, model: Model) -> None:
-        """From the next node, which is in the opsets of `model`."""
+        """Add what follows from the next node, which is in the opsets of `model`."""
         operands = [name for name in node.input if name]
         if node.op_type == "Constant" and is_standard(node) and (found := attribute(node, "value")):
             self.store(node.output[0], found.t)

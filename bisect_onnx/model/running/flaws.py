@@ -36,7 +36,7 @@ _known: WeakKeyDictionary[Model, Flaws | None] = WeakKeyDictionary()
 
 
 def flaws(model: Model) -> Flaws | None:
-    """Of the main graph, on the model's samples. None if that is unknown."""
+    """The main graph's flaws on the model's samples. None if they cannot be counted."""
     if model not in _known:
         found, fed = None, bytes_in(list(model.samples.values()))
         if len(model.nodes) <= MOST_NODES and fed + sum(held.length for held in model.held) <= MOST_BYTES:

@@ -40,7 +40,7 @@ class Rounding:
 
 
 def shaken(value: Value, error: float, random: np.random.Generator) -> Value:
-    """With its last bits changed, or by the relative `error` if that is more."""
+    """The value with its last bits changed, or changed by the relative `error` if that is more."""
     if not isinstance(value, np.ndarray) or value.dtype.name not in EPSILON:
         return value
     factors = 1 + EXAGGERATION * max(error, EPSILON[value.dtype.name]) * random.uniform(-1, 1, value.shape)
@@ -63,7 +63,7 @@ def rounded_results(path: Path, samples: Mapping[str, Value], rounding: Rounding
 
 
 def _with_errors(path: Path, rounding: Rounding, seed: int) -> Path:
-    """The copy lies beside the model, where its external data is."""
+    """Write a copy of the model that makes random errors. The copy lies beside the model and its external data."""
     proto = ModelProto.FromString(path.read_bytes())
     graph = copy_of(proto).graph
     with suppress(Exception):  # then only the declared tensors get errors
@@ -115,7 +115,7 @@ def _errors(graph: GraphProto, types: Mapping[str, int], rounding: Rounding) -> 
 
 
 def _varying_nodes(graph: GraphProto) -> Iterator[tuple[NodeProto, bool]]:
-    """Those that depend on the values of inputs, each with whether it multiplies by dequantized weights."""
+    """The nodes that depend on input values, each with whether it multiplies by dequantized weights."""
     varying, packed = {value.name for value in fed_inputs(graph)}, set[str]()
     for node in graph.node:
         operands = set(reads(node))

@@ -14,7 +14,7 @@ POOLS = ("AveragePool", "MaxPool", "LpPool")
 
 
 def inferred_shapes(proto: onnx.ModelProto, given: Mapping[str, Shape]) -> dict[str, Shape]:
-    """Of each result in the main graph whose shape follows from these of the inputs."""
+    """The shape of each result in the main graph that follows from the `given` input shapes."""
     bare = copy_of(proto)
     bare.graph.ClearField("value_info")
     bare.graph.ClearField("output")

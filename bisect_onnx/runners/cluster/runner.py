@@ -1,4 +1,4 @@
-"""Run a job on a worker of a Dask cluster. See `cluster_worker` for the other side.
+"""Run a job on a worker of a Dask cluster. See `agent` for the other side.
 
 Each job is sent to one named worker, since only we know which has its weights and the right converter.
 """

@@ -55,7 +55,7 @@ class Editor:
         return {*tensor_names(self.proto), *(node.name for _, node in self._nodes.values())}
 
     def fresh_name(self, prefix: str = "t", instead_of: str | None = None) -> str:
-        """A name that no tensor and no node has. Reports call the new tensor by the name that it is `instead_of`."""
+        """A name that no tensor or node has. Reports show the new tensor under the original name of `instead_of`."""
         name = next(name for index in itertools.count() if (name := f"{prefix}{index}") not in self._taken)
         self._taken.add(name)
         if instead_of:

@@ -51,7 +51,7 @@ def deviations(place: Place, with_edges: bool) -> list[Deviation]:
 
 
 class _Nodes:
-    """Each runs by itself, so its results have their declared type. In a chain, onnxruntime would keep more digits."""
+    """Runs each node alone, so that results have their declared type. In a chain, onnxruntime keeps more digits."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._sessions = model, dict[int, Any]()
@@ -78,7 +78,7 @@ class _Pair:
         self._floors: list[float] = []
 
     def runs(self) -> bool:
-        """It also learns what counts as 0, which is the rounding of ordinary results, and which operands are sizes."""
+        """Whether the original nodes run. Also learns which results count as 0, and which operands are sizes."""
         for operands, results in self._expected(Edge("ordinary")):
             if all(isinstance(result, np.ndarray) for result in results):
                 self._floors = [MARGIN * _epsilon(r) * min(1.0, _top(r)) if _epsilon(r) else 0.0 for r in results]

@@ -201,7 +201,7 @@ class Stage:
         folder.mkdir()
 
     def another(self) -> "Stage":
-        """For a candidate that is checked while this stage goes on. Its user must `remove` it."""
+        """A second stage, for a candidate that is checked meanwhile. The caller must `remove` the new stage."""
         return Stage(self._folder / uuid.uuid4().hex)
 
     def remove(self) -> None:

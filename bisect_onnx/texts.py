@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .errors import BadInput
 
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 LONE_INPUT = ""  # the name under which a shape is kept that was given without one
 SIZES = r"\d+(?:(?:\s*[xX,*\u00d7]\s*|\s+)\d+)*"
@@ -17,10 +18,10 @@ NAMED_SHAPE = re.compile(
 
 
 def decoded(data: bytes) -> str:
-    """The text, with plain line ends. It may be UTF-8, UTF-16 or in Windows' usual code page."""
+    """The text, with plain line ends. It may be Unicode, or in Windows' usual code page."""
     import chardet  # most runs read no text file
 
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
     return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "cp1252", "replace").read()  # binary data has none
 
 

@@ -12,7 +12,7 @@ ANY = [*WESTERN, "猫", "模型/画像.png", "데이터.npy", "данные/😀
 @pytest.mark.parametrize("newline", ["", "\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("encoding", "mark"),
-    [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff"), ("cp1252", "")],
+    [("utf-8", ""), ("cp1252", ""), *((name, "\ufeff") for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le"))],
 )
 def test_short_files_are_read_as_they_were_saved(encoding, mark, newline):
     for text in WESTERN if encoding == "cp1252" else ANY:

@@ -101,7 +101,7 @@ def reduce(
 
 
 def check(model: ModelLike, oracle: OracleLike, **options: Unpack[CheckOptions]) -> CheckResult:
-    """Run the oracle once. Raises `Error`."""
+    """Run the oracle on `model`, and say how it ends. Raises `Error`."""
     request, settings = _parse(oracle, options)
     with scratch_folder() as folder:
         failure = checking.check(_as_file(model, folder), request, settings, Listener())

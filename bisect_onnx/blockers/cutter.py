@@ -13,7 +13,7 @@ from ..testbed.progress import Listener
 from ..testbed.verdicts import Unknown
 from .locate import Blocker, Obstacle, locate
 from .loop import take_out_all
-from .parts import Part, Parts
+from .parts import BuiltPart, Parts
 from .pattern import Pattern, pattern_of, put_back, take_spared
 from .provoked import is_of_interface, is_own
 
@@ -207,7 +207,7 @@ class Cutter:
             )
         return self.parts.not_seen_to_pass() - self._blocked()
 
-    def _new_failure(self, part: Part, gone: set[int]) -> FailingPart | None:
+    def _new_failure(self, part: BuiltPart, gone: set[int]) -> FailingPart | None:
         ending = self.parts.ending(part)
         if not (isinstance(part, Candidate) and isinstance(ending, Failure)) or part.digest in self._located:
             return None

@@ -6,7 +6,7 @@ from typing import Protocol
 from .locate import AnyObstacle, Blocker
 
 
-class Remover(Protocol[AnyObstacle]):
+class BlockerRemover(Protocol[AnyObstacle]):
     """A way to take blockers out of a model. `Cutter` cuts them out, and `Replacer` rewrites them."""
 
     def locate(self, obstacle: AnyObstacle) -> Blocker[AnyObstacle]: ...
@@ -18,7 +18,7 @@ class Remover(Protocol[AnyObstacle]):
         """
 
 
-def take_out_all(remover: Remover[AnyObstacle], obstacle: AnyObstacle) -> bool:
+def take_out_all(remover: BlockerRemover[AnyObstacle], obstacle: AnyObstacle) -> bool:
     """Take out the obstacle's blocker and all those behind it. Returns whether the model passes in the end."""
     blocker = remover.locate(obstacle)
     for behind in remover.take_out(blocker):  # noqa: SIM110

@@ -31,8 +31,8 @@ from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Invalid, Unknown
 
-Part = Candidate | Invalid | Unknown
-Ending = Failure | Unknown | None  # None is a pass
+BuiltPart = Candidate | Invalid | Unknown
+PartEnding = Failure | Unknown | None  # None is a pass
 PASSING_RUNS = 3
 MOST_COMPARED_ELEMENTS = 4096  # of a constant. Nodes with larger ones are never taken for copies of each other
 
@@ -96,14 +96,14 @@ class Parts:
         calls = [n for n, node in self.topology.nodes.items() if call_key(node) == function_key(scope.body)]
         return set[int]().union(*map(self._outside_functions, calls))
 
-    def without(self, gone: Collection[int]) -> Part:
+    def without(self, gone: Collection[int]) -> BuiltPart:
         return self._built(removal(number, Form.NATURAL) for number in sorted(gone))
 
-    def only(self, kept: Collection[int]) -> Part:
+    def only(self, kept: Collection[int]) -> BuiltPart:
         """The part with only these nodes of the main graph."""
         return self.without(set(self.dag) - set(kept))
 
-    def covered(self, part: Part, suspects: Collection[int]) -> Part:
+    def covered(self, part: BuiltPart, suspects: Collection[int]) -> BuiltPart:
         """The part with nodes of ours on each cut edge. The operators of `suspects` are not used for those."""
         if not isinstance(part, Candidate):
             return part
@@ -111,7 +111,7 @@ class Parts:
         constant = {name for scope, name in self.topology.foldable if scope == MAIN}
         return self.rendered(covered(part.model, self.original, avoid, constant))
 
-    def ways_without(self, gone: set[int]) -> Iterator[tuple[Part | None, Ending]]:
+    def ways_without(self, gone: set[int]) -> Iterator[tuple[BuiltPart | None, PartEnding]]:
         """Run the rest: cut, bridged, and piece by piece. Yields for each way the first part that does not pass."""
         rest = self.dag.subgraph(set(self.dag) - gone)
         pieces = (
@@ -121,7 +121,7 @@ class Parts:
             endings = ((part, self.sure_ending(part)) for part in way)
             yield next(((part, ending) for part, ending in endings if ending is not None), (None, None))
 
-    def _bridged(self, gone: Collection[int]) -> Part:
+    def _bridged(self, gone: Collection[int]) -> BuiltPart:
         """Where a node gives what it takes, in type and shape, its readers get its operand. That adds no input."""
         edits: dict[int, Edit] = {}
         for edit in bypass_nodes(self.analysis):
@@ -155,7 +155,7 @@ class Parts:
                 return tuple(array.tobytes() for array in arrays_in(self.analysis.trace.value(key)))
         return key
 
-    def ending(self, part: Part, mode: RunMode = FIRST, checked: bool = True) -> Ending:
+    def ending(self, part: BuiltPart, mode: RunMode = FIRST, checked: bool = True) -> PartEnding:
         """Unless the part is `checked`, it need not be as valid as the original, and has no deadline."""
         if not isinstance(part, Candidate):
             return Unknown(f"it cannot be cut out of the model: {part.why}")
@@ -173,7 +173,7 @@ class Parts:
         self._passed_nodes.update(part.model.ids)
         return None
 
-    def sure_ending(self, part: Part) -> Ending:
+    def sure_ending(self, part: BuiltPart) -> PartEnding:
         """A pass is believed after further runs, of which the last is new and cold."""
         ending = self.ending(part)
         if ending is None and isinstance(part, Candidate) and part.digest not in self._sure_passes:
@@ -183,14 +183,14 @@ class Parts:
                 self._sure_passes.add(part.digest)
         return ending
 
-    def fails_like(self, failure: Failure, part: Part, suspects: Collection[int]) -> bool:
+    def fails_like(self, failure: Failure, part: BuiltPart, suspects: Collection[int]) -> bool:
         """A failure that the cut provokes may hide this one, so the part gets a second run with covered edges."""
         ending = self.ending(part)
         if ending is not None and not self.is_like(failure, ending):
             ending = self.ending(self.covered(part, suspects))
         return self.is_like(failure, ending)
 
-    def is_like(self, failure: Failure, ending: Ending) -> bool:
+    def is_like(self, failure: Failure, ending: PartEnding) -> bool:
         return isinstance(ending, Failure) and is_alike(failure, ending, Rules(self.testbed.settings.match))
 
     def _keeps_type(self, number: int) -> bool:
@@ -200,5 +200,5 @@ class Parts:
         is_inner = node.output[0] not in scope.outputs
         return is_inner and any(result and fact and fact.type == result.type for fact in operands)
 
-    def _built(self, edits: Iterable[Edit]) -> Part:
+    def _built(self, edits: Iterable[Edit]) -> BuiltPart:
         return self._shrinker.build(edits, self.analysis)

@@ -43,7 +43,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     reduce = command("reduce", "shrink a failing model, and write a bug report")
     workaround = command("workaround", "change a failing model into an equivalent one that the converter accepts")
-    check = command("check", "run the oracle once, and print the verdict and the signature")
+    check = command("check", "run the oracle on a model, and print the verdict and the signature")
     replay = command("replay", "see whether a repro still fails in the same way")
     nightly = command("nightly", "check many models, reduce each distinct failure, and compare with last time")
     versions = command("versions", "find the releases of the converter that have a repro's failure")

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from ..errors import BadInput
 from ..model.analysis import Analysis
-from ..model.files.render import Candidate, Stage, render, shared_pack
+from ..model.files.render import Candidate, StagingFolder, render, shared_pack
 from ..model.graph.scopes import all_nodes, node_id
 from ..model.model import Model, copy_of
 from ..model.running import equivalence
@@ -71,11 +71,11 @@ class Reviser:
     def __init__(self, model: Model, folder: Path, bound: worker.Bound, listener: Listener) -> None:
         self._listener, self._faults = listener, set[str]()
         self._places, self._deviations = lru_cache(1)(self._places_of), dict[Hashable, list[Deviation]]()
-        self.bound, self._stage = bound, Stage(folder / "revised")
+        self.bound, self._staging = bound, StagingFolder(folder / "revised")
         self.original = Revision(model, range(len(model.nodes)), [()] * len(model.nodes))
         self.samples: list[Sample] = []
-        self._path = Stage(folder / "original").put(self.original.candidate)
-        self._validator, self._facts = Validator(self._stage), dict[Model, Facts]()
+        self._path = StagingFolder(folder / "original").put(self.original.candidate)
+        self._validator, self._facts = Validator(self._staging), dict[Model, Facts]()
 
     def find_samples(self, shapes: Mapping[str, Shape], given: Mapping[str, Value]) -> None:
         model = self.original.model
@@ -175,7 +175,7 @@ class Reviser:
         changed = [node.output[0] for node in revision.changes[-1].nodes if node.output and node.output[0] in shared]
         inner = changed[:: 1 + len(changed) // MOST_WATCHED]
         samples = [sample for sample in self.samples if sample.fits(revision.model)]
-        path = self._stage.put(revision.candidate)
+        path = self._staging.put(revision.candidate)
         return worker.call(self.bound, equivalence.compare, self._path, path, inner, samples, self._is_half)
 
     @cached_property

@@ -145,7 +145,7 @@ class Shortlist:
 
 
 def position(trials: Sequence[Trial]) -> int | None:
-    """Of the one that met the goal."""
+    """The index of the trial that met the goal, if one did."""
     return len(trials) - 1 if trials and isinstance(trials[-1], Same) else None
 
 

@@ -34,7 +34,7 @@ def whole_model(
         return None
 
     def outcomes(properties: Properties) -> list[bool | None]:
-        """For each control: True if it fails alike, False if it passes. It stops at the first that is not True."""
+        """For each control: True if it fails alike, False if it passes. The list ends at the first not True."""
         found: list[bool | None] = []
         for control in control_candidates(repro, properties):
             trial = trials.cold.verdict(control, PATIENT)

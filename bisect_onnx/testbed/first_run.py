@@ -61,7 +61,7 @@ def first_run(
 
 
 def or_raise(result: Examination | Invalid | Unknown) -> Examination:
-    """For the user's own model, where nothing can be done without a verdict."""
+    """Raise if the user's own model got no verdict, since nothing can be done without one."""
     if isinstance(result, Examination):
         return result
     if isinstance(result, Unknown) and result.observation:

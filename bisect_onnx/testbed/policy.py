@@ -55,11 +55,11 @@ class Policy:
         return cls(settings.timeout, settings.memory_limit, deadline, repeat, shortcuts=shortcuts, check_seconds=checks)
 
     def for_own_nodes(self, deadline: float = math.inf) -> "Policy":
-        """For the user's model or a part of it, which may get much further than any run so far."""
+        """The limits for the user's model or a part of it, which may get much further than any run so far."""
         return replace(self, deadline=deadline, first_seconds=None, hung_size=None)
 
     def for_changed_model(self, size: tuple[int, int], slowest_ended: float) -> "Policy":
-        """For a model with nodes of ours, on which a converter may hang. `size` is its nodes and bytes."""
+        """The limits for a model with nodes of ours, on which a converter may hang. `size` is nodes and bytes."""
         usual = slowest_ended + SECONDS_PER_NODE * size[0] + SECONDS_PER_BYTE * size[1]
         return replace(self, first_seconds=min(usual, FIRST_RUN_SECONDS / PATIENCE))
 
@@ -87,7 +87,7 @@ def ceiling_of(settings: Settings) -> Ceiling:
 
 
 def check_seconds_for(size: tuple[int, int], measured: float) -> float:
-    """For the candidates of a model with these nodes and bytes, whose checks took `measured` seconds."""
+    """The time for checking a candidate of a model with these nodes and bytes, whose checks took `measured` s."""
     return LEAST_SECONDS + PATIENCE * measured + CHECK_SECONDS_PER_NODE * size[0] + size[1] / CHECKED_BYTES_PER_SECOND
 
 

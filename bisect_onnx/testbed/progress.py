@@ -31,14 +31,19 @@ class Listener:
     def update(self, progress: Progress) -> None: ...
 
 
+@dataclass(frozen=True)
 class Quiet(Listener):
-    """For a step inside a command: shows its progress, and keeps its words for `--verbose`."""
+    """Listens to a step inside a command, and shows its words only with `--verbose`."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    listener: Listener
+    shows_progress: bool = True
 
     def say(self, text: str) -> None:
-        self._listener.detail(text)
+        self.listener.detail(text)
+
+    def detail(self, text: str) -> None:
+        self.listener.detail(text)
 
     def update(self, progress: Progress) -> None:
-        self._listener.update(progress)
+        if self.shows_progress:
+            self.listener.update(progress)

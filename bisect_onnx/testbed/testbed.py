@@ -15,7 +15,7 @@ from pathlib import Path
 from .. import atomic
 from ..errors import UnusableOracle
 from ..failures.signature import CUT_SHORT, was_killed
-from ..model.files.render import Candidate, Stage
+from ..model.files.render import Candidate, StagingFolder
 from ..model.running.compare_outputs import worst_difference
 from ..model.running.reference import Tolerance, reference_files
 from ..oracles.protocol import Oracle
@@ -53,8 +53,8 @@ class Testbed:
         """`folder` is scratch space."""
         self.oracle, self.runner, self.settings, self.store = oracle, runner, settings, store
         self._folder = Path(tempfile.mkdtemp(prefix="testbed-", dir=folder))
-        self._stage = Stage(self._folder / "stage")
-        self.validator, self.calls = Validator(self._stage), 0
+        self._staging = StagingFolder(self._folder / "stage")
+        self.validator, self.calls = Validator(self._staging), 0
         self._slowest_ended, self._aborted = 0.0, False
         self.checked_as_typed: set[str] = set()  # the ids of the failures that were put to the user's own command
         self._open: list[Call] = []
@@ -100,7 +100,7 @@ class Testbed:
         return bool(warm and policy.shortcuts and (policy.auto_preload or not warm.learns))
 
     def cold(self, policy: Policy) -> Policy:
-        """For runs that have the last word. They get the time that a new process has been seen to take."""
+        """The policy for runs that have the last word: in a new process, with the time that one was seen to take."""
         if not self.is_warm(policy):
             return policy
         first = policy.first_seconds and max(policy.first_seconds, self._slowest_ended)
@@ -181,7 +181,7 @@ class Testbed:
         return run
 
     def job(self, candidate: Candidate, policy: Policy) -> Job:
-        files = self._stage.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
+        files = self._staging.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
         limits = Limits(policy.seconds(PATIENT, candidate.extent, 0), self.memory_limit(policy))
         job = self.oracle.job(candidate.model, candidate.name)
         return replace(job, files={**job.files, **files}, limits=limits, model=candidate.name)
@@ -190,7 +190,7 @@ class Testbed:
         traits = self.oracle.traits
         given = self.settings.rtol, self.settings.atol
         tolerance = Tolerance(*given, traits.half_precision, traits.loose_shapes, traits.quantizes)
-        path, ends = self._stage.put(candidate), self.oracle.compared(candidate.model)
+        path, ends = self._staging.put(candidate), self.oracle.compared(candidate.model)
         return reference_files(candidate.model, path, tolerance, policy.bound(mode), ends)
 
     def uses_inputs(self, candidate: Candidate) -> bool:

@@ -60,7 +60,7 @@ class Trials(Generic[G]):
 
     @property
     def cold(self) -> Self:
-        """For what is reported to pass. A fork skips the interpreter's teardown, in which a converter may crash."""
+        """Trials for a pass that is reported. A fork skips Python's teardown, in which a converter may crash."""
         return replace(self, policy=self.testbed.cold(self.policy))
 
     def known(self, candidate: Candidate, mode: RunMode) -> list[Trial]:

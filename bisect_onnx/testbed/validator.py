@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
-from ..model.files.render import Candidate, Stage
+from ..model.files.render import Candidate, StagingFolder
 from ..model.running import validity
 from ..model.tensors.values import bytes_in
 from ..runners import resources
@@ -22,8 +22,8 @@ INCLUDED_IN = {"checker": "full_check", "onnxruntime_load": "onnxruntime_run"}
 
 
 class Validator:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, staging: StagingFolder) -> None:
+        self._staging = staging
         self._answers: dict[tuple[str, ...], tuple[str | None, float]] = {}  # with the seconds that each took
         self._exhausted: dict[tuple[str, ...], tuple[str, float]] = {}  # with the seconds that each had
         self._ahead: dict[tuple[str, ...], threading.Thread] = {}
@@ -34,7 +34,7 @@ class Validator:
         for check in _needed(checks):
             if thread := self._ahead.get(_key(candidate, check)):
                 thread.join()
-        if (objection := self._objection(candidate, checks, bound, self._stage)) is None:
+        if (objection := self._objection(candidate, checks, bound, self._staging)) is None:
             self._latest_seconds = self.seconds(candidate)
         return objection
 
@@ -62,24 +62,26 @@ class Validator:
         yield from waiting
 
     def _start(self, candidate: Candidate, checks: Collection[str], bound: Bound) -> None:
-        def work(stage: Stage) -> None:
+        def work(staging: StagingFolder) -> None:
             try:
                 with suppress(Exception):  # it comes again when the candidate has its turn
-                    self._objection(candidate, checks, bound, stage)
+                    self._objection(candidate, checks, bound, staging)
             finally:
-                stage.remove()
+                staging.remove()
 
         self._ahead = {key: thread for key, thread in self._ahead.items() if thread.is_alive()}
         keys = [_key(candidate, check) for check in _needed(checks)]
         if self._ahead.keys().isdisjoint(keys) and not all(key in self._answers for key in keys):
-            thread = threading.Thread(target=copy_context().run, args=(work, self._stage.another()), daemon=True)
+            thread = threading.Thread(target=copy_context().run, args=(work, self._staging.another()), daemon=True)
             self._ahead |= dict.fromkeys(keys, thread)
             thread.start()
 
-    def _objection(self, candidate: Candidate, checks: Collection[str], bound: Bound, stage: Stage) -> str | None:
+    def _objection(
+        self, candidate: Candidate, checks: Collection[str], bound: Bound, staging: StagingFolder
+    ) -> str | None:
         for check in _needed(checks):
             if (key := _key(candidate, check)) not in self._answers:
-                self._answers[key] = self._ask(candidate, check, bound, stage)
+                self._answers[key] = self._ask(candidate, check, bound, staging)
             if (objection := self._answers[key][0]) is not None:
                 return objection
         return None
@@ -99,11 +101,11 @@ class Validator:
         """What the candidate's finished checks took."""
         return sum(self._answers.get(_key(candidate, check), (None, 0.0))[1] for check in validity.CHECKS)
 
-    def _ask(self, candidate: Candidate, check: str, bound: Bound, stage: Stage) -> tuple[str | None, float]:
+    def _ask(self, candidate: Candidate, check: str, bound: Bound, staging: StagingFolder) -> tuple[str | None, float]:
         why, seconds_given = self._exhausted.get(_key(candidate, check), ("", 0.0))
         if bound.seconds <= seconds_given:
             raise Exhausted(why)
-        path, began = stage.put(candidate), time.monotonic()
+        path, began = staging.put(candidate), time.monotonic()
         try:
             return validity.objection(check, path, candidate.model.samples, bound), time.monotonic() - began
         except Exhausted as death:

@@ -19,7 +19,7 @@ class Same(Judged):
 
 
 class Failed(Judged):
-    """For a goal that takes any failure."""
+    """The verdict of a goal that takes any failure."""
 
     why = "it fails"
 

@@ -21,7 +21,7 @@ from bisect_onnx.errors import BadInput
 from bisect_onnx.model.files import parse as files
 from bisect_onnx.model.samples.given import read_inputs
 from bisect_onnx.model.tensors import values
-from bisect_onnx.output.reports.summaries import write_summary
+from bisect_onnx.output.reports.junit import junit
 from bisect_onnx.output.results.night import ModelRow, OracleRow, Summary
 
 DYNAMIC = parse("g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }")
@@ -178,8 +178,8 @@ def test_a_link_that_leads_nowhere_gets_a_row_and_one_that_leads_up_is_left():
 def test_junit_has_only_what_jenkins_schema_allows():
     rows = [("pass", 1e-05), ("not reached", 0), ("unreadable", 1234.56789)]
     models = [ModelRow("m", "o", result, None, "", seconds) for result, seconds in rows]
-    write_summary(Summary(seconds=0, reductions=0, oracles=[OracleRow("o", "")], failures=[], models=models), Path())
-    root = ElementTree.parse("junit.xml").getroot()
+    summary = Summary(seconds=0, reductions=0, oracles=[OracleRow("o", "")], failures=[], models=models)
+    root = ElementTree.fromstring(junit(summary))
     assert root.attrib == {"tests": "3", "failures": "0", "errors": "1"}
     assert root[0].attrib == {"name": "o", "skipped": "1", **root.attrib}
     assert [case.get("time") for case in root[0]] == ["0.000", "0.000", "1234.568"]

@@ -14,6 +14,7 @@ from running import PROGRAM, cli, cli_json, need, operators, stand_in, start, wa
 
 from bisect_onnx import Error, reduce
 
+pytestmark = pytest.mark.slow
 MINIMAL = Path("model.repro/minimal.onnx")
 OFF = ("--sandbox", "off")  # so that the stand-in can tell the test what it was given
 LOGGED = """

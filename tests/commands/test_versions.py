@@ -11,6 +11,7 @@ from running import cli, cli_json, stand_in
 
 from bisect_onnx.search.boundary import span
 
+pytestmark = pytest.mark.slow
 BEHAVIOURS = {"F": '! grep -q Sigmoid "$1" || kill -SEGV $$', "P": "true", "O": '! grep -q Sigmoid "$1"'}
 
 

@@ -9,6 +9,7 @@ from running import cli, cli_json, operators, program, stand_in
 
 from bisect_onnx import check, reduce
 
+pytestmark = pytest.mark.slow
 TWO_SITES = """
     print('converting', flush=True)
     if has('Sigmoid', 'Abs'): segfault()

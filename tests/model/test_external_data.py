@@ -19,7 +19,7 @@ from bisect_onnx import atomic, reduce
 from bisect_onnx.model.files import render as rendering
 from bisect_onnx.model.files.load import load, own_files
 from bisect_onnx.model.files.pack import Pack
-from bisect_onnx.model.files.render import Stage, identity, render, shared_pack
+from bisect_onnx.model.files.render import StagingFolder, identity, render, shared_pack
 from bisect_onnx.model.model import Model, copy_of
 from bisect_onnx.model.samples.controls import control_candidates
 from bisect_onnx.model.tensors import weights
@@ -69,7 +69,7 @@ def locations(path):
 
 @pytest.mark.parametrize("location", ["zebra.onnx.data", "./zebra.onnx.data", "model.onnx.data", "parts/zebra.bin"])
 def test_candidates_and_controls_have_the_originals_layout(location):
-    model, stage = loaded(saved(location)), Stage(Path("stage"))
+    model, stage = loaded(saved(location)), StagingFolder(Path("stage"))
     assert own_files(model) == {name: Path(name).resolve() for name in ("zebra.onnx", os.path.normpath(location))}
     for candidate in (render(model), *control_candidates(model)):
         path = stage.put(candidate)
@@ -95,7 +95,7 @@ def test_other_weights_make_another_candidate():
 
 def test_shared_data_is_written_once(monkeypatch):
     monkeypatch.setattr(rendering, "SHARED_FROM", 10_000)
-    model, stage, written = loaded(saved()), Stage(Path("stage")), []
+    model, stage, written = loaded(saved()), StagingFolder(Path("stage")), []
     chunks = weights.Reference.chunks
     monkeypatch.setattr(weights.Reference, "chunks", lambda held: written.append(held.digest) or chunks(held))
     for edited in (model, with_weight(model, 0, 2), next(control_candidates(model)).model, with_weight(model, 2, 3)):

@@ -15,7 +15,7 @@ from bisect_onnx.model.analysis import Analysis
 from bisect_onnx.model.files import parse as parsing
 from bisect_onnx.model.files import render as rendering
 from bisect_onnx.model.files.load import load
-from bisect_onnx.model.files.render import Stage, digest_of, render
+from bisect_onnx.model.files.render import StagingFolder, digest_of, render
 from bisect_onnx.model.graph.scopes import MAIN
 from bisect_onnx.model.running import evaluate, trace, validity
 from bisect_onnx.model.samples.made_up import guesses
@@ -99,7 +99,7 @@ def test_checks_say_the_same_of_a_large_model_without_reading_it_whole(missing, 
     model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[missing:]
     request.getfixturevalue("streamed")
     lean = loaded(model)
-    path = Stage(Path("stage")).put(render(lean))
+    path = StagingFolder(Path("stage")).put(render(lean))
     assert Path("model.onnx").stat().st_size - path.stat().st_size > (3 - bool(missing)) * VALUES[0].nbytes
     ours, whole = (
         [validity.objection(check, file, lean.samples, Bound(60)) is None for check in validity.CHECKS]
@@ -109,7 +109,7 @@ def test_checks_say_the_same_of_a_large_model_without_reading_it_whole(missing, 
 
 
 def test_each_job_keeps_its_file_until_it_ends(streamed):
-    stage, model = Stage(Path("stage")), weighted()
+    stage, model = StagingFolder(Path("stage")), weighted()
     first = stage.files(render(loaded(model)), False, True)["model.onnx"]
     model.graph.name = "another"
     second = stage.files(render(loaded(model)), False, True)["model.onnx"]

@@ -14,6 +14,7 @@ from running import PRELUDE, cli, cli_json, contents, operators, run_repro, unzi
 
 from bisect_onnx.presets.rknn import user_script
 
+pytestmark = pytest.mark.slow
 ELSEWHERE = ("-o", "../out", "--strategy", "quick")
 HABITS = """
     assert open('dataset.txt').read() == 'mine' == open('./model.rknn').read() == open('build/log.txt').read()

@@ -27,6 +27,7 @@ def test_the_ocr_model_passes_with_its_shape():
         assert check(model, input_shapes={"x": (1, 3, 48, 320)})[0] is None
 
 
+@pytest.mark.everyday
 def test_a_failure_that_needs_the_second_shape_keeps_it_to_the_end():
     """The Reshape takes the first shape only, and pnnx crashes where onnxruntime refuses one."""
     model = parse("""g (float[1,h,4] picture) => (float[1,8] y) <int64[2] s = {1,8}> {
@@ -37,6 +38,7 @@ def test_a_failure_that_needs_the_second_shape_keeps_it_to_the_end():
     cli("replay", "model.repro", exits=1)
 
 
+@pytest.mark.everyday
 def test_unconverted_operators_are_named():
     body = "g (float[1,3,4] x) => (float[1,3,4] y) {{ a = Relu(x) b = {}(a) y = Tanh(b) }}"
     with checker("pnnx@20261020") as check:

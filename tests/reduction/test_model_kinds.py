@@ -18,6 +18,8 @@ from benchmarks import large
 from benchmarks.planted import fails_if, fails_on_chain, fails_on_nodes
 from bisect_onnx import check, reduce
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_reduces_to_one_valid_node(kind):

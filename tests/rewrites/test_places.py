@@ -25,6 +25,8 @@ from bisect_onnx.rewrites.rule import Rule
 from bisect_onnx.runners import worker
 from bisect_onnx.testbed.progress import Listener
 
+pytestmark = pytest.mark.slow
+
 # What their caveats say of an operand in float32. All other rules are exact there, or bring a caveat of their own.
 NOT_FINITE = {"infinite or NaN"}
 INEXACT = {

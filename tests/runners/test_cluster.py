@@ -18,6 +18,7 @@ from bisect_onnx.runners.cluster.runner import ClusterRunner
 from bisect_onnx.runners.job import Cancel, File, Job, Limits
 from bisect_onnx.runners.runner import Demand, Located
 
+pytestmark = pytest.mark.slow
 QUICK = ("--strategy", "quick")
 CONVERTER = "if has('Sigmoid'): segfault()\nif has('Tanh', 'Abs'): sys.exit('error: no Tanh')"
 

@@ -24,6 +24,7 @@ from bisect_onnx.presets import PRESETS
 from bisect_onnx.runners.device.runner import DeviceRunner
 from bisect_onnx.runners.job import Cancel, File, Job, Limits
 
+pytestmark = pytest.mark.slow
 REMOTE = ("--remote", "board")
 QUICK = (*REMOTE, "--strategy", "quick")
 ODD = "a b'c\"$(touch pwned)`x`;*"

@@ -12,6 +12,8 @@ from running import cli, cli_json, operators, running, stand_in, start, unzip, w
 
 from bisect_onnx.runners import scratch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("denied", HOSTS)
 def test_a_converter_is_confined(denied, tmp_path):

@@ -19,6 +19,7 @@ from running import contents, need
 from bisect_onnx.runners.job import Cancel, File, Job
 from bisect_onnx.runners.local.function import FunctionRunner
 
+pytestmark = pytest.mark.slow
 PYTHON = f"{shlex.quote(sys.executable)} -S -c"
 RENAME = f"{PYTHON} 'import os, sys; os.rename(*sys.argv[1:])'"  # unlike mv, it does not copy where it cannot rename
 HABITS = {

@@ -17,6 +17,7 @@ from bisect_onnx.oracles.preload import LEARN, warm_form
 from bisect_onnx.output import repro_files as bundle
 from bisect_onnx.testbed import testbed
 
+pytestmark = pytest.mark.slow
 QUICK = ("--strategy", "quick")
 WARM = (*QUICK, "--preload", "library")
 IS_WARM = "is_warm = 'library' in sys.modules\n"

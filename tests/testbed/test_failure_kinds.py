@@ -11,6 +11,8 @@ from running import cli, cli_json, operators, stand_in
 import bisect_onnx
 from benchmarks.planted import fails_on_chain
 
+pytestmark = pytest.mark.slow
+
 
 def stored():
     lines = Path("model.repro/.state/observations.jsonl").read_text().split("\n")

@@ -13,7 +13,7 @@ from ...output.folder.ownership import FAILURES, STATE
 from ...output.text import count
 from ...runners import scratch
 from ...runners.job import OutOfTime
-from ...testbed.progress import Listener
+from ...testbed.progress import Listener, Quiet
 from ..reduce import Reduction
 from ..replay import opened, rerun
 from ..setup import Setup, outside_errors, set_up
@@ -40,14 +40,6 @@ class Findings:
     records: list[Record] = field(default_factory=list)
     groups: dict[str, Group] = field(default_factory=dict)  # by the failure's id
     reductions: int = 0
-
-
-class _DetailsOnly(Listener):
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-
-    def detail(self, text: str) -> None:
-        self._listener.detail(text)
 
 
 class Night:
@@ -121,7 +113,7 @@ class Night:
                 self._reduce(record, findings.groups[record.id], track, setup, share)
 
     def _check(self, track: Track, checker: Checker, findings: Findings, end: float) -> None:
-        """Those that have waited longest come first."""
+        """Check the models, starting with those that have waited longest."""
         turns, began = self._history.turns(track.key), time.monotonic()
         early, told = began + CHECKING_SHARE * (end - began), began
         has_work = any(not record.reduced and record.status != "fixed" for record in findings.records)
@@ -173,7 +165,9 @@ class Night:
         self._listener.say(f"Reducing {check.entry.name} for the failure {record.id}: {check.detail}")
         settings = replace(track.settings_for(check.entry), max_time=seconds if math.isfinite(seconds) else None)
         try:
-            outcome = Reduction(settings, _DetailsOnly(self._listener)).run(Path(check.entry.name), setup, folder)
+            outcome = Reduction(settings, Quiet(self._listener, shows_progress=False)).run(
+                Path(check.entry.name), setup, folder
+            )
         except Stopped:
             raise
         except Exception as error:  # a fault of ours with one model must not cost every night its summary

@@ -189,7 +189,7 @@ def without_ids(model: Model) -> ModelProto:
     return result
 
 
-class Stage:
+class StagingFolder:
     """A folder that holds one candidate at a time, for the validity checks and the oracle."""
 
     def __init__(self, folder: Path) -> None:
@@ -200,9 +200,9 @@ class Stage:
         self._in_store: Path | None = None
         folder.mkdir()
 
-    def another(self) -> "Stage":
+    def another(self) -> "StagingFolder":
         """A second stage, for a candidate that is checked meanwhile. The caller must `remove` the new stage."""
-        return Stage(self._folder / uuid.uuid4().hex)
+        return StagingFolder(self._folder / uuid.uuid4().hex)
 
     def remove(self) -> None:
         remove(self._folder)

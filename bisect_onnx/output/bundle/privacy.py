@@ -91,5 +91,5 @@ def _folder_names(folders: Collection[Path], installed: Collection[Path]) -> set
 
 
 def _first_own_part(path: Path, folders: Collection[Path]) -> int:
-    """Of the first part that the path shares with no folder. An environment often lies inside the user's project."""
+    """The index of the path's first part that no folder shares. An environment often lies in the user's project."""
     return max(len(Path(os.path.commonpath([path, folder])).parts) for folder in folders)

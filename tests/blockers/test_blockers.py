@@ -1,6 +1,7 @@
 """`--all` on a scripted runner."""
 
 import json
+import random
 import zipfile
 from pathlib import Path
 
@@ -278,3 +279,40 @@ def test_expect_does_not_hide_a_blocker_with_another_message():
 
     summary = find_all(script, expect="table overflow")
     assert (found(summary), summary["complete"]) == ([[["step_4"]], [["step_3"]]], True)
+
+
+def random_layers(rng, name, source, count):
+    """Nodes of a few kinds, of which the last gives the tensor `name`."""
+    lines, tensors = [], [source]
+    for result in [*(f"{name}{index}" for index in range(count - 1)), name]:
+        operands = f"{rng.choice(tensors[-2:])}, {rng.choice(['one', 'two', 'three'])}"
+        lines.append(f"[{result}] {result} = {rng.choice(['Add', 'Mul', 'Max'])}({operands})")
+        tensors.append(result)
+    return " ".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_complete_list_has_exactly_the_nodes_that_block(seed):
+    rng = random.Random(seed)
+    branch = f"t () => (float[2] inner) {{ {random_layers(rng, 'inner', 'head', 3)} }}"
+    constants = "<float one = {1}, float two = {2}, float three = {3}>"
+    model = parse(f"""g (float[2] x, bool c) => (float[2] tail) {constants} {{
+        {random_layers(rng, "head", "x", 4)}
+        chosen = If(c) <then_branch = {branch}, else_branch = e () => (float[2] other) {{ other = Relu(head) }}>
+        {random_layers(rng, "tail", "chosen", 4)} }}""")
+
+    def kinds(model):
+        values = {tensor.name: float(numpy_helper.to_array(tensor).ravel()[0]) for tensor in model.graph.initializer}
+        nodes = (node for node in nodes_within(model.graph.node) if len(node.input) == 2)
+        return {node.name: (node.op_type, values.get(node.input[1])) for node in nodes}
+
+    bugs = rng.sample(sorted(set(kinds(model).values())), 3)
+
+    def script(run):
+        return next(
+            (segfault(site=0x10 * (1 + n)) for n, bug in enumerate(bugs) if bug in kinds(run.model).values()), None
+        )
+
+    summary = find_all(script, model)
+    expected = [sorted([name] for name, kind in kinds(model).items() if kind == bug) for bug in bugs]
+    assert summary["complete"] and sorted(map(sorted, found(summary))) == sorted(expected)

@@ -44,7 +44,7 @@ class ProgressWatcher(Watcher):
     def tried(self, edit: str, trial: Trial) -> None:
         if isinstance(trial, Passed):
             self.passed.add(Properties.of(trial.candidate.model.proto))
-        size = " (nodes: {:,}, bytes: {:,})".format(*trial.candidate.extent) if isinstance(trial, Judged) else ""
+        size = " ({:,} nodes, {:,} bytes)".format(*trial.candidate.extent) if isinstance(trial, Judged) else ""
         self.log(f"{self._step} {edit}{size}: {trial.why}")
         self.listener.update(self.progress())
 

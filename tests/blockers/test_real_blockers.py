@@ -21,7 +21,9 @@ def operators(summary):
 def test_magika_has_two_blockers_behind_its_crash():
     """Cutting its Equal out leaves a bool input, on which pnnx crashes too. That is not the model's failure."""
     summary = cli_json(cases.model_path(cases.CASES["pnnx-magika"], MODELS), *NCNN)
-    assert operators(summary) == [["Max", "Max"], ["Equal"], ["Cast"]]
+    assert operators(summary) == [["Max"], ["Equal"], ["Cast"]]
+    [[crashing]] = summary["failures"][0]["places"]  # by hand, pnnx takes the two Max nodes of the LayerNorms
+    assert crashing["original_name"] == "jax2tf_get_logits_/pjit_get_logits_/Maximum"
     assert [failure["advice"] for failure in summary["failures"]] == ["report", "unsupported", "unsupported"]
     assert summary["complete"]
 

@@ -70,11 +70,20 @@ def test_tolerances_can_be_set():
         build(["convolution", "attention", "quantized", "recurrent", "gate"]),
         parse("g (float[64] x) => (float[64] y) { y = Log(x) }"),
         parse("g (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"),
+        parse("g (float[200000] x) => (float[200000] y) { y = RandomNormalLike(x) }"),
+        parse("""g (float[9000] x) => (bool[9000] y) <float rare = {0.01}> {
+            drawn = RandomUniformLike(x) y = Less(drawn, rare) }"""),
     ],
-    ids=["rounding", "NaN on both sides", "random"],
+    ids=["rounding", "NaN on both sides", "random", "many random values", "rare random events"],
 )
 def test_a_correct_runtime_passes(model):
     assert not check(model, "onnxruntime", compare=True).fails
+
+
+def test_an_error_far_beyond_a_models_own_noise_is_found():
+    model = parse("g (float[64] x) => (float[64] y) { noise = RandomNormalLike <scale = 0.001> (x) y = Add(x, noise) }")
+    assert not check(model, runtime(result="y"), compare=True).fails
+    assert check(model, runtime(result="y + 1"), compare=True).fails
 
 
 def test_the_difference_stays_clear_of_the_tolerance():

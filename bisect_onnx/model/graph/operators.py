@@ -47,6 +47,13 @@ def is_standard(node: NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def may_be_random(node: NodeProto) -> bool:
+    """Dropout is random only if it is told so, by its third operand. onnxruntime has kinds of its own."""
+    if is_standard(node):
+        return node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
+    return any(word in node.op_type for word in ("Dropout", "Random", "Sampling"))
+
+
 def schema_of(node: NodeProto, proto: ModelProto) -> OpSchema | None:
     domain = "" if is_standard(node) else node.domain
     for opset in proto.opset_import:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from onnx import NodeProto, TypeProto
+from onnx import TypeProto
 
 from ...runners.scratch import need_room
-from ..graph.operators import RANDOM, is_standard
+from ..graph.operators import may_be_random
 from ..graph.scopes import MAIN, Key, Scope, call_key, function_key, node_id, nodes_within, reads, scopes, subgraphs
 from ..model import Model
 from ..tensors import weights
@@ -56,7 +56,7 @@ def record(
     """`room` is in bytes, for the values that could be computed again."""
     facts: dict[Key, Fact] = {}
     places: dict[Key, SavedValue] = {}
-    has_random_functions = any(_is_random(node) for f in model.proto.functions for node in nodes_within(f.node))
+    has_random_functions = any(may_be_random(node) for f in model.proto.functions for node in nodes_within(f.node))
     unsteady_calls = set(map(function_key, model.proto.functions)) if has_random_functions else set()
 
     def visit(scope: Scope, outer: Evaluator | None, bound: Mapping[str, Value], file: BinaryIO) -> None:
@@ -72,7 +72,7 @@ def record(
         sizes = {name: bytes_in(state.values[name]) for name in (bound if outer else ()) if name in state.values}
         places.update({(scope.id, name): _save(state.values[name], file, path) for name in sizes})
         for node in state.each(nodes):
-            is_unsteady = any(_is_random(n) or call_key(n) in unsteady_calls for n in nodes_within([node]))
+            is_unsteady = any(may_be_random(n) or call_key(n) in unsteady_calls for n in nodes_within([node]))
             for name in filter(state.values.__contains__, node.output):
                 size = sizes[name] = bytes_in(state.values[name])
                 if size <= max(room, SMALL_BYTES) or is_unsteady or name in captured:
@@ -86,13 +86,6 @@ def record(
     with path.open("wb") as file:
         visit(Scope(MAIN, model.proto.graph), None, model.samples, file)
     return facts, places
-
-
-def _is_random(node: NodeProto) -> bool:
-    """Dropout is random only if it is told so, by its third operand. onnxruntime has kinds of its own."""
-    if is_standard(node):
-        return node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
-    return any(word in node.op_type for word in ("Dropout", "Random", "Sampling"))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
@@ -11,18 +12,19 @@ from onnx import ModelProto
 from ...runners import worker
 from ..files.render import npy_bytes
 from ..graph.constants import constants
-from ..graph.operators import HALVES
+from ..graph.operators import HALVES, may_be_random
 from ..graph.scopes import all_tensors, attribute, reads
 from ..model import Model
 from ..tensors import weights
 from ..tensors.fills import is_float
-from ..tensors.values import as_npy
-from .allowance import allowance, finite_sizes
+from ..tensors.values import Value, as_npy
+from .allowance import MARGIN, allowance, finite_sizes
 from .rounding import EIGHT_BITS, HALF, SINGLE, Rounding, rounded_results
 from .runtime import open_session, run_session
 
 DEFAULTS, HALF_DEFAULTS = (1e-3, 1e-5), (1e-2, 1e-3)  # rtol, atol
 INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the tolerance
+RANDOM_RUNS = 16  # so that even a single random bit is seen to change
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
     try:
         session = open_session(path)
         outputs = run_session(session, model.samples)
+        spreads = _random_spreads(model, session, outputs)
     except Exception as error:
         raise NoReference(str(error)) from None
     is_half = tolerance.half or _uses_half_precision(model)
@@ -91,7 +94,8 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
             files[f"output_{position}.npy"] = npy_bytes(value.astype(np.float32) if stored is None else stored)
             if value.dtype.kind != "O":
                 others = [results[position] for results in rounded]
-                files[f"rounding_{position}.npy"] = npy_bytes(allowance(value, others, rounding.error))
+                allowed = np.maximum(allowance(value, others, rounding.error), MARGIN * spreads[position])
+                files[f"rounding_{position}.npy"] = npy_bytes(np.asarray(allowed))
                 steps = _quantization_step(model, name)
                 if tolerance.quantized and not exact:  # a part that is all but 0 beside values of up to 1 may become 0
                     steps += EIGHT_BITS * min(1.0, float(finite_sizes(value).max(initial=0)))
@@ -103,6 +107,18 @@ def _reference_files(model: Model, path: str, tolerance: Tolerance, names: Seque
             shapes = {"loose_shapes": True} if tolerance.loose_shapes else {}
             entries.append({"position": position, "name": name, **bounds, **shapes})
     return files | {"tolerances.json": json.dumps(entries, indent=1).encode()}
+
+
+def _random_spreads(model: Model, session: Any, outputs: Sequence[Value]) -> list[float]:
+    """For each output, the most that random operators change any of its elements from one run to the next."""
+    spreads = [0.0] * len(outputs)
+    for _ in range(RANDOM_RUNS if any(map(may_be_random, model.nodes)) else 0):
+        for position, (first, again) in enumerate(zip(outputs, run_session(session, model.samples), strict=True)):
+            if isinstance(first, np.ndarray) and first.dtype.kind != "O" and first.shape == np.shape(again):
+                with np.errstate(invalid="ignore", over="ignore"):
+                    gaps = finite_sizes(first.astype(np.float64) - np.asarray(again, np.float64))
+                spreads[position] = max(spreads[position], float(gaps.max(initial=0)))
+    return spreads
 
 
 def _quantization_step(model: Model, output: str) -> float:

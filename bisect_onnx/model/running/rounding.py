@@ -49,7 +49,7 @@ def shaken(value: Value, error: float, random: np.random.Generator) -> Value:
 
 
 def rounded_results(path: Path, samples: Mapping[str, Value], rounding: Rounding, seed: int) -> list[list[Value]]:
-    """The outputs of several runs. These also show the outputs of random operators for what they are.
+    """The outputs of several runs, each with other errors.
 
     If the model does not run with errors inside, only its inputs get them, or else nothing does.
     """

@@ -18,6 +18,7 @@ from bisect_onnx.presets.resolve import OracleRequest
 from bisect_onnx.testbed.progress import Listener
 from bisect_onnx.testbed.settings import Settings
 
+pytestmark = pytest.mark.slow
 CRASH, ERROR = "if has('Sigmoid'): segfault()\n", "if has('Tanh'): sys.exit('error: no Tanh')\n"
 MODELS = {
     "large": ("Relu", "Neg", "Sigmoid", "Abs", "Exp"),

@@ -1,4 +1,4 @@
-"""The real failures in cases.toml and more_cases.toml: their models, and their oracles."""
+"""The real failures in this folder's three lists of cases: their models, and their oracles."""
 
 import fcntl
 import shlex
@@ -12,6 +12,7 @@ from . import more_reports, public_models
 HERE = Path(__file__).parent
 CASES = tomllib.loads((HERE / "cases.toml").read_text())
 MORE_CASES = tomllib.loads((HERE / "more_cases.toml").read_text())
+DEVICE_CASES = tomllib.loads((HERE / "device_cases.toml").read_text())
 CHECK = "{bin}/python -c 'import onnx, sys; onnx.checker.check_model(onnx.load(sys.argv[1]), full_check=True)' {model}"
 
 

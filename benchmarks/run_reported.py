@@ -90,6 +90,11 @@ if tool in ("rknn-build", "rknn-log"):
     rknn = RKNN()
     rknn.config(target_platform="rk3588")
     sys.exit(bool(rknn.load_onnx(model=path) or rknn.build(do_quantization=False) or rknn.export_rknn("out.rknn")))
+elif tool == "mnn":
+    import _tools  # the mnnconvert command installs a package, and reports usage
+
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", "out.mnn", "--bizCode", "x"])
+    sys.exit(not os.path.exists("out.mnn"))
 elif tool == "onnxruntime":
     optimized = session(path, optimized=True)
     compare(lambda feed: optimized.run(None, feed))

@@ -8,12 +8,13 @@ from typing import Protocol
 from ..errors import NoFailure, UnusableOracle
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
+from ..reduction.cuts import BuiltPart
 from ..runners.job import OutOfTime
 from ..testbed.progress import Listener
 from ..testbed.verdicts import Unknown
 from .locate import Blocker, Obstacle, locate
 from .loop import take_out_all
-from .parts import BuiltPart, Parts
+from .parts import Parts
 from .pattern import Pattern, pattern_of, put_back, take_spared
 from .provoked import is_of_interface, is_own
 

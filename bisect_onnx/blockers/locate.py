@@ -64,7 +64,8 @@ def locate(obstacle: AnyObstacle, listener: Listener, share: float = 1.0) -> Blo
     """The repro keeps the model's own names and weights, so that a rewrite fits it as it fits the whole model."""
     with obstacle.settings_to_reduce(share, strategy="quick", keep_names=True):
         watcher = ProgressWatcher(obstacle.testbed, Quiet(listener))
-        return Blocker.of(obstacle, reduce_model(obstacle.testbed, obstacle.candidate, watcher, Retry(obstacle.policy)))
+        reduced = reduce_model(obstacle.testbed, obstacle.candidate, watcher, Retry(obstacle.policy), any_trigger=True)
+        return Blocker.of(obstacle, reduced)
 
 
 def _why_no_node_is_to_blame(reduced: Reduced) -> str | None:

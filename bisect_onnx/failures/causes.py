@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from .log_parser import QEMU_NOTICE, SHELL_NOTICE, STACK_FRAME, is_chatter, is_dump, looks_like_error
+from .log_parser import QEMU_NOTICE, SHELL_NOTICE, STACK_FRAME, is_chatter, looks_like_error
 from .masking import MASK, is_made_from
 from .signature import Evidence, Line
 from .statements import Statement, Vocabulary, statement
@@ -40,18 +40,17 @@ class SeenLine:
 
     @property
     def is_plain(self) -> bool:
-        return not (is_chatter(self.line.text) or is_dump(self.line.text))
+        return not (is_chatter(self.line.text) or STACK_FRAME.match(self.line.text))
 
     @property
     def is_prose(self) -> bool:
-        is_field = re.match(r"\s*\w+(?: \w+)? ?[:=] *\S*$", self.line.masked) or STACK_FRAME.match(self.line.text)
+        is_field = re.match(r"\s*\w+(?: \w+)? ?[:=] *\S*$", self.line.masked)
         return self.is_plain and len(self.said.words) >= LEAST_PROSE and not is_field
 
 
 def roles_for_error(entries: Sequence[SeenLine]) -> list[Line]:
     """Causes look like errors, or are prose that one leads to or follows from. Without any, the last line is one."""
     novel = [e for e in entries if e.novelty == "new" or (e.novelty == "alike" and e.is_error)]
-    novel = [entry for entry in novel if not is_dump(entry.line.text)]
     causes = {index for index, entry in enumerate(novel) if entry.is_error and entry.novelty == "new"}
     if not causes:
         causes = set([index for index, entry in enumerate(novel) if entry.is_plain or entry.is_error][-1:])
@@ -91,17 +90,17 @@ def _before_aftermath(entries: Sequence[SeenLine], by_child: bool) -> list[SeenL
     return [
         entry
         for entry in entries[: min(ends, default=None)]
-        if not (SHELL_NOTICE.search(entry.line.text) or QEMU_NOTICE.search(entry.line.text) or is_dump(entry.line.text))
+        if not any(pattern.search(entry.line.text) for pattern in (SHELL_NOTICE, QEMU_NOTICE, STACK_FRAME))
     ]
 
 
 def essential(evidence: Evidence) -> list[Line]:
     causes = evidence.causes
-    wanted = {*causes[:ENDS], *causes[-ENDS:], *headline(causes, evidence.vocabulary)}
+    wanted = {*causes[:ENDS], *causes[-ENDS:], *clearest_lines(causes, evidence.vocabulary)}
     return [line for line in causes if line in wanted]
 
 
-def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
+def clearest_lines(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
     """The first line that says nearly as much as any other, with the next line if a colon leads to a short one.
 
     A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator.
@@ -127,6 +126,10 @@ def headline(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
     parts = [[line, after] if after and completes(line, after) else [line] for line, after in pairs]
     most = max(map(weight, parts), default=0)
     return next((part for part in parts if weight(part) >= NEARLY_AS_TELLING * most), [])
+
+
+def as_text(lines: Sequence[Line]) -> str:
+    return " ".join(line.text.lstrip(" \t>-") for line in lines)
 
 
 def message_of(lines: Sequence[Line], vocabulary: Vocabulary) -> str:

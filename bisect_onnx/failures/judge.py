@@ -1,13 +1,15 @@
 """Give the verdicts of one reduction, and learn from its runs what is noise."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..runners.job import Observation
+from .causes import as_text, clearest_lines, essential
 from .reader import Reader
-from .sameness import Disagreement, Rules, disagreement, random_words
+from .sameness import ChangedWords, Disagreement, Rules, changed_words, disagreement, random_words
 from .signature import CANNOT_START, CUT_SHORT, Evidence, Failure, Line, Match, Signature, Verdict
 from .statements import statement
+from .wording import Phrase, Wording
 
 MOST_REMEMBERED = 200
 
@@ -23,7 +25,15 @@ class Judge:
         self._learnt: set[int] = set()
         failure = reader.failure(original)
         assert failure
-        self.target = failure
+        self.target, self.wording = failure, Wording(reader, original.log)
+        self._wrapping: set[Line] = set()  # what the converter prints around other failures too
+
+    @property
+    def goes_by_log(self) -> bool:
+        """Not if the log is silent on such failures, or if the user has said what counts as the same."""
+        signature = self.target.signature
+        is_told = self.rules.match == "signal" or self.reader.has_expectation
+        return signature.kind in ("signal", "error") and not (is_told or signature.site_moves)
 
     def verdict(self, run: Observation) -> Verdict:
         if (run.ending, run.code) == ("exit", 0) and (self._original.ending, self._original.code) != ("exit", 0):
@@ -51,11 +61,47 @@ class Judge:
             return None
         ours, theirs = found.signature, self.target.signature
         own_random = random_words(ours, theirs, disagreement(ours, theirs, Rules("message"))) if self._random else ()
+        if (evidence := ours.evidence) and (
+            own := [line for line in essential(evidence) if line not in self._wrapping]
+        ):
+            found = replace(found, line=as_text(clearest_lines(own, evidence.vocabulary)))
         return self._with_noise(found, self._random.union(own_random))
+
+    def learn_wrapping(self, failure: Failure) -> None:
+        """The failure is that of a model without the culprit, so the lines that it has are not the ones to show."""
+        self._wrapping.update(failure.signature.evidence.lines if failure.signature.evidence else ())
+
+    def replaced_words(self, run: Observation) -> set[Phrase]:
+        """What the run says otherwise than the original, though the reader takes it for the same failure."""
+        signature = self.target.signature
+        causes = essential(signature.evidence or Evidence())
+        is_empty = not (causes or (signature.kind == "signal" and signature.site))  # so it tells nothing apart
+        return self.wording.replaced(run.log, None if is_empty else causes) if self.goes_by_log else set()
+
+    def changed_words(self, run: Observation) -> ChangedWords | None:
+        if (found := self.reader.failure(run)) is None:
+            return None
+        target = self.target.signature
+        return changed_words(target, found.signature, disagreement(target, found.signature, self.rules))
+
+    def is_same_but_for(self, run: Observation, may_change: Callable[[str], bool]) -> bool:
+        """Whether the run has the target's failure, if any word may stand for those that `may_change`."""
+        evidence, found = self.target.signature.evidence or Evidence(), self.reader.failure(run)
+        words = {word for line in evidence.lines for word in statement(line.masked, evidence.vocabulary).words}
+        target = self._with_noise(self.target, self._random.union(filter(may_change, words))).signature
+        is_expected = found is not None and self.reader.expects(run) and self.wording.has_required(run.log)
+        return bool(found and is_expected and not disagreement(target, found.signature, self.rules))
+
+    def take_for_noise(self, words: Iterable[str]) -> None:
+        self._random = self._random.union(words)
+        self._read_target()
 
     def may_be_noise(self, run: Observation) -> bool:
         """Whether the run differs from the target in no more than a crash site or a word or two."""
-        return self._noise_in(run) is not None
+        if (noise := self._noise_in(run)) is None or (found := self.reader.failure(run)) is None:
+            return False
+        by_message = replace(self.rules, match="message")
+        return bool(noise) or not disagreement(self.target.signature, found.signature, by_message)
 
     def says_less(self, run: Observation) -> bool:
         """Whether the run differs only by lacking an error of the target's, which the converter may have survived."""
@@ -77,7 +123,7 @@ class Judge:
         return True
 
     def loosen(self) -> None:
-        self.rules = replace(self.rules, loose=True)
+        self.rules = replace(self.rules, loose=True, may_say_less=True)
 
     def _noise_in(self, run: Observation) -> frozenset[str] | None:
         """The random words by which the run differs. Empty if the crash site has moved, and None if it is no noise."""

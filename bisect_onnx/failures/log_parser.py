@@ -7,7 +7,6 @@ from pathlib import PurePath
 
 from .masking import SOURCE_FILE, without_times
 
-LONGEST_LINE = 2000
 SITE_FRAMES = 3  # different aborts share a helper that throws, so one frame is too few
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)")
 SIGNAL_WORDS = {
@@ -25,7 +24,8 @@ BETWEEN_TRACEBACKS = re.compile(
     r"Traceback \(most recent call last\):$|During handling of the above|The above exception"
 )
 FRAME = re.compile(r'  File "(.*)", line (\d+), in ')
-CHATTER = re.compile(r"^[WIDV]\b[ :]|\[ ?[WIDV](?::|\])|(?i:warn(?:ing)?\b)|\b(?:INFO|DEBUG|TRACE|info:|note:|remark:)")
+WARNING = re.compile(r"^W\b[ :]|\[ ?W(?::|\])|(?i:warn(?:ing)?\b)")
+CHATTER = re.compile(rf"{WARNING.pattern}|^[IDV]\b[ :]|\[ ?[IDV](?::|\])|\b(?:INFO|DEBUG|TRACE|info:|note:|remark:)")
 ERROR_TAG = re.compile(r"^[EF]\b[ :]|\[ ?[EF](?::|\])|\b(?:ERROR|FATAL)\b|(?i:\b(?:error|fatal)[:\[\]])")
 ERROR = re.compile(
     rf"{ERROR_TAG.pattern}|what\(\)|terminate called|\w(?:Error|Exception)\b|错误|失败"
@@ -33,8 +33,7 @@ ERROR = re.compile(
     r"|unsupported|not support\w*|not implemented|unimplemented|invalid|cannot|can't|could not|unable|corrupt\w*"
     r"|double free)(?![a-z_]))"
 )
-DUMP = re.compile(r"(?:^|[\s(])%[\w.#]+|^\s*#\d+ +0x|^\s*\d+: +0x")  # a compiler's own code, or a raw stack
-STACK_FRAME = re.compile(rf"^\s+at .*\({SOURCE_FILE}:\d+\)")
+STACK_FRAME = re.compile(rf"^\s+at .*\({SOURCE_FILE}:\d+\)|^\s*(?:#\d+|\d+:) +0x")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Printed:
 
 
 def lines_of(log: str) -> list[str]:
-    lines = (line[:LONGEST_LINE].rstrip() for line in re.split(r"[\r\n]+", ESCAPES.sub("", log)))
+    lines = (line.rstrip() for line in re.split(r"[\r\n]+", ESCAPES.sub("", log)))
     bare = (PROGRESS_BAR.sub("", line) if "%|" in line or "it/s" in line or "s/it" in line else line for line in lines)
     return [line for line in bare if not NOISE.search(line)]
 
@@ -76,15 +75,12 @@ def printed_lines(log: str) -> Iterator[Printed]:
 def is_chatter(text: str) -> bool:
     """Whether the line is marked as a warning or a note before anything marks it as an error."""
     chatter, error = CHATTER.search(text), ERROR.search(text)
-    return bool(chatter and not (error and error.start() < chatter.start()))
-
-
-def is_dump(text: str) -> bool:
-    return bool(DUMP.search(text)) and not ERROR_TAG.search(text)
+    is_relayed = chatter and not WARNING.search(text) and ERROR_TAG.search(text)  # a child's error, in a wrapper's log
+    return bool(chatter and not (is_relayed or (error and error.start() < chatter.start())))
 
 
 def looks_like_error(text: str) -> bool:
-    return bool(ERROR.search(text)) and not (is_chatter(text) or is_dump(text) or STACK_FRAME.match(text))
+    return bool(ERROR.search(text)) and not (is_chatter(text) or STACK_FRAME.match(text))
 
 
 def complaints(log: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Read the failure from a run, against what passing runs of the same oracle have printed."""
 
+import itertools
 import re
 import signal
 from collections import Counter, defaultdict
@@ -8,9 +9,19 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..runners.job import Crash, Observation
-from .causes import BEFORE_CRASH, Novelty, SeenLine, essential, headline, message_of, roles_for_crash, roles_for_error
+from .causes import (
+    BEFORE_CRASH,
+    Novelty,
+    SeenLine,
+    as_text,
+    clearest_lines,
+    essential,
+    message_of,
+    roles_for_crash,
+    roles_for_error,
+)
 from .log_parser import ESCAPES, QEMU_NOTICE, SHELL_NOTICE, SIGNAL_WORDS, SITE_FRAMES, lines_of, printed_lines
-from .masking import Masker, without_times
+from .masking import Masker, is_made_from, without_times
 from .signature import CUT_SHORT, OUT_OF_MEMORY, Evidence, Failure, Line, Signature, was_killed
 from .statements import Statement, Vocabulary, statement
 
@@ -24,13 +35,20 @@ class Reader:
     """Reads the failures of one model and its candidates. What passing runs have taught is never forgotten."""
 
     def __init__(self, names: Iterable[str], operators: Iterable[str], expect: re.Pattern[str] | None = None) -> None:
-        masker = Masker(names, operators)
+        masker = Masker(names := list(names), operators)
         self._mask, self.vocabulary = lru_cache(8192)(masker), Vocabulary(masker.plain_names, masker.operators)
         self._expect, self._match_is_failure = expect, bool(expect and not expect.search(""))
         self._harmless: dict[tuple[object, ...], set[Statement]] = defaultdict(set)  # by form and frames
         self._survived: set[tuple[str, ...]] = set()  # the sites at which a child may crash
+        self._names = frozenset(names)
+        self.passing_logs: set[str] = set()
+
+    @property
+    def has_expectation(self) -> bool:
+        return self._expect is not None
 
     def learn(self, passing: Observation) -> None:
+        self.passing_logs.add(passing.log)
         for line, said in self._lines(passing.log):
             self._harmless[said.form, line.frames].add(said)
 
@@ -48,6 +66,13 @@ class Reader:
 
     def learn_survived(self, crashes: Iterable[Crash]) -> None:
         self._survived.update(_site(crash)[0] for crash in crashes)
+
+    def is_name(self, token: str) -> bool:
+        """Whether the token is made from a name of the model. A plain number may be one, but need not."""
+        prefixes = itertools.accumulate(re.split(r"(?=[/:])", token))
+        return not token.isdigit() and any(
+            is_made_from(start, self._names) or f"/{start}" in self._names for start in prefixes
+        )
 
     def expects(self, run: Observation) -> bool:
         return self._expect is None or bool(self._expect.search(ESCAPES.sub("", run.log)))
@@ -101,18 +126,18 @@ class Reader:
         assert read
         random = frozenset(word for word in evidence.random if scrub(word) == word)
         kept = replace(evidence, lines=read.lines, vocabulary=read.vocabulary, random=random)
-        return replace(found, signature=replace(found.signature, evidence=kept))
+        return replace(found, signature=replace(found.signature, evidence=kept), line=scrub(failure.line))
 
     def _described(self, signature: Signature, lines: Sequence[Line], log: str) -> Failure:
         asides = set([line for line in lines if line.role == "aside"][:-MOST_ASIDES])
         kept = tuple(line for line in lines if line not in asides)
         evidence = Evidence(kept, self.vocabulary.used_in("\n".join(line.masked for line in kept)))
         shown = essential(evidence) or [line for line in kept if line.role == "detail"][-1:]
-        telling = headline(shown, evidence.vocabulary)
+        telling = clearest_lines(shown, evidence.vocabulary)
         message = message_of([*telling, *shown], evidence.vocabulary)
         shown = shown or (list(kept[-1:]) if signature.kind == "error" else [])
         cause = tuple(line.text.strip() for line in shown)
-        line = " ".join(part.text.lstrip(" \t>-") for part in telling) or "".join(cause)
+        line = as_text(telling) or "".join(cause)
         return Failure(replace(signature, message=message, evidence=evidence), line, cause, log)
 
     def crash(self, run: Observation) -> Crash | None:

@@ -12,8 +12,9 @@ SIBLINGS = 0.6  # the likeness from which two lines are one complaint about two 
 ACROSS_BUILDS = 0.9  # the likeness that a line must keep in another build, which may quote other source code
 MOST_OTHER_WORDS = 3  # in the description of a node
 ABOUT_A_NODE = re.compile(r"(?i)tensor|node|input|output|constant|initializer|graph|type|of|from|in|with|the|name")
+WORD_PIECE = re.compile(r"[A-Z]?[^A-Z]+|[A-Z]+(?![a-z])")
 DRIVER_FRAME = re.compile(r"run_\w+\.py:")  # format 1 has the lines of a preset's driver in its sites
-ALLOCATOR = re.compile(r"\b(?:malloc|free|realloc|munmap_chunk)\w*\(\):|double free|corrupted (?:size|double|top)")
+BAD_ADDRESS = {"SIGSEGV", "SIGBUS"}  # which of them a wild pointer gives depends on its value
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Rules:
     match: Match = "site"
     across_builds: bool = False  # offsets and line numbers hold for one build only
     loose: bool = False  # a node may be described in other words
+    may_say_less: bool = False  # the target may tell of further nodes: of neighbours, or of what its error did to them
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Disagreement:
 
     def __bool__(self) -> bool:
         return bool(self.ending or self.site or self.lost or self.new)
+
+
+@dataclass(frozen=True)
+class ChangedWords:
+    lost: frozenset[str]  # of the target
+    new: frozenset[str]
 
 
 def is_same(target: Signature, found: Failure, rules: Rules) -> bool:
@@ -57,7 +65,9 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
     ours, theirs = target.evidence or Evidence(), found.evidence or Evidence()
     ending = (target.kind, target.staged_ending) != (found.kind, found.staged_ending)
     site = rules.match == "site" and not ours.site_moves and not _has_site_of(target, found, rules)
-    if rules.match == "signal":
+    if {target.ending, found.ending} == BAD_ADDRESS and target.stage == found.stage:
+        ending = not (ours.site_moves or (target.site and target.site[:1] == found.site[:1]))
+    if rules.match == "signal" or ours.site_moves:  # with its memory corrupted, a converter may print anything
         return Disagreement(ending)
     if not (ours.lines or theirs.lines):  # wrong values, or a match of --expect
         return Disagreement(ending or target.message != found.message, site)
@@ -74,16 +84,16 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
             first.covers(second, ours.random)
             or (target.kind == "signal" and line.role != "cause" != other.role and first.form == second.form)
             or (rules.across_builds and _is_reworded(first, second, vocabulary))
-            or (rules.loose and _differ_in_description(first, second, vocabulary))
+            or (rules.loose and _differ_in_description(first, second, vocabulary, ours.random))
+            or (rules.may_say_less and _is_part_of(second, first))
         )
 
-    def counts(line: Line) -> bool:
-        return line.role != "aside" and not (
-            ours.site_moves and (line.role == "detail" or ALLOCATOR.search(line.masked))
-        )
-
-    gone = [line for line in ours.lines if counts(line) and not any(covers(line, other) for other in theirs.lines)]
-    come = [other for other in theirs.lines if counts(other) and not any(covers(line, other) for line in ours.lines)]
+    gone = [
+        line for line in ours.lines if line.role != "aside" and not any(covers(line, other) for other in theirs.lines)
+    ]
+    come = [
+        other for other in theirs.lines if other.role != "aside" and not any(covers(line, other) for line in ours.lines)
+    ]
     come = [other for other in come if other.frames or not all(map(EMPTY_WORDS.fullmatch, says(other).words))]
     kept = [says(line) for line in ours.causes if line not in gone]
     lost = [
@@ -91,29 +101,37 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
         for index, line in enumerate(essential(ours))
         if line in gone and not (index and not line.frames and any(says(line).likeness(k) >= SIBLINGS for k in kept))
     ]
-    # What a node's error does to the nodes after it is no part of the cause.
-    if rules.loose and kept and ours.causes[0] not in gone and ours.causes[0].frames and kept[0].names_node:
-        lost = [line for line in lost if line.frames]
     # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
     swapped = [line for line in gone if line.role == "detail"] if come else []
+    # What is left tells of its own node, and the target says so too. So its other lines are about other nodes.
+    if rules.may_say_less and any(said.names_node for said in kept) and all(line.role != "cause" for line in come):
+        lost, swapped = [line for line in lost if line.frames], []
     new = [line for line in come if line.role == "cause" or swapped or lost]
     return Disagreement(ending, site, (*lost, *swapped), tuple(new))
 
 
-def random_words(target: Signature, found: Signature, changed: Disagreement) -> frozenset[str]:
-    """The target's words that could be random, if nothing else differs. Operators and types are never random."""
+def changed_words(target: Signature, found: Signature, changed: Disagreement) -> ChangedWords | None:
+    """None unless the failures differ in no more than a word or two of each line."""
     if changed.ending or changed.site or not (target.evidence and found.evidence and changed.new):
-        return frozenset()
-    vocabulary, words = target.evidence.vocabulary | found.evidence.vocabulary, set[str]()
+        return None
+    vocabulary, lost, new = target.evidence.vocabulary | found.evidence.vocabulary, set[str](), set[str]()
     for other in changed.new:
         theirs = statement(other.masked, vocabulary)
         ours = max((statement(line.masked, vocabulary) for line in target.evidence.lines), key=theirs.likeness)
         missing, extra = set(ours.words) - set(theirs.words) - ours.listed, set(theirs.words) - set(ours.words)
-        is_few = 0 < len(missing) <= min(2, len(ours.words) // 2) and len(extra) <= len(missing)
-        if not is_few or any(map(vocabulary.describes_node, missing | extra)):
-            return frozenset()
-        words |= missing
-    return frozenset(words)
+        if not 0 < len(missing) <= min(2, len(ours.words) // 2) or len(extra) > MOST_OTHER_WORDS:
+            return None
+        lost, new = lost | missing, new | extra
+    return ChangedWords(frozenset(lost), frozenset(new))
+
+
+def random_words(target: Signature, found: Signature, changed: Disagreement) -> frozenset[str]:
+    """The target's words that could be random, if nothing else differs. Operators and types are never random."""
+    if not ((words := changed_words(target, found, changed)) and target.evidence and found.evidence):
+        return frozenset()
+    vocabulary = target.evidence.vocabulary | found.evidence.vocabulary
+    is_about_node = any(map(vocabulary.describes_node, words.lost | words.new))
+    return frozenset() if is_about_node or len(words.new) > len(words.lost) else words.lost
 
 
 def _has_site_of(target: Signature, found: Signature, rules: Rules) -> bool:
@@ -134,15 +152,22 @@ def _is_reworded(first: Statement, second: Statement, vocabulary: Vocabulary) ->
     return first.likeness(second) >= ACROSS_BUILDS and _facts_agree(first, second, vocabulary)
 
 
-def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary) -> bool:
-    """Whether the statements differ only in how they describe a node, or in a few words in brackets."""
+def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary, random: frozenset[str]) -> bool:
+    """Whether the statements differ only in how they describe a node, or in a few words in brackets or for noise."""
     ours, theirs = (
         {word for word in said.words if not (vocabulary.describes_node(word) or ABOUT_A_NODE.fullmatch(word))}
         for said in (first, second)
     )
     is_small = theirs <= ours or max(len(ours - theirs), len(theirs - ours)) <= MOST_OTHER_WORDS
-    is_aside = (ours ^ theirs) <= (first.bracketed | second.bracketed) and bool(ours & theirs)
+    is_for_noise = ours - theirs <= random and not random.isdisjoint(first.words)
+    is_aside = (is_for_noise or (ours ^ theirs) <= (first.bracketed | second.bracketed)) and bool(ours & theirs)
     return is_small and is_aside and _facts_agree(first, second, vocabulary)
+
+
+def _is_part_of(part: Statement, whole: Statement) -> bool:
+    """Whether `part` names a node, and has no word that `whole` lacks. So Gemm is a part of FusedGemm."""
+    ours, theirs = ({piece for word in said.words for piece in WORD_PIECE.findall(word)} for said in (part, whole))
+    return part.names_node and ours <= theirs and len(theirs - ours) <= MOST_OTHER_WORDS
 
 
 def _is_same_as_format_1(target: Signature, found: Failure, rules: Rules) -> bool:

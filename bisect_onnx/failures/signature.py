@@ -93,6 +93,11 @@ class Signature:
         return next(itertools.filterfalse(is_taken, names))
 
     @property
+    def is_empty(self) -> bool:
+        """Whether nothing was read from an error or a crash but how it ended."""
+        return self.kind in ("signal", "error") and not (self.message or self.site)
+
+    @property
     def module(self) -> str:
         return re.sub(r"(\+0x\w+|:\d+)$", "", self.site[0]) if self.site else ""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from .. import atomic
 from ..errors import BadInput
 from ..failures.sameness import Rules, is_same
+from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..reduction.baseline import Baseline
 from ..reduction.goal import Retry
@@ -60,6 +61,9 @@ class Recorder(ProgressWatcher):
         if isinstance(trial, Other):
             self._others.add(trial.candidate, trial.failure, trial.observation.log)
         super().tried(edit, trial)
+
+    def found_trigger(self, trigger: Same, failure: Failure) -> None:
+        self._others.add(trigger.candidate, failure, trigger.observation.log, is_trigger=True)
 
     def log(self, line: str) -> None:
         with self._log.open("a", encoding="utf-8") as log:

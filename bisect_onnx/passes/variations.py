@@ -1,6 +1,6 @@
 """Change one thing about a minimal model, to learn what its failure depends on. These need not make it smaller.
 
-Here are the terms, and the changes to nodes. `vary_tensors` and `vary_form` have the others.
+Here are the terms, and the changes to nodes. `vary_operands`, `vary_tensors` and `vary_form` have the others.
 """
 
 import re
@@ -43,7 +43,10 @@ SWITCHES = {
 }
 VARIED_TYPES = (AttributeProto.STRING, AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS)
 
-Family: TypeAlias = Literal["form", "attribute", "size", "inputs", "constants", "tensor", "opset", "node"]
+FITTED: tuple[Kind, ...] = ("shape", "attribute", "values")  # what a refit may have to change as well
+Family: TypeAlias = Literal[
+    "form", "attribute", "size", "number", "value", "inputs", "constants", "tensor", "opset", "node"
+]
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ def _trait(node: NodeProto, found: AttributeProto, is_set: bool) -> Trait:
 def _other_values(node: NodeProto, schema: OpSchema | None, found: AttributeProto, trait: Trait) -> Iterator[Variation]:
     for value in _choices(schema, found.name) if schema else ():
         if (change := f"{found.name}={value}") != attribute_text(found):
-            apply = partial(_set, number=node_id(node), name=found.name, value=value)
+            apply = partial(set_attribute, number=node_id(node), name=found.name, value=value)
             yield Variation(trait, change, apply, {("attribute", (node_id(node), found.name)): change})
 
 
@@ -127,7 +130,7 @@ def _choices(schema: OpSchema, name: str) -> Sequence[int | str]:
     return [v for v in known if v in words and schema.since_version < RETIRED.get((schema.name, v), float("inf"))]
 
 
-def _set(editor: CandidateEditor, number: int, name: str, value: object) -> None:
+def set_attribute(editor: CandidateEditor, number: int, name: str, value: object) -> None:
     _, node = editor.find(number)
     remove_where(node.attribute, lambda found: found.name == name)
     node.attribute.append(helper.make_attribute(name, value))

@@ -1,18 +1,18 @@
 """Variations that leave a model's computation as it is: its versions, names, declarations, outputs and storage."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
 import onnx
-from onnx import ModelProto, OperatorSetIdProto, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
 
 from ..model.analysis import Analysis
 from ..model.differences import is_wrong
-from ..model.editing.edits import CandidateEditor
+from ..model.editing.edits import CandidateEditor, Edit
 from ..model.files.render import SHARED_FROM, external_data
 from ..model.graph.operators import is_standard, schema_of
-from ..model.graph.scopes import MAIN, all_nodes, all_tensors, remove_where
+from ..model.graph.scopes import MAIN, all_nodes, all_tensors, attribute, remove_where
 from ..model.tensors import weights
 from .dynamic import freeze_dimensions
 from .variations import Scale, Trait, Variation
@@ -50,11 +50,9 @@ def unusual_forms(analysis: Analysis) -> Iterator[Variation]:
 def usual_forms(analysis: Analysis) -> Iterator[Variation]:
     """Add what the model lacks."""
     model, graph = analysis.model, analysis.model.proto.graph
-    outputs, declared = {value.name for value in graph.output}, {value.name for value in graph.value_info}
-    results = {name: node.op_type for node in graph.node if node.op_type != "Constant" for name in node.output}
-    inner = [name for name in results if name not in outputs and (MAIN, name) in analysis.trace.facts]
-    for name in inner[:MOST_INNER]:
-        trait = Trait("form", f"{name} as an inner tensor", f"whether the result of {results[name]} is an output too")
+    inner, declared = _inner_tensors(analysis), {value.name for value in graph.value_info}
+    for name in list(inner)[:MOST_INNER]:
+        trait = Trait("form", f"{name} as an inner tensor", f"whether the result of {inner[name]} is an output too")
         yield Variation(trait, "an output too", partial(_declare, field="output", names=[name]), covers=["outputs"])
     if bare := [name for name in inner if name not in declared]:
         trait = Trait("form", "inner tensors without value_info", "whether inner tensors have value_info")
@@ -67,6 +65,44 @@ def usual_forms(analysis: Analysis) -> Iterator[Variation]:
     if not external_data(model):
         trait = Trait("form", "weights inside the model's file", "whether the weights are external data")
         yield Variation(trait, "external data", _store_outside, covers=["storage"])
+
+
+def common_cures(analysis: Analysis) -> dict[str, Edit]:
+    """Changes that keep a model's results, and often get it past a converter. Only those that change this model."""
+    model, graph = analysis.model, analysis.model.proto.graph
+    inner, declared = list(_inner_tensors(analysis)), {value.name for value in graph.value_info}
+    cures: dict[str, Callable[[CandidateEditor], None]] = {}
+    if bare := [name for name in inner if name not in declared]:
+        cures["a value_info for each inner tensor"] = partial(_declare, field="value_info", names=bare)
+    if inner:
+        cures["each inner tensor as an output"] = partial(_declare, field="output", names=inner)
+    if any(_unset_defaults(node, model.proto) for node in model.nodes):
+        cures["the defaults written out"] = _write_defaults
+    return {name: Edit(name, apply) for name, apply in cures.items()}
+
+
+def _inner_tensors(analysis: Analysis) -> dict[str, str]:
+    """Each with the operator that gives it."""
+    graph = analysis.model.proto.graph
+    outputs = {value.name for value in graph.output}
+    results = {name: node.op_type for node in graph.node if node.op_type != "Constant" for name in node.output}
+    return {
+        name: made for name, made in results.items() if name not in outputs and (MAIN, name) in analysis.trace.facts
+    }
+
+
+def _unset_defaults(node: NodeProto, proto: ModelProto) -> list[AttributeProto]:
+    formals = schema.attributes if (schema := schema_of(node, proto)) else {}
+    return [
+        formal.default_value
+        for name, formal in sorted(formals.items())
+        if formal.default_value.name and not attribute(node, name)
+    ]
+
+
+def _write_defaults(editor: CandidateEditor) -> None:
+    for node in all_nodes(editor.proto):
+        node.attribute.extend(_unset_defaults(node, editor.proto))
 
 
 def _freeze(editor: CandidateEditor) -> None:

@@ -19,10 +19,15 @@ from ..model.tensors.weights import Inapplicable, check_size
 from .dimensions import resize_sources
 from .fold import constant_to_input
 from .values import held_arrays
-from .variations import Family, Scale, Trait, Variation
+from .variations import FITTED, Family, Scale, Trait, Variation
 
 MOST_NAMED, MOST_CONSTANTS = 3, 4
-USUAL_RANKS = (2, 3, 4)
+USUAL_RANKS, IMAGE_RANK = (2, 3, 4), 4
+ANY_RANK = {"Resize", "Upsample", "Pad", "BatchNormalization", "InstanceNormalization", "GroupNormalization"}
+SPATIAL = {
+    *("Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "AveragePool", "LpPool", "MaxPool"),
+    *("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", *ANY_RANK),
+}
 LARGE_FROM = 16  # a value that is worth a search for the least that fails
 NOISE_STYLES = ("varied", "positive", "negative", "large", "large negative")
 OTHER_TYPES = {
@@ -120,6 +125,19 @@ def ranks(analysis: Analysis) -> Iterator[Variation]:
         if rank > 1 and all(shape[0] == 1 for shape in shapes.values()):
             yield _reshaped(trait, f"rank {rank - 1}, without the first axis", {k: s[1:] for k, s in shapes.items()})
         yield _reshaped(trait, f"rank {rank + 1}, with a first axis of 1", {k: (1, *s) for k, s in shapes.items()})
+
+
+def spatial_ranks(analysis: Analysis) -> Iterator[Variation]:
+    """Converters are made for images. So give two spatial axes to an operator that has one, or over two."""
+    for scope, node in analysis.topology.in_order():
+        rank = len(analysis.trace.shape(scope.key(node.input[0])) or ()) if node.op_type in SPATIAL else 0
+        if rank > 2 and rank != IMAGE_RANK and not (rank == 3 and node.op_type in ANY_RANK):
+            shapes = {key: shape for key, shape in _leading_shapes(analysis).items() if len(shape) == rank}
+            flat = {key: (*shape[:2], *(1, *shape[2:])[-2:]) for key, shape in shapes.items()}
+            subject = f"{rank - 2}-D {node_label(node)}"
+            trait = Trait("form", subject, f"the spatial rank of {node.op_type}", f"a {rank - 2}-D {node.op_type}")
+            apply = partial(resize_sources, shapes=flat)
+            yield Variation(trait, f"a 2-D {node.op_type}", apply, _promised(flat), FITTED)
 
 
 def _reshaped(trait: Trait, change: str, shapes: Mapping[Key, Shape]) -> Variation:

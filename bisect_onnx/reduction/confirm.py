@@ -32,7 +32,7 @@ def confirm(
 
     With `may_recall`, a model that the store shows to have been confirmed before is not run again.
     """
-    policy, last = baseline.policy, shrunk.history[-1]
+    policy, last = baseline.policy, shrunk.best
     trials = Trials(testbed, policy, baseline.goal)
     unresolved = {node: trial.why for node, trial in shrunk.sweep if isinstance(trial, Unknown)}
     # A flaky run can pass by chance and leave a needless node in, so larger results are run more often.
@@ -88,9 +88,7 @@ def _recheck_other_failures(trials: Trials[SameFailure], baseline: Baseline, shr
             reason = (
                 f"This failure of a candidate did not come again, so those that had it are run anew: {other.failure}"
             )
-            return Retry(
-                replace(baseline.policy, transient_failures=faults + 1), reason, shrunk.history[-1], baseline.goal
-            )
+            return Retry(replace(baseline.policy, transient_failures=faults + 1), reason, shrunk.best, baseline.goal)
         else:
             unresolved[node] = f"it gives a failure that comes and goes: {other.failure}"
     return unresolved

@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
+from ..failures.intent import stated_numbers
+from ..failures.masking import TYPE
 from ..failures.signature import Failure, Verdict
 from ..model.analysis import Analysis
 from ..model.differences import differences, same_results, with_declarations_of
@@ -12,7 +14,7 @@ from ..model.editing.edits import Edit
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.running.flaws import flaws
 from ..model.tensors.weights import Inapplicable
-from ..passes.variations import Trait, Variation
+from ..passes.variations import FITTED, Trait, Variation
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL
 from ..testbed.verdicts import Judged, Other, Passed, Same, Trial, Unknown
@@ -20,7 +22,6 @@ from .goal import SameFailure
 from .shrinker import Shrinker
 
 VERDICTS = {Same: Verdict.SAME, Other: Verdict.OTHER, Passed: Verdict.PASS}
-FITTED = ("shape", "attribute", "values")  # what a refit may have to change as well. The row then says so
 MOST_FITTED = 3
 
 
@@ -52,6 +53,7 @@ class Experiments:
         self._tried = {self._trials.testbed.key(shrinker.best.candidate)}
         self.compares = goal.failures.target.signature.kind == "mismatch"
         self.reads_inputs = self._trials.testbed.uses_inputs(shrinker.best.candidate)
+        self.stated = stated_numbers(goal.failures.target)
         self.findings: list[Finding] = []
         self.passing: dict[Finding, Candidate] = {}  # those that pass with the bundle's inputs and expected outputs
         self._warm_passes: dict[Finding, Candidate] = {}
@@ -63,7 +65,7 @@ class Experiments:
         with closing(self._each(self._candidates(variations, chosen, reserve))) as trials:
             for trial in trials:
                 checked = chosen.popleft()
-                variation = checked.variation
+                variation, trial = checked.variation, self._apart_from_the_change(checked.variation, trial)
                 self._shrinker.watcher.tried(f"{variation.trait.subject} -> {variation.change}", trial)
                 if (verdict := VERDICTS.get(type(trial))) and not self._may_only_hide(checked, verdict):
                     failure = trial.failure if isinstance(trial, Other) else None
@@ -94,6 +96,22 @@ class Experiments:
                 self.findings[position] = replace(finding, verdict=VERDICTS[type(cold)], failure=failure)
             else:
                 del self.findings[position]
+
+    def _apart_from_the_change(self, variation: Variation, trial: Trial) -> Trial:
+        """A message that only repeats what was changed, such as a type or a name, tells of the same failure."""
+        if not isinstance(trial, Other) or trial.observation.difference:
+            return trial
+        judge, trait = self._trials.goal.failures, variation.trait
+        renamed = judge.changed_words(trial.observation) if "name" in variation.covers else None
+
+        def may_change(word: str) -> bool:
+            if "type" in variation.covers:
+                return bool(TYPE.fullmatch(word))
+            is_setting = trait.family == "attribute" and f"={word} " in trait.subject
+            return is_setting or bool(renamed and word in renamed.lost)
+
+        is_same = judge.is_same_but_for(trial.observation, may_change)
+        return Same(trial.candidate, trial.observation) if is_same else trial
 
     def _each(self, candidates: Iterable[Candidate]) -> Generator[Trial]:
         """A user's function need not expect every variation. If it raises, that must not cost the finished repro."""

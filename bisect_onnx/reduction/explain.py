@@ -9,8 +9,8 @@ from ..failures.signature import Verdict
 from ..model.analysis import Analysis
 from ..model.files.render import Candidate
 from ..model.tensors.weights import Inapplicable
-from ..passes import variations, vary_form, vary_tensors
-from ..passes.variations import Family, Scale
+from ..passes import variations, vary_form, vary_operands, vary_tensors
+from ..passes.variations import Family, Scale, Variation
 from ..runners.job import OutOfTime
 from .experiments import Experiments, Finding
 from .goal import SameFailure
@@ -18,7 +18,8 @@ from .shrinker import Shrinker
 
 # Oracle runs: in all, and for each part that could otherwise take them all.
 BUDGET = 30
-FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 10, 3
+FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 14, 3
+MOST_STATED = 3  # of the runs for a threshold go to numbers that the message has
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,22 @@ def _vary(experiments: Experiments, analysis: Analysis, blames_nodes: bool) -> N
     """What the reduction had to leave in the model tells most, so it comes first."""
     run = experiments.run
     run([*vary_tensors.empty_tensors(analysis), *vary_form.unusual_forms(analysis)], FOR_FORMS)
+    _vary_constants(experiments, vary_operands.special_values(analysis, finite=False))
+    run(
+        [*vary_operands.computed_operands(analysis, structural=True), *vary_tensors.spatial_ranks(analysis)],
+        FOR_THE_REST,
+    )
+    run([*vary_operands.missing_outputs(analysis), *vary_operands.present_options(analysis)], FOR_THE_REST)
+    has_threshold = _vary_scales(experiments, list(vary_operands.number_scales(analysis)))
     run(variations.set_attributes(analysis), FOR_ATTRIBUTES)
-    _vary_sizes(experiments, analysis)
+    if not has_threshold:  # a size that must be as large as that number would seem to have one too
+        _vary_sizes(experiments, analysis)
     if experiments.reads_inputs:
         _vary_values(experiments, analysis, "inputs")
     if blames_nodes:
         run(variations.removals(analysis), FOR_THE_REST)
-    _vary_values(experiments, analysis, "constants", FOR_THE_REST)
+    if _vary_values(experiments, analysis, "constants", FOR_THE_REST):
+        _vary_constants(experiments, vary_operands.special_values(analysis, finite=True))
     run(vary_tensors.element_types(analysis, experiments.compares), FOR_THE_REST)
     for scale, newer in vary_form.opsets(analysis):
         _find_threshold(experiments, scale, is_near=True)
@@ -64,26 +74,44 @@ def _vary(experiments: Experiments, analysis: Analysis, blames_nodes: bool) -> N
         vary_tensors.ranks(analysis),
         vary_tensors.constants_as_inputs(analysis),
         variations.default_attributes(analysis),
+        vary_operands.computed_operands(analysis, structural=False),
     ]
     run(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rest))))  # in turns
+    for alternatives in vary_operands.missing_inputs(analysis):
+        run(alternatives, 1)
 
 
-def _vary_sizes(experiments: Experiments, analysis: Analysis) -> None:
-    scales, reserve, has_threshold = vary_tensors.size_scales(analysis), experiments.budget - FOR_SIZES, False
+def _vary_scales(experiments: Experiments, scales: Iterable[Scale]) -> bool:
+    """Returns whether one of them has a threshold."""
+    reserve, has_threshold = experiments.budget - FOR_SIZES, False
     for scale in scales:
         if experiments.budget > reserve and (least := _find_threshold(experiments, scale)) and scale.own > 2:
             # A failure that needs a multiple, or one very size, has no threshold.
             experiments.run(map(scale.at, (least + 1, 2 * scale.own)))
             has_threshold = True
+    return has_threshold
+
+
+def _vary_sizes(experiments: Experiments, analysis: Analysis) -> None:
+    scales = vary_tensors.size_scales(analysis)
     # Beside a threshold, a pass after changing all axes at once would suggest that larger is better.
-    if not has_threshold and _any_passes(experiments.run(vary_tensors.doubled_sizes(analysis))):
+    if not _vary_scales(experiments, scales) and _any_passes(experiments.run(vary_tensors.doubled_sizes(analysis))):
         experiments.run((scale.at(2 * scale.own) for scale in scales), FOR_THE_REST + 1)
 
 
-def _vary_values(experiments: Experiments, analysis: Analysis, family: Family, most: int | None = None) -> None:
-    if _any_passes(experiments.run(vary_tensors.random_values(analysis, family), most)):
+def _vary_values(experiments: Experiments, analysis: Analysis, family: Family, most: int | None = None) -> bool:
+    """Returns whether the values matter."""
+    if matters := _any_passes(experiments.run(vary_tensors.random_values(analysis, family), most)):
         for scale in list(vary_tensors.value_scales(analysis, family))[:1]:
             _find_threshold(experiments, scale)
+    return matters
+
+
+def _vary_constants(experiments: Experiments, constants: Iterable[list[Variation]]) -> None:
+    """A constant gets its further values only if the nearest one passes."""
+    for nearest, *further in itertools.islice(constants, FOR_THE_REST):
+        if _any_passes(experiments.run([nearest])):
+            experiments.run(further)
 
 
 def _any_passes(findings: Iterable[Finding]) -> bool:
@@ -104,7 +132,12 @@ def _find_threshold(experiments: Experiments, scale: Scale, is_near: bool = Fals
     if low is None or seen[low].verdict is Verdict.SAME:
         return None
     while low + 1 < high and len(seen) < FOR_A_THRESHOLD:
-        level = high - 1 if is_near and len(seen) == 1 else _between(low, high)
+        # A message that states a limit has it, or the next number.
+        stated = (
+            n for number in sorted(experiments.stated) for n in (number, number + 1, number - 1) if low < n < high
+        )
+        level = next(stated, None) if len(seen) <= MOST_STATED else None
+        level = level or (high - 1 if is_near and len(seen) == 1 else _between(low, high))
         if (verdict := fails(level)) is None:
             break
         low, high = (low, level) if verdict else (level, high)

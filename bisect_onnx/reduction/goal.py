@@ -8,6 +8,7 @@ from ..failures.judge import Judge
 from ..failures.signature import Verdict
 from ..model.files.render import Candidate
 from ..model.size import is_smaller
+from ..model.structure import is_stripped, structure
 from ..runners.job import Observation
 from ..testbed.policy import Policy
 from ..testbed.testbed import Testbed
@@ -25,15 +26,20 @@ class SameFailure:
     failures: Judge
     refused: frozenset[str] = frozenset()  # what the sandbox refused the original, to no effect
     least_excess: float = 1.0  # for wrong values: how many tolerances they must be off
+    keeps_structure: bool = False  # dropping an operand, an attribute or a declaration was seen to add a second bug
 
     def admits(self, candidate: Candidate, best: Candidate) -> bool:
         """Whether the candidate would be a gain, should the oracle agree."""
         # Where memory is the failure, the constants that stand for cut nodes must not become its cause.
         is_bloated = self.failures.target.signature.kind == "memory" and candidate.size > best.size + MOST_GROWTH
-        return is_smaller(candidate, best) and not is_bloated
+        may_add_bug = self.keeps_structure and is_stripped(candidate.model, best.model)
+        return is_smaller(candidate, best) and not (is_bloated or may_add_bug)
 
     def judge(self, candidate: Candidate, observation: Observation) -> Trial:
         verdict, difference = self.failures.verdict(observation), observation.difference
+        if verdict is Verdict.SAME:
+            self.failures.wording.learn(candidate.digest, structure(candidate.model), observation.log)
+            verdict = verdict if self.failures.wording.has_required(observation.log) else Verdict.OTHER
         if verdict is Verdict.SAME and not (difference and difference.excess < self.least_excess):
             if refused := sorted(set(observation.refused) - self.refused):
                 return Unknown(f"the sandbox refused {refused[0]}, which may be why it fails")
@@ -41,7 +47,7 @@ class SameFailure:
         if (failure := self.failures.reader.failure(observation)) is None:
             return Passed(candidate, observation)
         if verdict is Verdict.UNKNOWN:
-            return Unknown(f"the oracle gave no verdict: {failure}")
+            return Unknown(f"the oracle gave no verdict: {failure}", observation)
         return Other(candidate, observation, failure)
 
     def after(self, best: Same) -> Self:

@@ -17,7 +17,7 @@ from .schedule import Shrunk
 
 def without_notes(testbed: Testbed, baseline: Baseline, shrunk: Shrunk) -> Shrunk:
     """This run is not bound by `--max-time`, just as the runs that confirm the result are not."""
-    if (bare := without_free_text(shrunk.history[-1].candidate.model)) is None:
+    if (bare := without_free_text(shrunk.best.candidate.model)) is None:
         return shrunk
     trial = Trials(testbed, baseline.policy, baseline.goal).verdict(render(bare), PATIENT)
     return replace(shrunk, history=[*shrunk.history, trial]) if isinstance(trial, Same) else shrunk

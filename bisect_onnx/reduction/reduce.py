@@ -19,7 +19,8 @@ from .confirm import Confirmed, confirm
 from .explain import Explanation, explain
 from .goal import Retry, until_settled
 from .notes import without_notes
-from .remainder import Remainder, try_remainder
+from .origin import Origin, trace_origin
+from .polishing import hides_a_cure
 from .schedule import Shrunk, shrink
 from .shrinker import Shrinker
 from .strategy import Strategy, strategy_for
@@ -40,7 +41,7 @@ class Reduced:
     unresolved: tuple[int, ...] = ()  # nodes of which it is unknown whether they can go
     reproduced: tuple[int, int] = (1, 1)  # the runs that failed, of how many
     checks: frozenset[str] = frozenset()  # the validity checks that `best` passes
-    remainder: Remainder | None = None
+    origin: Origin | None = None  # None if no node is to blame, or if it was not looked for
     explanation: Explanation | None = None  # None if the strategy does not look for one
     whole_model: WholeModel | None = None
     better_oracle: str | None = None  # the arguments for a preset that would get further
@@ -66,10 +67,12 @@ def reduce_model(
     watcher: ProgressWatcher,
     first: Retry | None = None,
     saved: Model | None = None,
+    any_trigger: bool = False,
 ) -> Reduced:
     """Reduce a model that was just loaded, or a candidate that has been seen to fail, under the testbed's settings.
 
     `first` may carry a policy and a smaller failing model that are known. `saved` is an earlier run's best model.
+    `any_trigger` is for a caller that takes out one trigger after the other, so that their order does not matter.
     """
     strategy, deadline = strategy_for(testbed.settings), time.monotonic() + (testbed.settings.max_time or math.inf)
 
@@ -86,44 +89,51 @@ def reduce_model(
         watcher.started(baseline, start)
 
         shrunk = shrink(testbed, baseline, start, strategy, deadline, watcher)
+        origin = None
+        if not any_trigger:
+            shrunk, origin = trace_origin(testbed, baseline, shrunk, strategy, deadline, watcher)
+        if retry_plainer := _without_second_bug(testbed, baseline, shrunk, deadline, watcher):
+            return retry_plainer
 
         watcher.began("confirming")
         shrunk = without_notes(testbed, baseline, shrunk)
         if not (shrunk.out_of_time or resumed):
-            watcher.confirming(baseline, shrunk.history[-1])
+            watcher.confirming(baseline, shrunk.best)
         confirmed = confirm(testbed, baseline, shrunk, 1 + strategy.explain, resumed, isinstance(given, Candidate))
         if isinstance(confirmed, Retry):
             return confirmed
         best = confirmed.best
         watcher.confirmed(baseline, best)
 
-        remainder, explanation = _explain(testbed, baseline, best, strategy, deadline, watcher)
+        explanation = _explain(testbed, baseline, best, deadline, watcher) if strategy.explain else None
         if testbed.is_warm(baseline.policy) and explanation and explanation.has_needless_node:
             return replace(without_shortcuts(baseline.policy), start=best, goal=baseline.goal)
-        reduced = _result(testbed, baseline, shrunk, confirmed, strategy, watcher)
-        return replace(reduced, remainder=None if reduced.whole_model else remainder, explanation=explanation)
+        reduced = _result(testbed, baseline, shrunk, confirmed, origin, strategy, watcher)
+        return replace(reduced, explanation=explanation)
 
     return until_settled(testbed, first or Retry(Policy.of(testbed.settings, shortcuts=True)), attempt)
 
 
-def _explain(
-    testbed: Testbed, baseline: Baseline, best: Same, strategy: Strategy, deadline: float, watcher: ProgressWatcher
-) -> tuple[Remainder | None, Explanation | None]:
-    """Both parts are left out, or cut short, once `--max-time` is used up."""
+def _without_second_bug(
+    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, deadline: float, watcher: ProgressWatcher
+) -> Retry | None:
     trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
-    shared, remainder, explanation = shared_pack(baseline.original.candidate.model), None, None
-    # Memory adds up over nodes, so no pattern is to blame for it.
-    if testbed.settings.strategy != "quick" and baseline.failure.signature.kind != "memory":
-        watcher.began("the rest of the original")
-        remainder = Remainder(None, "--max-time was used up")
-        with suppress(OutOfTime):
-            remainder = try_remainder(Shrinker(trials, baseline.original, shared, watcher), best.candidate.model)
-    if strategy.explain:
-        watcher.began("what matters")
-        explanation = Explanation()
-        with suppress(OutOfTime):
-            explanation = explain(Shrinker(trials, best, shared, watcher), baseline.goal)
-    return remainder, explanation
+    with suppress(OutOfTime):
+        if shrunk.unpolished and hides_a_cure(trials, shrunk.unpolished, shrunk.best, watcher):
+            reason = "Dropping operands, attributes or declarations has added a second bug, so they stay."
+            return Retry(baseline.policy, reason, shrunk.unpolished, replace(baseline.goal, keeps_structure=True))
+    return None
+
+
+def _explain(
+    testbed: Testbed, baseline: Baseline, best: Same, deadline: float, watcher: ProgressWatcher
+) -> Explanation:
+    """It is left out, or cut short, once `--max-time` is used up."""
+    trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+    watcher.began("what matters")
+    with suppress(OutOfTime):
+        return explain(Shrinker(trials, best, shared_pack(baseline.original.candidate.model), watcher), baseline.goal)
+    return Explanation()
 
 
 def _result(
@@ -131,6 +141,7 @@ def _result(
     baseline: Baseline,
     shrunk: Shrunk,
     confirmed: Confirmed,
+    origin: Origin | None,
     strategy: Strategy,
     watcher: ProgressWatcher,
 ) -> Reduced:
@@ -151,6 +162,8 @@ def _result(
     else:  # the advice rests on this, so it is not bound by --max-time
         trials = Trials(testbed, baseline.policy, baseline.goal)
         whole = whole_model(trials, failures.reader, repro, own_failure, watcher.passed)
+        if origin and not (origin.is_explained or whole):
+            stopped = f"the repro was not shown to explain the original: {origin.why}"
     return Reduced(
         baseline=baseline,
         best=best.candidate,
@@ -161,6 +174,7 @@ def _result(
         unresolved=tuple(confirmed.unresolved),
         reproduced=confirmed.reproduced,
         checks=testbed.validator.passed(best.candidate, baseline.policy.bound()),
+        origin=None if whole else origin,
         whole_model=whole,
         better_oracle=better_oracle,
     )

@@ -1,35 +1,53 @@
-"""Close the loop: without the repro's pattern, the original must no longer fail in this way."""
+"""Run the original without what a repro has. If the failure is still there, something else triggers it too."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..model.files.render import Candidate
 from ..model.graph.instances import instances
-from ..model.graph.scopes import node_id
 from ..model.graph.topology import Topology
 from ..model.model import Model
-from ..passes.cut import Form, removal
 from ..testbed.policy import PATIENT
-from ..testbed.verdicts import Other, Passed, Same
-from .shrinker import Shrinker
+from ..testbed.verdicts import Invalid, Other, Passed, Same, Trial
+from .cuts import BuiltPart, Cuts
+from .watchers import Watcher
 
 
 @dataclass(frozen=True)
 class Remainder:
-    is_explained: bool | None  # whether the original's failure goes with them. None if that is unknown
-    why: str  # what the rest of the model does
+    gone: Sequence[set[int]]  # for each repro, the original's nodes that were taken out
+    trial: Trial | None  # None if no node is left
+    is_pattern: bool = True  # all nodes that look like the repros' went, and not only their own
 
 
 def count_instances(original: Model, repro: Model) -> int:
     return min(map(len, instances(Topology(original.proto), repro.nodes).values()), default=0)
 
 
-def try_remainder(original: Shrinker, repro: Model) -> Remainder:
-    """`original` has the whole model as its best."""
-    analysis = original.analysis
-    gone = set[int]().union(*instances(analysis.topology, repro.nodes).values())
-    if not gone or gone >= set(map(node_id, analysis.model.proto.graph.node)):
-        return Remainder(True, "nothing is left")
-    rest = original.build([removal(number, Form.NATURAL) for number in sorted(gone)], analysis)
-    trial = original.trials.cold.verdict(rest, PATIENT) if isinstance(rest, Candidate) else rest
-    original.watcher.tried(f"the original without {len(gone)} nodes", trial)
-    return Remainder({Same: False, Other: True, Passed: True}.get(type(trial)), trial.why)
+def try_remainder(cuts: Cuts, repros: Sequence[Model], watcher: Watcher) -> Remainder:
+    """A cut can provoke a failure, or hide one behind another. So a failing remainder is built in other ways too."""
+    patterns = [set[int]().union(*instances(cuts.topology, repro.nodes).values()) for repro in repros]
+    own = [set(repro.ids) for repro in repros]
+    gone, only_own = (cuts.with_dead_constants_and_callers(set[int]().union(*sets)) for sets in (patterns, own))
+    if not gone or gone >= set(cuts.dag):
+        return Remainder(patterns, None)
+
+    def run(part: BuiltPart, how: str = "", without: set[int] = gone) -> Trial:
+        return try_part(cuts, part, f"the original without {len(without)} nodes{how}", watcher)
+
+    trial = run(cut := cuts.without(gone))
+    less = run(cuts.without(only_own), "", only_own) if isinstance(trial, Same | Invalid) and only_own != gone else None
+    if isinstance(less, Passed):
+        return Remainder(own, less, is_pattern=False)
+    if isinstance(trial, Same) and isinstance(covered := run(cuts.covered(cut, gone), ", edges covered"), Passed):
+        return Remainder(patterns, covered)
+    is_refused = isinstance(trial, Invalid) or (isinstance(trial, Other) and trial.failure.signature.kind == "error")
+    if is_refused and isinstance(bridged := run(cuts.bridged(gone), ", bridged"), Same | Passed):
+        return Remainder(patterns, bridged)
+    return Remainder(patterns, trial)
+
+
+def try_part(cuts: Cuts, part: BuiltPart, what: str, watcher: Watcher) -> Trial:
+    trial = cuts.trials.verdict(part, PATIENT) if isinstance(part, Candidate) else part
+    watcher.tried(what, trial)
+    return trial

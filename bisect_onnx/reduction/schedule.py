@@ -19,13 +19,15 @@ from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Other, Same, Trial, Unknown
 from .baseline import Baseline
+from .cuts import Cuts
+from .neighbours import learn_neighbour
 from .remainder import try_remainder
 from .set_search import SetSearch
 from .shortlist import FEW, Rejected, Shortlist
 from .shrinker import Shrinker
 from .strategy import NODE_SET_SEARCHES, Step, Strategy
 from .suspects import suspects
-from .watchers import Watcher
+from .watchers import Unpublished, Watcher
 
 EDIT_SEARCHES = {"each": chunks.each, "halves": chunks.halves, "together": chunks.together, "pairs": chunks.pairs}
 MISSES_AFTER_A_GAIN = 2
@@ -37,6 +39,11 @@ class Shrunk:
     history: Sequence[Same]  # the last few best models. The best comes last
     sweep: Sweep
     out_of_time: bool = False
+    unpolished: Same | None = None  # the best model before it lost its first operand, attribute or declaration
+
+    @property
+    def best(self) -> Same:
+        return self.history[-1]
 
 
 def shrink(
@@ -52,12 +59,12 @@ def shrink(
         sweep, spent = schedule.run(), set[int]()
         if any(isinstance(t, Other) and baseline.goal.failures.says_less(t.observation) for _, t in sweep):
             # The rest of the original is the model that is likeliest to pass with the errors that are harmless.
-            try_remainder(Shrinker(trials, original, shared, watcher), shrinker.best.candidate.model)
+            try_remainder(Cuts(trials, original), [shrinker.best.candidate.model], watcher)
             sweep = schedule.run()
         for restart in range(strategy.restarts if shrinker.best.candidate.extent[0] > 1 else 0):
             # Another part of the model may show the same failure with fewer nodes.
             watcher.began(f"restart {restart + 1}")
-            rival = Shrinker(trials, original, shared, _Unpublished(watcher))
+            rival = Shrinker(trials, original, shared, Unpublished(watcher))
             spent |= set(map(node_id, shrinker.best.candidate.model.nodes))
             rival.first([[removal(number, Form.NATURAL) for number in sorted(spent)]])
             Schedule(rival, strategy.for_nodes(), shuffle=random.Random(f"{testbed.settings.seed} {restart}")).run()
@@ -69,15 +76,7 @@ def shrink(
                 sweep = schedule.run()
     except OutOfTime:
         return Shrunk(shrinker.history if shrinker else [start], [], out_of_time=True)
-    return Shrunk(shrinker.history, sweep)
-
-
-class _Unpublished(Watcher):
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
-
-    def tried(self, edit: str, trial: Trial) -> None:
-        self._watcher.tried(edit, trial)
+    return Shrunk(shrinker.history, sweep, unpolished=shrinker.unpolished)
 
 
 class Schedule:
@@ -108,6 +107,9 @@ class Schedule:
 
         if others and not (one_can_go() or self._shuffle):
             goal.failures.loosen()
+            for other in others:
+                if not one_can_go():
+                    learn_neighbour(self._shrinker, other)
         return one_can_go()
 
     def _run_stage(self, stage: Sequence[Step]) -> None:

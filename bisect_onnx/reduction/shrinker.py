@@ -11,23 +11,25 @@ from dataclasses import replace
 from ..model.analysis import Analysis
 from ..model.editing.edits import Edit, edited
 from ..model.files.render import Candidate, Pack, render
+from ..model.model import Model
+from ..model.structure import is_stripped
 from ..model.tensors.weights import Inapplicable, TooCostly
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL, RunMode, check_seconds_for
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Invalid, NoGain, Other, Same, Trial, Unknown
 from .goal import SameFailure
-from .twin import twin
+from .twin import padded_twin, twin
 from .watchers import Watcher
 
 FALLBACKS = 8  # earlier models to fall back on, should the last one not fail again
-TWIN_AT = (1, 2, 4, 8)  # near misses. A site that moves may also stay by chance, so one twin is too few
 
 
 class Shrinker:
     def __init__(self, trials: Trials[SameFailure], start: Same, shared: Pack | None, watcher: Watcher) -> None:
         self.trials, self.watcher, self._shared = trials, watcher, shared
         self.history: deque[Same] = deque(maxlen=FALLBACKS)
+        self.unpolished: Same | None = None
         self._near_misses = 0
         self._crashing: set[str] = set()
         self._too_costly: dict[tuple[Hashable, ...], Unknown] = {}
@@ -83,18 +85,32 @@ class Shrinker:
                 yield trial
             else:
                 return
+        if self.unpolished is None and is_stripped(trial.candidate.model, self.best.candidate.model):
+            self.unpolished = self.best
         self.watcher.improved(trial.candidate)
         self.take(trial)
         yield trial
 
     def _second_look(self, near_miss: Other) -> Trial:
-        """Now and then, run a twin of the best model. If that fails a little differently too, it is noise."""
-        self._near_misses += 1
-        if self._near_misses not in TWIN_AT:
+        """Now and then, run twins. If a twin fails a little differently from its own model, that is noise.
+
+        A site that moves may also stay by chance, so it takes more twins as the near misses double.
+        """
+        self._near_misses = number = self._near_misses + 1
+        if number & (number - 1):
             return near_miss
-        trials, candidate = self.trials, render(twin(self.best.candidate.model, self._near_misses), self._shared)
-        trial = next(iter(trials.known(candidate, USUAL)), None) or trials.run(candidate, USUAL)
-        if not (isinstance(trial, Other) and trials.goal.failures.learn_noise(trial.observation)):
+        trials, judge = self.trials, self.trials.goal.failures
+
+        def run(model: Model) -> Trial:
+            candidate = render(model, self._shared)
+            return next(iter(trials.known(candidate, USUAL)), None) or trials.run(candidate, USUAL)
+
+        trial = run(twin(self.best.candidate.model, number))
+        is_learnt = isinstance(trial, Other) and judge.learn_noise(trial.observation)
+        if not is_learnt and number > 1 and near_miss.failure.signature.site != judge.target.signature.site:
+            is_same = isinstance(run(padded_twin(near_miss.candidate.model, number)), Same)
+            is_learnt = is_same and judge.learn_noise(near_miss.observation)
+        if not is_learnt:
             return near_miss
         return trials.rejection(near_miss.candidate) or trials.goal.judge(near_miss.candidate, near_miss.observation)
 

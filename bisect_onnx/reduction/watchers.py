@@ -2,6 +2,7 @@
 
 import time
 
+from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..model.samples.properties import Properties
 from ..testbed.progress import Listener, Progress
@@ -19,6 +20,16 @@ class Watcher:
     def tried(self, edit: str, trial: Trial) -> None: ...
 
     def improved(self, best: Candidate) -> None: ...
+
+
+class Unpublished(Watcher):
+    """For a search on the side, whose best models are not the reduction's."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def tried(self, edit: str, trial: Trial) -> None:
+        self._watcher.tried(edit, trial)
 
 
 class ProgressWatcher(Watcher):
@@ -51,6 +62,9 @@ class ProgressWatcher(Watcher):
     def improved(self, best: Candidate) -> None:
         self._extent = best.extent
         self.listener.update(self.progress())
+
+    def found_trigger(self, trigger: Same, failure: Failure) -> None:
+        """The original has this trigger too, beside the one that is delivered."""
 
     def confirming(self, baseline: Baseline, last: Same) -> None:
         """The search has ended in time, and `last` is likely to be the result."""

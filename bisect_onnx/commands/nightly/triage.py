@@ -37,11 +37,17 @@ def grouped(checks: Iterable[Check], match: Match) -> list[Group]:
     found: list[tuple[Failure, list[Check]]] = []
     for check in sorted(checks, key=lambda check: (check.size, check.entry.name)):
         if failure := check.failure:
-            if group := next((group for first, group in found if is_alike(first, failure, Rules(match))), None):
+            if group := next((group for first, group in found if _are_one(first, failure, match)), None):
                 group.append(check)
             else:
                 found.append((failure, [check]))
     return [Group(group) for _, group in found]
+
+
+def _are_one(first: Failure, second: Failure, match: Match) -> bool:
+    """An empty signature shows no likeness. Then only logs that are equal to the letter do."""
+    is_open = first.signature.is_empty and match != "signal"
+    return is_alike(first, second, Rules(match)) and not (is_open and first.log != second.log)
 
 
 def recognised(

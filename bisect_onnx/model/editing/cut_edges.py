@@ -20,7 +20,7 @@ def covered(part: Model, original: Model, avoid: Collection[str], constant: Coll
     """
     editor, graph = Editor(part), original.proto.graph
     own, ours = {value.name for value in (*graph.input, *graph.output)}, editor.proto.graph
-    operator, numbers = "Identity" if "Neg" in avoid else "Neg", itertools.count(len(original.nodes))
+    operator, numbers = "Identity" if "Neg" in avoid else "Neg", itertools.count(max(original.ids, default=0) + 1)
     for value in [value for value in ours.input if value.name not in own and value.name in part.samples]:
         sample, kind = part.samples[value.name], value.type.tensor_type.elem_type
         if not (is_tensor(value.type) and sample.dtype.kind in "biuf"):

@@ -14,6 +14,7 @@ from ...runners.job import Observation
 from ...scrub import Scrubber
 from ...testbed.examination import reader_for
 from ..results import findings
+from ..results.gist import gist
 from ..results.outcome import Outcome
 from ..text import clean_log, count, shortened
 from .machine import environment
@@ -90,4 +91,4 @@ def _title(outcome: Outcome, tool: str, failure: Failure) -> str:
     place = f" ({outcome.architecture})" if outcome.oracle.traits.by_architecture else ""
     title = shortened(f"{tool}{place}: {signature.staged_ending} on {models}", 200)
     has_message = failure.line and signature.kind in ("signal", "error")
-    return f"{title}: {shortened(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_message else title
+    return f"{title}: {gist(failure.line, LONGEST_CAUSE_IN_TITLE)}" if has_message else title

@@ -25,6 +25,11 @@ class OtherFailure:
     nodes: int
     bytes: int
 
+    @property
+    def is_trigger(self) -> bool:
+        """Whether it is in the original too, and was taken for the same failure."""
+        return "-" in self.id
+
     def has_message_of(self, target: Signature) -> bool:
         return (self.kind, self.ending, self.message) == (target.kind, target.staged_ending, target.message)
 
@@ -50,15 +55,17 @@ class Others:
     def all(self) -> list[OtherFailure]:
         return sorted(self._kept.values(), key=self._rank)
 
-    def add(self, candidate: Candidate, failure: Failure, log: str) -> None:
+    def add(self, candidate: Candidate, failure: Failure, log: str, is_trigger: bool = False) -> None:
+        """A further trigger of the target's failure may have its very id, so that trigger's nodes are in its name."""
         found = failure.signature
+        name = f"{found.id}-{min(candidate.model.ids, default=0)}" if is_trigger else found.id
         size = len(candidate.model.nodes), candidate.size
         other = OtherFailure(
-            found.id, str(failure), found.kind, found.staged_ending, found.message, list(found.site), *size
+            name, str(failure), found.kind, found.staged_ending, found.message, list(found.site), *size
         )
         full = len(self._kept) >= MOST
         rival = self._kept.get(other.id) or (self.all()[-1] if full else None)
-        if candidate.is_large or found.id == self._target.id or (rival and self._rank(rival) <= self._rank(other)):
+        if candidate.is_large or name == self._target.id or (rival and self._rank(rival) <= self._rank(other)):
             return
         files = {f"inputs/{name}": data for name, data in candidate.inputs.items()}
         files["failure.json"] = json.dumps({"format": FORMAT, "failure": asdict(other)}, indent=2).encode()
@@ -72,5 +79,6 @@ class Others:
             pack.write(self._folder / other.id / pack.name)
         self._kept[other.id] = other
 
-    def _rank(self, other: OtherFailure) -> tuple[bool, bool, int, int]:
-        return not other.has_message_of(self._target), not other.has_site_of(self._target), other.nodes, other.bytes
+    def _rank(self, other: OtherFailure) -> tuple[int, ...]:
+        likeness = other.is_trigger, other.has_message_of(self._target), other.has_site_of(self._target)
+        return *(not is_alike for is_alike in likeness), other.nodes, other.bytes

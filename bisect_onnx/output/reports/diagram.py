@@ -1,6 +1,8 @@
 """The boxes and arrows of a model, for Mermaid and for SVG."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 
@@ -9,7 +11,9 @@ from onnx import TensorProto, TypeProto
 
 from ...model.graph.scopes import Key, node_id, scopes
 from ...model.model import Model
+from ...model.tensors import weights
 from ...model.tensors.values import is_dynamic, is_tensor
+from ...model.tensors.weights import Inapplicable
 from ..text import printable, shortened
 
 MOST_BOXES = 120
@@ -39,7 +43,7 @@ def diagram(model: Model) -> "nx.DiGraph[str] | None":
             if all(tensor.name != value.name for tensor in getattr(scope.body, "initializer", ())):
                 sources[scope.id, value.name] = add("input", value.name, _type_text(value.type))
         for tensor in scope.graph.initializer if scope.graph else ():
-            sources[scope.id, tensor.name] = add("constant", tensor.name, _shape_text(tensor.data_type, tensor.dims))
+            sources[scope.id, tensor.name] = add("constant", tensor.name, _constant_text(tensor))
         for node in scope.body.node:
             box = add("node", node.op_type, node.name, node_id(node))
             sources |= {(scope.id, name): box for name in node.output if name}
@@ -63,6 +67,15 @@ def _type_text(kind: TypeProto) -> str:
         return (kind.WhichOneof("value") or "").removesuffix("_type")
     dims = [dim.dim_param or "?" if is_dynamic(dim) else dim.dim_value for dim in kind.tensor_type.shape.dim]
     return _shape_text(kind.tensor_type.elem_type, dims)
+
+
+def _constant_text(tensor: TensorProto) -> str:
+    """A single number is shown, since it may be the trigger."""
+    text = _shape_text(tensor.data_type, tensor.dims)
+    with suppress(Inapplicable, ValueError, TypeError, KeyError):  # a malformed tensor, or one that is no number
+        if math.prod(tensor.dims) == 1:
+            return f"{text} = {float(weights.read(tensor).item()):g}"
+    return text
 
 
 def _shape_text(data_type: int, dims: Iterable[object]) -> str:

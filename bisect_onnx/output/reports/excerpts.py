@@ -51,6 +51,7 @@ def place_rows(outcome: Outcome) -> Iterator[Sequence[object]]:
 def instance_lines(blocker: BlockerRow) -> list[str]:
     def described(node: Mapping[str, Any]) -> str:
         source = f" at {node['source']}" if node["source"] else ""
+        source += f", through {node['library_source']}" if node["library_source"] else ""
         return f"{shortened(node['original_name'], 100)} ({node['op_type']}){source}"
 
     return first_few([" + ".join(first_few(list(map(described, place)))) for place in blocker.places])

@@ -17,6 +17,7 @@ from ...model.graph.scopes import node_id
 from ...model.running.compare_outputs import ROUNDING
 from .. import text
 from ..results import findings, night
+from ..results.gist import gist
 from . import charts, diagram, excerpts
 
 
@@ -47,8 +48,8 @@ def _environment(suffix: str) -> Environment:
         keep_trailing_newline=True,
         finalize=finalize,
     )
-    filters = text.shortened, text.count, text.code, text.cell, text.fenced, text.plain, text.first_few, node_id, tally
-    environment.filters.update({function.__name__: function for function in filters})
+    filters = text.shortened, text.count, text.code, text.cell, text.fenced, text.plain, text.first_few
+    environment.filters.update({function.__name__: function for function in (*filters, gist, node_id, tally)})
     environment.filters.update(quoted=lambda path: shlex.quote(str(path)), grouped="{:,}".format)
     environment.globals.update(charts=charts, diagram=diagram, excerpts=excerpts, findings=findings, night=night)
     environment.globals.update(ROUNDING=ROUNDING)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...failures.signature import Failure, Verdict
 from ...model.model import Model
-from ...passes.variations import Trait
+from ...passes.variations import Family, Trait
 from ...reduction.experiments import Finding
 from ...reduction.explain import Explanation
 from ..text import shortened
@@ -40,6 +40,8 @@ class _Cause:
     words: str
     evidence: str
     title: str = ""  # only where the rows single out what the model has, and most models lack it
+    family: Family | None = None
+    threshold: int | None = None  # the highest level that passes
 
 
 def rows(explanation: Explanation | None, describe: Callable[[Failure], str]) -> list[Row]:
@@ -68,6 +70,7 @@ def lead(explanation: Explanation | None) -> str | None:
     if not causes:
         return None
     first, *others = ([cause for cause in causes if cause.title] or causes)[:MOST_CAUSES]
+    others = [cause for cause in others if cause.family != "opset"]  # an older definition may just lack the first cause
     verb = "needs" if first.title else "depends on"
     sentence = f"The failure {verb} {first.words}" + (f": {first.evidence}" if first.evidence else "")
     return sentence + (f"; it also {verb} {' and '.join(cause.words for cause in others)}." if others else ".")
@@ -76,6 +79,11 @@ def lead(explanation: Explanation | None) -> str | None:
 def title_cause(explanation: Explanation | None) -> str | None:
     """A few words, such as "a dimension of 0". None where the rows single out nothing unusual."""
     return next((cause.title for cause in _causes(explanation) if cause.title), None)
+
+
+def threshold(explanation: Explanation | None) -> int | None:
+    """The highest size or number that passes, if the failure needs a higher one."""
+    return next((cause.threshold for cause in _causes(explanation) if cause.family in ("size", "number")), None)
 
 
 def trigger_inputs(explanation: Explanation | None, model: Model) -> list[str]:
@@ -135,8 +143,14 @@ def _cause(group: Sequence[Finding]) -> _Cause:
         return _in_values(trait.topic, group)
     own = [finding for finding in group if finding.trait == trait]  # other nodes of its kind may be innocent
     if limit := _limit(own):
-        title = f"{'an opset' if trait.family == 'opset' else 'a dimension'} above {limit.level:,}"
-        return _Cause(title if trait.family == "opset" else f"{trait.topic} to be above {limit.level:,}", "", title)
+        what = {"opset": "an opset", "size": "a dimension"}.get(trait.family, trait.topic)
+        title = f"{what} above {limit.level:,}"
+        words = title if trait.family == "opset" else f"{trait.topic} to be above {limit.level:,}"
+        return _Cause(words, "", title, trait.family, int(limit.level or 0))
+    if trait.family == "value" and all(finding.verdict is Verdict.PASS for finding in own):
+        return _Cause(
+            trait.cause, f"it passes with each finite value that was tried ({', '.join(_cures(own))})", trait.cause
+        )
     if trait.cause and all(finding.verdict is not Verdict.SAME for finding in own):
         return _Cause(trait.cause, _goes_away(_cures(own)), trait.cause)
     return _Cause(trait.topic, "" if trait.topic.startswith("whether") else _goes_away(_cures(own)))
@@ -151,7 +165,7 @@ def _limit(group: Sequence[Finding]) -> Finding | None:
     trait = steps[low].trait
     failing = {trait.level or 0, *(level for level, finding in steps.items() if finding.verdict is Verdict.SAME)}
     # Two sizes in a row rule out a failure that needs a multiple. That a size of 1 passes says little.
-    is_sure = trait.family != "size" or (low + 2 in failing and low > 1)
+    is_sure = trait.family not in ("size", "number") or (low + 2 in failing and low > 1)
     return steps[low] if is_sure and min(failing) == low + 1 else None
 
 

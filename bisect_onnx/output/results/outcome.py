@@ -26,7 +26,7 @@ from ..folder.others import OtherFailure
 from . import findings
 
 FORMAT = 1
-MANY_NODES, NO_PROVENANCE = 100, asdict(Provenance(None, None, None))  # reading it would slow down each step
+MANY_NODES, NO_PROVENANCE = 100, asdict(Provenance())  # reading it would slow down each step
 NEAR_MISSES = (
     (OtherFailure.has_message_of, "the same message at another site", "--match message"),
     (OtherFailure.has_site_of, "another message at the same site", "--expect '^'"),
@@ -89,7 +89,13 @@ class Outcome(Reduced):
     def advice(self) -> str:
         if self.stopped or (self.second_opinion and self.second_opinion.fails_alike is False):
             return "unfinished"
-        return "whole-model" if self.whole_model else "unsupported" if is_stated_limit(self.shown_failure) else "report"
+        if self.whole_model:
+            return "whole-model"
+        return "unsupported" if is_stated_limit(self.shown_failure, findings.threshold(self.explanation)) else "report"
+
+    @property
+    def may_be_another_bug(self) -> bool:
+        return bool(self.origin and not self.origin.is_explained)
 
     def original_name(self, number: int) -> str:
         """A node's name in the original, or its position there if it had none."""
@@ -107,7 +113,7 @@ class Outcome(Reduced):
     @property
     def near_misses(self) -> Iterator[tuple[OtherFailure, str, str]]:
         """Smaller models whose failure is nearly the same, each with its likeness and the option that would take it."""
-        smaller = [other for other in self.others if other.nodes < len(self.best.model.nodes)]
+        smaller = [other for other in self.others if other.nodes < len(self.best.model.nodes) and not other.is_trigger]
         for is_alike, likeness, option in NEAR_MISSES if self.settings.match == "site" else ():
             if other := next((other for other in smaller if is_alike(other, self.failure.signature)), None):
                 yield other, likeness, option
@@ -141,7 +147,7 @@ class Outcome(Reduced):
             result |= {
                 "checks": {check: check in self.checks for check in CHECKS},
                 "reproduced": dict(zip(("failed", "runs"), self.reproduced, strict=True)),
-                "explains_original": self.remainder and self.remainder.is_explained,
+                "explains_original": self.origin and self.origin.is_explained,
                 "bundle_fails_alike": self.second_opinion and self.second_opinion.fails_alike,
                 "left_of_original": [asdict(leftover) for leftover in (*leftovers(model), *self.traces)],
                 "what_matters": findings.to_json(self.explanation),

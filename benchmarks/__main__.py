@@ -8,8 +8,6 @@ Usage: python -m benchmarks [CASE ...] [--with torch==2.13.0] [--reducers NAME,.
 import argparse
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +16,7 @@ import onnx
 
 from . import cases, comparison, peer
 from .comparison import DEFAULT, LINEAR, PEER, QUICK, QUICK_ALONE, Run
+from .judging import bisect, verdict
 from .planted import nodes_of
 
 PATIENCE = 120  # seconds for the two baselines that can take thousands of calls
@@ -29,40 +28,12 @@ OURS = {
     QUICK_ALONE: ["--strategy=quick", "--jobs=1", f"--max-time={LIMIT}"],
 }
 PUBLISHED = [PEER, LINEAR, QUICK, DEFAULT, QUICK_ALONE]
-ALL_CASES = cases.CASES | cases.MORE_CASES
-COMPARED = [name for name in ALL_CASES if name != "iree-tile-sizes"]  # which may use up the limit of every reducer
-
-
-def bisect(*arguments):
-    command = [sys.executable, "-m", "bisect_onnx", *arguments, "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, check=False).stdout or "{}")
-
-
-def verdict(path, arguments, original, says):
-    """From a cold run of the real converter."""
-    try:
-        onnx.checker.check_model(path)
-    except onnx.checker.ValidationError:
-        return "invalid"
-    if any((inputs := path.with_name("inputs")).glob("*")):
-        arguments = [*(word for word in arguments if not word.startswith("--inputs=")), f"--inputs={inputs}"]
-    seen = bisect("check", path, *arguments, f"--timeout={peer.RUN_SECONDS}").get("signature")
-    path.with_suffix(".judged.json").write_text(json.dumps({"original": original, "result": seen}, indent=1))
-    return likeness(seen, original, says)
-
-
-def likeness(seen, original, says):
-    """The rest of a message may describe the node, which a cut changes."""
-    if seen is None:
-        return "lost"
-    has_cause = seen["message"] == original["message"] or bool(says and says in seen["message"])
-    if not has_cause or any(seen[key] != original[key] for key in ("kind", "ending")):
-        return "another"
-    return "same" if seen["site"] == original["site"] else "another site"
+# The one that is left out may use up the limit of every reducer.
+COMPARED = [name for name in cases.CASES | cases.MORE_CASES if name != "iree-tile-sizes"]
 
 
 def measure(name, reducers, options, polygraphy, folder):
-    case = ALL_CASES[name]
+    case = cases.ALL_CASES[name]
     model, arguments = (
         cases.model_path(case, options.models),
         cases.oracle_arguments(case, options.models, options.extras),
@@ -71,7 +42,7 @@ def measure(name, reducers, options, polygraphy, folder):
     assert case["ends"] in (original["ending"], original["kind"]), original
 
     def judged(reducer, path, calls, seconds):
-        found = verdict(path, arguments, original, case.get("says")) if path else "no result"
+        found = verdict(path, arguments, original, case) if path else "no result"
         if found == "lost" and case["ends"] == "mismatch" and reducer in (PEER, LINEAR):
             found = "same" if peer.fails_check(path, folder / "bisect") else found  # by its own samples and tolerance
         path = path or model

@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 CASES = tomllib.loads((HERE / "cases.toml").read_text())
 MORE_CASES = tomllib.loads((HERE / "more_cases.toml").read_text())
 DEVICE_CASES = tomllib.loads((HERE / "device_cases.toml").read_text())
+ALL_CASES = CASES | MORE_CASES | DEVICE_CASES
 CHECK = "{bin}/python -c 'import onnx, sys; onnx.checker.check_model(onnx.load(sys.argv[1]), full_check=True)' {model}"
 
 

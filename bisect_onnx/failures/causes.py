@@ -6,22 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from .clearest import clearest_lines
 from .log_parser import QEMU_NOTICE, SHELL_NOTICE, STACK_FRAME, is_chatter, looks_like_error
 from .masking import MASK, is_made_from
 from .signature import Evidence, Line
-from .statements import Statement, Vocabulary, statement
+from .statements import Statement, Vocabulary
 
 NEAR = 5  # lines: how far from a cause its details stand
 BEFORE_CRASH = 3  # lines: an error before these was survived
 ENDS = 3  # the causes at either end of a long row. Those between are more of the same, or follow from the first
 LEAST_PROSE = 3  # words
-LONGEST_SENTENCE = 300  # characters
-ENOUGH_WORDS, FACT_WEIGHT, NEARLY_AS_TELLING = 16, 3, 0.8
-# They say that something went wrong, but not what.
-EMPTY_WORDS = re.compile(
-    r"(?i)error|fatal|fail(ed|ure)?|exception|abort(ed|ing)?|conver(t|ted|sion)|build|model|the|to|be|in|of|for|with"
-    r"|while|can|not|cannot|could|please|see|e|\w*CalledProcessError"
-)
 # What passing runs have printed: this line, one like it about another node, or neither.
 Novelty = Literal["known", "alike", "new"]
 
@@ -98,38 +92,6 @@ def essential(evidence: Evidence) -> list[Line]:
     causes = evidence.causes
     wanted = {*causes[:ENDS], *causes[-ENDS:], *clearest_lines(causes, evidence.vocabulary)}
     return [line for line in causes if line in wanted]
-
-
-def clearest_lines(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
-    """The first line that says nearly as much as any other, with the next line if a colon leads to a short one.
-
-    A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator.
-    """
-
-    def words(line: Line) -> list[str]:
-        return [word for word in statement(line.masked, vocabulary).words if not EMPTY_WORDS.fullmatch(word)]
-
-    def weight(part: Sequence[Line]) -> float:
-        said = [word for line in part for word in words(line)]
-        if len(part[0].masked) > LONGEST_SENTENCE:  # what it has in brackets is a dump
-            said = [word for word in said if word not in statement(part[0].masked, vocabulary).bracketed]
-        facts = len(set(filter(vocabulary.describes_node, said)))
-        is_wrapper = part[-1].masked.endswith(":") or "CalledProcessError" in part[0].masked
-        is_footer = not (facts or part[0].frames or looks_like_error(part[0].text or part[0].masked))
-        penalty = 1 + (2 if is_wrapper else 0) + (1 if is_footer else 0)
-        return (min(len(said), ENOUGH_WORDS) + (FACT_WEIGHT if facts else 0)) / penalty
-
-    def completes(line: Line, after: Line) -> bool:
-        return line.masked.endswith(":") and not after.masked.endswith(":") and len(words(after)) < LEAST_PROSE
-
-    pairs = itertools.zip_longest(lines, lines[1:])
-    parts = [[line, after] if after and completes(line, after) else [line] for line, after in pairs]
-    most = max(map(weight, parts), default=0)
-    return next((part for part in parts if weight(part) >= NEARLY_AS_TELLING * most), [])
-
-
-def as_text(lines: Sequence[Line]) -> str:
-    return " ".join(line.text.lstrip(" \t>-") for line in lines)
 
 
 def message_of(lines: Sequence[Line], vocabulary: Vocabulary) -> str:

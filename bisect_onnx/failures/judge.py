@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..runners.job import Observation
-from .causes import as_text, clearest_lines, essential
+from .causes import essential
+from .clearest import as_text, clearest_lines
 from .reader import Reader
 from .sameness import ChangedWords, Disagreement, Rules, changed_words, disagreement, random_words
 from .signature import CANNOT_START, CUT_SHORT, Evidence, Failure, Line, Match, Signature, Verdict
@@ -61,9 +62,9 @@ class Judge:
             return None
         ours, theirs = found.signature, self.target.signature
         own_random = random_words(ours, theirs, disagreement(ours, theirs, Rules("message"))) if self._random else ()
-        if (evidence := ours.evidence) and (
-            own := [line for line in essential(evidence) if line not in self._wrapping]
-        ):
+        evidence = ours.evidence or Evidence()
+        if not self._wrapping.issuperset(evidence.causes):
+            own = [line for line in evidence.causes_and_details if line not in self._wrapping]
             found = replace(found, line=as_text(clearest_lines(own, evidence.vocabulary)))
         return self._with_noise(found, self._random.union(own_random))
 

@@ -13,13 +13,12 @@ from .causes import (
     BEFORE_CRASH,
     Novelty,
     SeenLine,
-    as_text,
-    clearest_lines,
     essential,
     message_of,
     roles_for_crash,
     roles_for_error,
 )
+from .clearest import as_text, clearest_lines
 from .log_parser import ESCAPES, QEMU_NOTICE, SHELL_NOTICE, SIGNAL_WORDS, SITE_FRAMES, lines_of, printed_lines
 from .masking import Masker, is_made_from, without_times
 from .signature import CUT_SHORT, OUT_OF_MEMORY, Evidence, Failure, Line, Signature, was_killed
@@ -137,7 +136,7 @@ class Reader:
         message = message_of([*telling, *shown], evidence.vocabulary)
         shown = shown or (list(kept[-1:]) if signature.kind == "error" else [])
         cause = tuple(line.text.strip() for line in shown)
-        line = as_text(telling) or "".join(cause)
+        line = as_text(clearest_lines(evidence.causes_and_details, evidence.vocabulary)) or "".join(cause)
         return Failure(replace(signature, message=message, evidence=evidence), line, cause, log)
 
     def crash(self, run: Observation) -> Crash | None:

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from .causes import EMPTY_WORDS, essential
+from .causes import essential
+from .clearest import EMPTY_WORDS
 from .log_parser import ERROR, lines_of
 from .signature import Evidence, Failure, Line, Match, Signature
 from .statements import Statement, Vocabulary, statement
@@ -15,6 +16,7 @@ ABOUT_A_NODE = re.compile(r"(?i)tensor|node|input|output|constant|initializer|gr
 WORD_PIECE = re.compile(r"[A-Z]?[^A-Z]+|[A-Z]+(?![a-z])")
 DRIVER_FRAME = re.compile(r"run_\w+\.py:")  # format 1 has the lines of a preset's driver in its sites
 BAD_ADDRESS = {"SIGSEGV", "SIGBUS"}  # which of them a wild pointer gives depends on its value
+CORRUPTION = {*BAD_ADDRESS, "SIGABRT"}  # the allocator aborts if it notices first
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,8 @@ def without_operators(signature: Signature) -> Signature:
 
 def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreement:
     ours, theirs = target.evidence or Evidence(), found.evidence or Evidence()
-    ending = (target.kind, target.staged_ending) != (found.kind, found.staged_ending)
+    ending = not _ends_alike(target, found)
     site = rules.match == "site" and not ours.site_moves and not _has_site_of(target, found, rules)
-    if {target.ending, found.ending} == BAD_ADDRESS and target.stage == found.stage:
-        ending = not (ours.site_moves or (target.site and target.site[:1] == found.site[:1]))
     if rules.match == "signal" or ours.site_moves:  # with its memory corrupted, a converter may print anything
         return Disagreement(ending)
     if not (ours.lines or theirs.lines):  # wrong values, or a match of --expect
@@ -88,12 +88,8 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
             or (rules.may_say_less and _is_part_of(second, first))
         )
 
-    gone = [
-        line for line in ours.lines if line.role != "aside" and not any(covers(line, other) for other in theirs.lines)
-    ]
-    come = [
-        other for other in theirs.lines if other.role != "aside" and not any(covers(line, other) for line in ours.lines)
-    ]
+    gone = [line for line in ours.causes_and_details if not any(covers(line, other) for other in theirs.lines)]
+    come = [other for other in theirs.causes_and_details if not any(covers(line, other) for line in ours.lines)]
     come = [other for other in come if other.frames or not all(map(EMPTY_WORDS.fullmatch, says(other).words))]
     kept = [says(line) for line in ours.causes if line not in gone]
     lost = [
@@ -103,9 +99,11 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
     ]
     # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
     swapped = [line for line in gone if line.role == "detail"] if come else []
-    # What is left tells of its own node, and the target says so too. So its other lines are about other nodes.
-    if rules.may_say_less and any(said.names_node for said in kept) and all(line.role != "cause" for line in come):
-        lost, swapped = [line for line in lost if line.frames], []
+    # What is left tells of its own node, and the target says all of that too. So its other lines are about other nodes.
+    if rules.may_say_less and any(said.names_node for said in kept):
+        said_too = (any(_pieces(says(other)) <= _pieces(says(line)) for line in ours.lines) for other in come)
+        if all(said_too) and not any(line.frames for line in (*lost, *come)):
+            return Disagreement(ending, site)
     new = [line for line in come if line.role == "cause" or swapped or lost]
     return Disagreement(ending, site, (*lost, *swapped), tuple(new))
 
@@ -132,6 +130,15 @@ def random_words(target: Signature, found: Signature, changed: Disagreement) -> 
     vocabulary = target.evidence.vocabulary | found.evidence.vocabulary
     is_about_node = any(map(vocabulary.describes_node, words.lost | words.new))
     return frozenset() if is_about_node or len(words.new) > len(words.lost) else words.lost
+
+
+def _ends_alike(target: Signature, found: Signature) -> bool:
+    if (target.kind, target.stage) != (found.kind, found.stage):
+        return False
+    endings = {target.ending, found.ending}
+    if target.site_moves and endings <= CORRUPTION:
+        return True
+    return len(endings) == 1 or (endings == BAD_ADDRESS and bool(target.site) and target.site[:1] == found.site[:1])
 
 
 def _has_site_of(target: Signature, found: Signature, rules: Rules) -> bool:
@@ -166,8 +173,12 @@ def _differ_in_description(first: Statement, second: Statement, vocabulary: Voca
 
 def _is_part_of(part: Statement, whole: Statement) -> bool:
     """Whether `part` names a node, and has no word that `whole` lacks. So Gemm is a part of FusedGemm."""
-    ours, theirs = ({piece for word in said.words for piece in WORD_PIECE.findall(word)} for said in (part, whole))
+    ours, theirs = _pieces(part), _pieces(whole)
     return part.names_node and ours <= theirs and len(theirs - ours) <= MOST_OTHER_WORDS
+
+
+def _pieces(said: Statement) -> set[str]:
+    return {piece for word in said.words for piece in WORD_PIECE.findall(word)}
 
 
 def _is_same_as_format_1(target: Signature, found: Failure, rules: Rules) -> bool:

@@ -50,6 +50,10 @@ class Evidence:
     def causes(self) -> list[Line]:
         return [line for line in self.lines if line.role == "cause"]
 
+    @property
+    def causes_and_details(self) -> list[Line]:
+        return [line for line in self.lines if line.role != "aside"]
+
     def to_json(self) -> dict[str, Any]:
         ranked = [line for role in get_args(Role) for line in reversed(self.lines) if line.role == role]
         kept = set(ranked[:MOST_STORED_LINES] + self.causes[:MOST_STORED_LINES])

@@ -137,9 +137,11 @@ def special_values(analysis: Analysis, finite: bool) -> Iterator[list[Variation]
 def missing_outputs(analysis: Analysis) -> Iterator[Variation]:
     for node, schema in _with_schemas(analysis):
         if slots := _left_out(schema.outputs, node.output):
-            names = _listed("output", [schema.outputs[slot].name for slot in slots])
+            names = _listed("output", formals := [schema.outputs[slot].name for slot in slots])
             apply = partial(_name_outputs, number=node_id(node), slots=slots)
-            yield Variation(_lack(node, names), f"{names} named", apply, covers=[("node", node_id(node))])
+            yield Variation(
+                _lack(node, names), f"a name for {' and '.join(formals)}", apply, covers=[("node", node_id(node))]
+            )
 
 
 def _name_outputs(editor: CandidateEditor, number: int, slots: Sequence[int]) -> None:

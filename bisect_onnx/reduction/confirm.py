@@ -134,7 +134,13 @@ def _rate(trials: Trials[SameFailure], candidate: Candidate, wanted: int, hurry:
     def count(runs: Sequence[Trial]) -> tuple[int, int]:
         return sum(isinstance(run, Same) for run in runs), sum(isinstance(run, Same | Other | Passed) for run in runs)
 
-    runs = trials.known(candidate, PATIENT)
+    def without_noise(trial: Trial) -> Trial:
+        """A site or a word that differs between two runs of one model is noise."""
+        if isinstance(trial, Other) and trials.goal.failures.learn_noise(trial.observation):
+            return trials.goal.judge(candidate, trial.observation)
+        return trial
+
+    runs = list(map(without_noise, trials.known(candidate, PATIENT)))
     while len(runs) < (wanted if len(set(count(runs))) == 1 or hurry else RATE_RUNS):
-        runs.append(trials.run(candidate, PATIENT))
+        runs.append(without_noise(trials.run(candidate, PATIENT)))
     return count(runs)

@@ -37,7 +37,7 @@ MUCH_LONGER = 5  # times the original's run: a remainder that is still running b
 class Origin:
     is_explained: bool | None  # whether the repro has the original's bug. None if the runs gave no verdict
     why: str
-    other_triggers: int = 0  # that were found in the original, and read alike
+    other_triggers: int = 0  # that the original showed once nodes were cut out, and that read alike
 
 
 def trace_origin(
@@ -94,7 +94,7 @@ class _Search:
             triggers.append(found)
         if not (chosen or (ending := self._ending(rest))):
             return Origin(None, f"there is no verdict on it without these nodes ({rest.trial and rest.trial.why})")
-        why = "It also has more triggers than these" if chosen else ending
+        why = "It has many triggers with this very failure" if chosen else ending
         chosen = chosen or self._spoken_of(triggers, rest)
         for other in triggers:
             if other is not chosen:
@@ -110,7 +110,13 @@ class _Search:
     def _ending(self, rest: Remainder) -> str:
         """What shows that the failure is gone from the remainder. Empty if nothing does."""
         trial, seconds = rest.trial, self.baseline.original.observation.seconds
-        without = "all of them" if len(rest.gone) > 1 else "the pattern" if rest.is_pattern else "these very nodes"
+        without = (
+            "the nodes of every trigger"
+            if len(rest.gone) > 1
+            else "the pattern"
+            if rest.is_pattern
+            else "these very nodes"
+        )
         if trial is None:
             return f"Without {without}, nothing is left"
         if isinstance(trial, Other):

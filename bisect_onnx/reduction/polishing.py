@@ -18,14 +18,15 @@ def hides_a_cure(trials: Trials[SameFailure], unpolished: Same, polished: Same, 
         Shrinker(trials, same, shared_pack(same.candidate.model), Watcher()) for same in (unpolished, polished)
     )
 
-    def tried(shrinker: Shrinker, cure: str, when: str) -> Trial | None:
-        edit = common_cures(shrinker.analysis).get(cure)
-        if edit is None or not isinstance(built := shrinker.build([edit], shrinker.analysis), Candidate):
-            return None
+    def tried(shrinker: Shrinker, cure: str, when: str) -> Trial:
+        if (edit := common_cures(shrinker.analysis).get(cure)) is None:
+            return shrinker.best  # the change has nothing left to act on
+        if not isinstance(built := shrinker.build([edit], shrinker.analysis), Candidate):
+            return built
         watcher.tried(f"{cure}, {when} polishing", trial := shrinker.trials.verdict(built))
         return trial
 
     return any(
         isinstance(tried(before, cure, "before"), Passed) and isinstance(tried(after, cure, "after"), Same | Other)
-        for cure in common_cures(after.analysis)
+        for cure in common_cures(before.analysis)
     )

@@ -77,8 +77,7 @@ class Shrinker:
 
         with closing(self.trials.each(candidates(), mode)) as trials:
             for trial in trials:
-                if isinstance(trial, Other) and self.trials.goal.failures.may_be_noise(trial.observation):
-                    trial = self._second_look(trial)
+                trial = self.second_look(trial)
                 self.watcher.tried(reprlib.repr(list(targets.popleft())), trial)
                 if isinstance(trial, Same):
                     break
@@ -91,11 +90,13 @@ class Shrinker:
         self.take(trial)
         yield trial
 
-    def _second_look(self, near_miss: Other) -> Trial:
-        """Now and then, run twins. If a twin fails a little differently from its own model, that is noise.
+    def second_look(self, near_miss: Trial) -> Trial:
+        """For a failure that is nearly the same, run twins now and then. If one differs from its model, that is noise.
 
         A site that moves may also stay by chance, so it takes more twins as the near misses double.
         """
+        if not (isinstance(near_miss, Other) and self.trials.goal.failures.may_be_noise(near_miss.observation)):
+            return near_miss
         self._near_misses = number = self._near_misses + 1
         if number & (number - 1):
             return near_miss

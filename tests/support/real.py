@@ -28,7 +28,7 @@ from bisect_onnx.testbed.policy import PATIENT, Policy
 from bisect_onnx.testbed.progress import Listener
 from bisect_onnx.testbed.settings import Settings
 
-CASES = cases.CASES | cases.MORE_CASES
+CASES = cases.ALL_CASES
 MODELS = cases.HERE / "models"
 # rknn-toolkit2 runs on this torch too, and many indexes have a CPU build of it.
 TORCH = os.environ.get("ONNX_BISECT_TEST_TORCH", "torch==2.13.0")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...failures.clearest import gist
 from ...failures.signature import Failure
 from ...model.leftovers import Leftover, leftovers
 from ...model.model import Model
@@ -14,7 +15,6 @@ from ...runners.job import Observation
 from ...scrub import Scrubber
 from ...testbed.examination import reader_for
 from ..results import findings
-from ..results.gist import gist
 from ..results.outcome import Outcome
 from ..text import clean_log, count, shortened
 from .machine import environment

@@ -13,11 +13,11 @@ from pathlib import PurePath
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ...failures.clearest import gist
 from ...model.graph.scopes import node_id
 from ...model.running.compare_outputs import ROUNDING
 from .. import text
 from ..results import findings, night
-from ..results.gist import gist
 from . import charts, diagram, excerpts
 
 

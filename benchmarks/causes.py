@@ -6,6 +6,7 @@ Without names it takes the cases of device_cases.toml. It exits with 1 if any fa
 """
 
 import argparse
+import html
 import re
 import shutil
 import sys
@@ -18,7 +19,7 @@ from .judging import bisect, verdict
 
 def opening(folder):
     """The report's title and its first paragraph, without Markdown's escapes."""
-    return "\n".join((folder / "report.md").read_text().replace("\\", "").split("\n\n")[:2])
+    return html.unescape("\n".join((folder / "report.md").read_text().split("\n\n")[:2]))
 
 
 def measure(name, options, folder):

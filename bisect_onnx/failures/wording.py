@@ -15,6 +15,7 @@ from .reader import Reader
 from .signature import Line
 
 TOKEN = re.compile(r"-?\w+(?:[./\\:@-]+\w+)*")
+TIMES = re.compile(r"(?<=[\d?])(?<!\b0)x")  # as in 1x4xf32, of which one part may be noise and another not
 MOST_VALUES = 2  # of a place that tells two failures apart. One that takes more counts something, such as nodes
 
 
@@ -101,7 +102,7 @@ class Wording:
         return set(self._phrases(log) - self._passing_phrases)
 
     def _masked(self, cause: Line) -> set[Phrase]:
-        tokens = set(TOKEN.findall(cause.text)) - set(TOKEN.findall(cause.masked))
+        tokens = set(_tokens(cause.text)) - set(_tokens(cause.masked))
         lines = (line for line in ESCAPES.sub("", self._original).splitlines() if cause.text in without_times(line))
         return {phrase for phrase in self._split("\n".join(lines)) if phrase.token in tokens}
 
@@ -109,7 +110,7 @@ class Wording:
         found, operators = set(), self._reader.vocabulary.operators
         for line in set(ESCAPES.sub("", log).splitlines()):
             after, distance = tuple[str, ...](), 0
-            for token in TOKEN.findall(line):
+            for token in _tokens(line):
                 if token in operators or re.search(r"\d", token) or self._reader.is_name(token):
                     distance += 1
                     found.add(Phrase(Place(after, distance), token))
@@ -117,3 +118,7 @@ class Wording:
                     found.add(Phrase(Place(after, 0), token))
                     after, distance = (*after[-1:], token), 0
         return frozenset(found)
+
+
+def _tokens(line: str) -> list[str]:
+    return TOKEN.findall(TIMES.sub(" ", line))

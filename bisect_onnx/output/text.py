@@ -58,8 +58,9 @@ def cell(text: object) -> str:
 
 
 def plain(text: str) -> str:
-    """Markdown text outside code. Operator names come from the model too."""
-    return re.sub(r"[\\`*_\[\]<>&#@!|~$]", lambda found: f"&#{ord(found[0])};", printable(text))
+    """Markdown text outside code. Operator names come from the model too. An underscore inside a word is no markup."""
+    markup = r"[\\`*\[\]<>&#@!|~$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda found: f"&#{ord(found[0])};", printable(text))
 
 
 def first_few(items: Sequence[str], most: int = 5) -> list[str]:

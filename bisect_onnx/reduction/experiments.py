@@ -65,7 +65,8 @@ class Experiments:
         with closing(self._each(self._candidates(variations, chosen, reserve))) as trials:
             for trial in trials:
                 checked = chosen.popleft()
-                variation, trial = checked.variation, self._apart_from_the_change(checked.variation, trial)
+                variation = checked.variation
+                trial = self._shrinker.second_look(self._apart_from_the_change(variation, trial))
                 self._shrinker.watcher.tried(f"{variation.trait.subject} -> {variation.change}", trial)
                 if (verdict := VERDICTS.get(type(trial))) and not self._may_only_hide(checked, verdict):
                     failure = trial.failure if isinstance(trial, Other) else None

@@ -18,7 +18,7 @@ from .shrinker import Shrinker
 
 # Oracle runs: in all, and for each part that could otherwise take them all.
 BUDGET = 30
-FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 14, 3
+FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 20, 3
 MOST_STATED = 3  # of the runs for a threshold go to numbers that the message has
 
 

@@ -54,29 +54,33 @@ def trace_origin(
     return search.shrunk, origin
 
 
-@dataclass
 class _Search:
-    testbed: Testbed
-    baseline: Baseline
-    shrunk: Shrunk  # the search whose result is to be delivered
-    strategy: Strategy
-    deadline: float
-    watcher: ProgressWatcher
+    def __init__(
+        self,
+        testbed: Testbed,
+        baseline: Baseline,
+        shrunk: Shrunk,
+        strategy: Strategy,
+        deadline: float,
+        watcher: ProgressWatcher,
+    ) -> None:
+        self.shrunk = shrunk  # the search whose result is to be delivered
+        self._testbed, self._baseline, self._strategy = testbed, baseline, strategy
+        self._deadline, self._watcher, self._judge = deadline, watcher, baseline.goal.failures
+        self._trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+        self._cuts = Cuts(self._trials.cold if strategy.explain else self._trials, baseline.original)
 
     def run(self) -> Origin | None:
         if self.shrunk.out_of_time:
             raise OutOfTime
-        self._judge = self.baseline.goal.failures
-        self._trials = Trials(self.testbed, replace(self.baseline.policy, deadline=self.deadline), self.baseline.goal)
-        self._cuts = Cuts(self._trials.cold if self.strategy.explain else self._trials, self.baseline.original)
         while (origin := self._among_triggers()) and origin.is_explained and (lost := self._lost_words()):
-            self.watcher.listener.say("The result words its failure otherwise than the original. Looking again.")
+            self._watcher.listener.say("The result words its failure otherwise than the original. Looking again.")
             earlier = self.shrunk
             self._judge.wording.require(lost)
-            self._go_on_from(self.baseline.original)
+            self._go_on_from(self._baseline.original)
             if self._judge.wording.has_required(earlier.best.observation.log):  # these runs have shown it to be noise
                 self.shrunk = earlier
-                self.watcher.improved(earlier.best.candidate)
+                self._watcher.improved(earlier.best.candidate)
                 break
         return origin
 
@@ -87,7 +91,7 @@ class _Search:
                 return None
             if len(triggers) >= ENOUGH_TRIGGERS and (chosen := self._saying_all(triggers, rest.trial)):
                 break
-            self.watcher.listener.say("The original still fails like this without these nodes. Reducing the rest.")
+            self._watcher.listener.say("The original still fails like this without these nodes. Reducing the rest.")
             found = self._trigger_in(rest.trial)
             if set(found.candidate.model.ids) <= set[int]().union(*rest.gone):
                 return Origin(False, "it still fails like this without these nodes, and no other node is to blame")
@@ -98,25 +102,21 @@ class _Search:
         chosen = chosen or self._spoken_of(triggers, rest)
         for other in triggers:
             if other is not chosen:
-                self.watcher.found_trigger(other, self._judge.failure(other.observation) or self.baseline.failure)
+                self._watcher.found_trigger(other, self._judge.failure(other.observation) or self._baseline.failure)
         if chosen is not triggers[0]:
-            self._go_on_from(chosen, replace(self.strategy, restarts=0))  # a restart would find the others again
+            self._go_on_from(chosen, replace(self._strategy, restarts=0))  # a restart would find the others again
         return Origin(True, why, len(triggers) - 1)
 
     def _without(self, triggers: Sequence[Same]) -> Remainder:
-        self.watcher.began("the rest of the original")
-        return try_remainder(self._cuts, [trigger.candidate.model for trigger in triggers], self.watcher)
+        self._watcher.began("the rest of the original")
+        return try_remainder(self._cuts, [trigger.candidate.model for trigger in triggers], self._watcher)
 
     def _ending(self, rest: Remainder) -> str:
         """What shows that the failure is gone from the remainder. Empty if nothing does."""
-        trial, seconds = rest.trial, self.baseline.original.observation.seconds
-        without = (
-            "the nodes of every trigger"
-            if len(rest.gone) > 1
-            else "the pattern"
-            if rest.is_pattern
-            else "these very nodes"
-        )
+        trial, seconds = rest.trial, self._baseline.original.observation.seconds
+        without = "the pattern" if rest.is_pattern else "these very nodes"
+        if len(rest.gone) > 1:
+            without = "the nodes of every trigger"
         if trial is None:
             return f"Without {without}, nothing is left"
         if isinstance(trial, Other):
@@ -132,8 +132,8 @@ class _Search:
 
     def _comes_with_any_node(self) -> bool:
         best, reader = self.shrunk.best, self._judge.reader
-        failure = self._judge.failure(best.observation) or self.baseline.failure
-        return bool(whole_model(self._trials, reader, best.candidate.model, failure, self.watcher.passed))
+        failure = self._judge.failure(best.observation) or self._baseline.failure
+        return bool(whole_model(self._trials, reader, best.candidate.model, failure, self._watcher.passed))
 
     def _saying_all(self, triggers: Sequence[Same], rest: Same) -> Same | None:
         """A trigger that prints what the original and the rest have in common, and nothing of its own."""
@@ -151,7 +151,7 @@ class _Search:
         for trigger, own in zip(triggers, rest.gone, strict=True):
             others = set[int]().union(*(gone for gone in rest.gone if gone is not own))
             gone = self._cuts.with_dead_constants_and_callers(others - set(trigger.candidate.model.ids))
-            trial = try_part(self._cuts, self._cuts.without(gone), "the original with one trigger", self.watcher)
+            trial = try_part(self._cuts, self._cuts.without(gone), "the original with one trigger", self._watcher)
             # If it passes, only our cuts made this a trigger. Any other ending leaves the repro's own log to go by.
             alone.append(
                 None if isinstance(trial, Passed) else (trial if isinstance(trial, Same) else trigger).observation
@@ -183,24 +183,26 @@ class _Search:
         dag, kept = self._cuts.dag, set(map(self._cuts.outermost, self.shrunk.best.candidate.model.ids))
         part = self._cuts.only(kept.union(*(nx.all_neighbors(dag, number) for number in kept)))
         if not isinstance(part, Invalid | Unknown):
-            self.watcher.tried("the result with its neighbours", self._trials.verdict(part, PATIENT))
+            self._watcher.tried("the result with its neighbours", self._trials.verdict(part, PATIENT))
 
     def _run_twin(self) -> None:
         renamed = render(twin(self.shrunk.best.candidate.model, 1))
-        self.watcher.tried("the result with other names", self._trials.verdict(renamed, PATIENT))
+        self._watcher.tried("the result with other names", self._trials.verdict(renamed, PATIENT))
 
     def _run_original_again(self) -> None:
         """It comes last, so that a clock which has moved between any two runs has moved here too."""
-        self.watcher.tried("the original again", self._trials.run(self.baseline.original.candidate, PATIENT))
+        self._watcher.tried("the original again", self._trials.run(self._baseline.original.candidate, PATIENT))
 
     def _go_on_from(self, start: Same, strategy: Strategy | None = None) -> None:
-        self.watcher.improved(start.candidate)
-        self.shrunk = shrink(self.testbed, self.baseline, start, strategy or self.strategy, self.deadline, self.watcher)
+        self._watcher.improved(start.candidate)
+        self.shrunk = shrink(
+            self._testbed, self._baseline, start, strategy or self._strategy, self._deadline, self._watcher
+        )
         if self.shrunk.out_of_time:
             raise OutOfTime
 
     def _trigger_in(self, rest: Same) -> Same:
-        quick, watcher = load_strategy("quick"), Unpublished(self.watcher)
-        if (found := shrink(self.testbed, self.baseline, rest, quick, self.deadline, watcher)).out_of_time:
+        quick, watcher = load_strategy("quick"), Unpublished(self._watcher)
+        if (found := shrink(self._testbed, self._baseline, rest, quick, self._deadline, watcher)).out_of_time:
             raise OutOfTime
         return found.best

@@ -94,6 +94,11 @@ def test_a_night_that_judged_nothing_is_not_green_and_fixes_nothing(converter, p
     assert junit()["errors"]
 
 
+def test_failures_of_which_nothing_can_be_read_are_one_only_if_their_logs_are():
+    summary = night("if has('Sigmoid'): sys.exit('17')\nif has('Tanh'): sys.exit('18')", exits=1)
+    assert sorted(len(failure["models"]) for failure in summary["failures"]) == [1, 2]
+
+
 def test_several_oracles_and_globs():
     oracles = ("--oracle", stand_in(ERROR, "other.py"), "--oracle", "onnxruntime")
     summary = night(CRASH, *oracles, "--strategy=quick", paths=["zoo/**/[so]*.onnx"], exits=1)

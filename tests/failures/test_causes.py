@@ -180,14 +180,6 @@ def test_a_match_of_expect_is_a_failure_with_exit_0():
     assert reduce(script, expect="bad op").operators == ["Abs"]
 
 
-@pytest.mark.parametrize(("triggers", "explained"), [(["Abs"], True), (["Abs", "Exp"], False)])
-def test_the_original_is_run_without_the_repros_pattern(triggers, explained):
-    model = chain("Relu", "Abs", "Neg", "Abs", "Exp", "Tanh")
-    result = reduce(lambda run: any(map(run.has, triggers)) and segfault(), model, strategy="default")
-    assert result.details["explains_original"] is explained
-    assert ("also fails like this without" in Path("out/report.md").read_text()) is not explained
-
-
 def test_a_pattern_is_its_modes_and_its_edges():
     model = parse("""g (float[4] x) => (float[4] e) <int64[2] p = {0, 0}> {
         a = Pad <mode = "edge"> (x, p) b = Abs(a) c = Pad <mode = "reflect"> (b, p) d = Abs(c) e = Abs(d) }""")

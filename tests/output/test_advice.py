@@ -80,11 +80,15 @@ def test_the_source_is_shown_to_the_user_alone():
     )
     [node], where = result.details["nodes"], "/home/ada/secret_project/net.py:12"
     assert (node["module"], node["operator"], node["source"]) == ("head.act", "aten.abs.default", where)
+    library = "/env/site-packages/transformers/models/vit.py:80"
+    assert node["library_source"] == library and f"{where}, through {library}" in result.summary
     assert result.details["instances"] == 2
     assert where in result.summary and where in Path("out/report.html").read_text()
     assert f"error: {node['original_name']}" in result.summary and node["name"] not in result.summary.split()
     with zipfile.ZipFile("out/repro.zip") as bundle:
-        assert not any(word in bundle.read(name) for name in bundle.namelist() for word in (b"net.py", b"head.act"))
+        assert not any(
+            word in bundle.read(name) for name in bundle.namelist() for word in (b"net.py", b"vit.py", b"head.act")
+        )
 
 
 def test_without_own_code_it_is_the_librarys_and_without_notes_the_name_tells():

@@ -222,6 +222,82 @@ def test_external_data_as_the_cause():
     assert result.title == "external data"
 
 
+def constant_operand(run, slot):
+    graph = run.model.graph
+    return next((numpy_helper.to_array(t) for t in graph.initializer if t.name == graph.node[-1].input[slot]), None)
+
+
+TOP_K = "g (float[5000] x) => (float[?] y, int64[?] at) <int64[1] k={4500}> { y, at = TopK(x, k) }"
+LSTM = """g (float[1,1,1] x) => (float[1,1,1,1] y) <float[1,4,1] w={1,1,1,1}, float[1,4,1] r={1,1,1,1}>
+    { y = LSTM<hidden_size=1>(x, w, r) }"""
+CLIP = "g (float[2] x) => (float[2] y) <float top={6}> { y = Clip(x, '', top) }".replace("'", '"')
+OPERANDS = {
+    "the constant -inf as an operand of Max": (
+        CLIP.replace('Clip(x, "", top)', "Max(x, top)").replace("{6}", "{-inf}"),
+        lambda run: any(np.isinf(array).any() for array in constants_of(run)),
+    ),
+    "a computed value for the operand K of TopK": (
+        """g (float[3] x, float[2] like) => (float[?] y, int64[?] at) { k = Shape(like) y, at = TopK(x, k) }""",
+        lambda run: run.has("TopK") and constant_operand(run, 1) is None,
+    ),
+    "K of TopK above 3,840": (TOP_K, lambda run: run.has("TopK") and any(a.max() > 3840 for a in constants_of(run))),
+    "kernel_shape of MaxPool above 7": (
+        "g (float[1,1,13,13] x) => (float[1,1,1,1] y) { y = MaxPool<kernel_shape=[13,13]>(x) }",
+        lambda run: max(settings_of(run).get("kernel_shape", [0])) > 7,
+    ),
+    "a 3-D MaxPool": (
+        "g (float[1,1,2,2,2] x) => (float[1,1,1,1,1] y) { y = MaxPool<kernel_shape=[2,2,2]>(x) }",
+        lambda run: len(settings_of(run).get("kernel_shape", ())) == 3,
+    ),
+    "LSTM without the optional outputs Y_h and Y_c": (
+        LSTM,
+        lambda run: run.has("LSTM") and len(run.model.graph.node[0].output) < 3,
+    ),
+    "Clip without the optional input min": (
+        CLIP,
+        lambda run: run.has("Clip") and not [*run.model.graph.node[0].input, ""][1],
+    ),
+    "the optional input max on Clip": (CLIP, lambda run: run.has("Clip") and len(run.model.graph.node[0].input) == 3),
+}
+
+
+@pytest.mark.parametrize("cause", OPERANDS)
+def test_a_cause_in_what_a_node_is_given_opens_the_report(cause):
+    text, script = OPERANDS[cause]
+    result = Explained(parse(text), script)
+    assert result.title == cause
+    title, first, *_ = result.report.split("\n\n")
+    assert cause in title and first == result.lead
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"), [("K is {k}, and the engine takes 3840", "unsupported"), ("K is wrong", "report")]
+)
+def test_a_threshold_that_the_message_states_is_a_limit_and_no_bug(message, advice):
+    def script(run):
+        k = constant_operand(run, 1) if run.has("TopK") else None
+        return k is not None and k[0] > 3840 and error(f"error: {message.format(k=k[0])}")
+
+    assert Explained(parse(TOP_K), script).details["advice"] == advice
+
+
+def test_a_message_that_only_repeats_the_change_is_the_same_failure():
+    def script(run):
+        kind = onnx.helper.tensor_dtype_to_np_dtype(run.model.graph.input[0].type.tensor_type.elem_type)
+        return run.has("Abs") and error(f"error: cannot legalize Abs of a {kind} tensor")
+
+    result = Explained(parse(PAIR), script)
+    assert ("float16" in result.changes("same failure"), result.changes("another failure")) == (True, [])
+
+
+def test_without_such_a_cause_the_converters_words_come_first():
+    line = "[ERROR:0@0.031] global importer.cpp:1044 handleNode: Abs has no kernel on this device."
+    result = Explained(parse(PAIR), lambda run: run.has("Abs") and error(f"{line}\nerror: the build failed"))
+    title, first, *_ = result.report.split("\n\n")
+    assert title.endswith("Abs has no kernel on this device.") and "ERROR" not in title
+    assert first.startswith("The converter says: ") and first.endswith('on this device."')
+
+
 def test_another_failure_is_named_and_scrubbed():
     def script(run):
         mode = settings_of(run).get("mode")

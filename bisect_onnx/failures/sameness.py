@@ -12,7 +12,6 @@ from .statements import Statement, Vocabulary, statement
 SIBLINGS = 0.6  # the likeness from which two lines are one complaint about two nodes
 ACROSS_BUILDS = 0.9  # the likeness that a line must keep in another build, which may quote other source code
 MOST_OTHER_WORDS = 3  # in the description of a node
-ABOUT_A_NODE = re.compile(r"(?i)tensor|node|input|output|constant|initializer|graph|type|of|from|in|with|the|name")
 WORD_PIECE = re.compile(r"[A-Z]?[^A-Z]+|[A-Z]+(?![a-z])")
 DRIVER_FRAME = re.compile(r"run_\w+\.py:")  # format 1 has the lines of a preset's driver in its sites
 BAD_ADDRESS = {"SIGSEGV", "SIGBUS"}  # which of them a wild pointer gives depends on its value
@@ -99,6 +98,9 @@ def disagreement(target: Signature, found: Signature, rules: Rules) -> Disagreem
     ]
     # Details go with the nodes that they describe, and a cut adds some. Only one in the place of another is a change.
     swapped = [line for line in gone if line.role == "detail"] if come else []
+    # The very same instruction faults without a word before it. So the target's errors were survived.
+    if rules.may_say_less and target.ending in BAD_ADDRESS and target.site and target.site == found.site and not come:
+        return Disagreement(ending)
     # What is left tells of its own node, and the target says all of that too. So its other lines are about other nodes.
     if rules.may_say_less and any(said.names_node for said in kept):
         said_too = (any(_pieces(says(other)) <= _pieces(says(line)) for line in ours.lines) for other in come)
@@ -162,7 +164,7 @@ def _is_reworded(first: Statement, second: Statement, vocabulary: Vocabulary) ->
 def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary, random: frozenset[str]) -> bool:
     """Whether the statements differ only in how they describe a node, or in a few words in brackets or for noise."""
     ours, theirs = (
-        {word for word in said.words if not (vocabulary.describes_node(word) or ABOUT_A_NODE.fullmatch(word))}
+        {word for word in said.words if not vocabulary.describes_node(word)}
         for said in (first, second)
     )
     is_small = theirs <= ours or max(len(ours - theirs), len(theirs - ours)) <= MOST_OTHER_WORDS

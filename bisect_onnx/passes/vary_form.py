@@ -55,7 +55,10 @@ def usual_forms(analysis: Analysis) -> Iterator[Variation]:
         trait = Trait("form", f"{name} as an inner tensor", f"whether the result of {inner[name]} is an output too")
         yield Variation(trait, "an output too", partial(_declare, field="output", names=[name]), covers=["outputs"])
     if bare := [name for name in inner if name not in declared]:
-        trait = Trait("form", "inner tensors without value_info", "whether inner tensors have value_info")
+        # Most models lack value_info. That is unusual only where ONNX has no definition to infer the type from.
+        opaque = (node for node in graph.node if set(node.output) & set(bare) and not schema_of(node, model.proto))
+        cause = next((f"a {node.op_type} whose result has no value_info" for node in opaque), "")
+        trait = Trait("form", "inner tensors without value_info", "whether inner tensors have value_info", cause)
         apply = partial(_declare, field="value_info", names=bare)
         yield Variation(trait, "a value_info for each", apply, {("declaration", (MAIN, name)): "" for name in bare})
     yield from _ir_version(model.proto)

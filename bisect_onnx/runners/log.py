@@ -60,7 +60,12 @@ class BoundedLog:
         shapes = data.translate(None, b"0123456789").split(b"\n")
         for line, shape in zip(data.split(b"\n"), shapes, strict=True) if not self._shapes.issuperset(shapes) else ():
             room = MIDDLE * (2 if shape not in self._shapes and ALARM.search(line) else 1)
-            if shape[:LONGEST_LINE] not in self._shapes and len(self._middle) <= room:
-                self._shapes.add(shape[:LONGEST_LINE])
-                self._middle += line[:LONGEST_LINE] + b"\n"
+            if _both_ends(shape) not in self._shapes and len(self._middle) <= room:
+                self._shapes.add(_both_ends(shape))
+                self._middle += _both_ends(line) + b"\n"
                 self._dropped -= min(len(line), LONGEST_LINE)
+
+
+def _both_ends(line: bytes) -> bytes:
+    """A wrapper's words come first in a long line, and the cause last."""
+    return line if len(line) <= LONGEST_LINE else line[: LONGEST_LINE // 2] + b" ... " + line[-LONGEST_LINE // 2 :]

@@ -151,6 +151,18 @@ def test_a_site_that_moves_only_with_the_layout_of_memory_keeps_no_node():
     assert reduce(script, strategy="default").operators == ["Sigmoid"]
 
 
+@pytest.mark.parametrize(
+    ("alone", "left"),
+    [(segfault(), ["Abs"]), (segfault(0x20), ["Abs", "Tanh"]), (segfault(log="error: no memory"), ["Abs", "Tanh"])],
+    ids=["the same site", "another site", "another error"],
+)
+def test_a_neighbour_goes_if_it_only_complains_before_the_very_same_crash(alone, left):
+    def script(run):
+        return run.has("Abs") and (segfault(log="error: cannot reshape") if run.has("Tanh") else alone)
+
+    assert reduce(script).operators == left
+
+
 def test_polishing_hides_no_cure():
     """The model lacks a value_info. Without its slope it has a second trigger, and a value_info no longer helps."""
 

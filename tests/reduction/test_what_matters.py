@@ -211,6 +211,12 @@ def test_what_most_models_have_is_a_workaround_but_no_title(change, condition):
     assert (result.lead.startswith("The failure depends on "), result.title) == (True, None)
 
 
+def test_a_missing_value_info_is_the_cause_where_onnx_cannot_infer_the_type():
+    model = parse(PAIR.replace("Relu", "com.microsoft.Gelu"), com_microsoft=1)
+    result = Explained(model, lambda run: run.has("Gelu", "Abs") and not run.model.graph.value_info)
+    assert result.title == "a Gelu whose result has no value_info"
+
+
 def test_external_data_as_the_cause():
     model = parse("g (float[1] x) => (float[1] y) { [first] y = Mul(x, w) }")
     model.graph.initializer.append(numpy_helper.from_array(np.float32([1]), "w"))

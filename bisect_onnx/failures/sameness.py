@@ -163,10 +163,7 @@ def _is_reworded(first: Statement, second: Statement, vocabulary: Vocabulary) ->
 
 def _differ_in_description(first: Statement, second: Statement, vocabulary: Vocabulary, random: frozenset[str]) -> bool:
     """Whether the statements differ only in how they describe a node, or in a few words in brackets or for noise."""
-    ours, theirs = (
-        {word for word in said.words if not vocabulary.describes_node(word)}
-        for said in (first, second)
-    )
+    ours, theirs = ({word for word in said.words if not vocabulary.describes_node(word)} for said in (first, second))
     is_small = theirs <= ours or max(len(ours - theirs), len(theirs - ours)) <= MOST_OTHER_WORDS
     is_for_noise = ours - theirs <= random and not random.isdisjoint(first.words)
     is_aside = (is_for_noise or (ours ^ theirs) <= (first.bracketed | second.bracketed)) and bool(ours & theirs)

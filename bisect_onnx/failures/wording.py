@@ -14,8 +14,10 @@ from .masking import without_times
 from .reader import Reader
 from .signature import Line
 
-TOKEN = re.compile(r"-?\w+(?:[./\\:@-]+\w+)*")
-TIMES = re.compile(r"(?<=[\d?])(?<!\b0)x")  # as in 1x4xf32, of which one part may be noise and another not
+TOKEN = re.compile(
+    r"-?\d+(?:, ?-?\d+)+\b|-?\w+(?:[./\\:@-]+\w+)*"
+)  # a list of numbers, as a shape is, varies as a whole
+BEFORE_TYPE = re.compile(r"(?<=[\d?])(?<!\b0)x(?=[a-z])")  # in 1x4xf32, the shape may be noise and the type not
 MOST_VALUES = 2  # of a place that tells two failures apart. One that takes more counts something, such as nodes
 
 
@@ -121,4 +123,4 @@ class Wording:
 
 
 def _tokens(line: str) -> list[str]:
-    return TOKEN.findall(TIMES.sub(" ", line))
+    return TOKEN.findall(BEFORE_TYPE.sub(" ", line))

@@ -60,12 +60,9 @@ def computed_operands(analysis: Analysis, structural: bool) -> Iterator[Variatio
     for operand in _operands(analysis) if len(analysis.model.samples) > 1 else ():  # or all would be folded away
         if operand.is_fed and (operand.key not in analysis.data_sources) == structural and (operand.slot or structural):
             name = operand.key[1]
-            trait = Trait(
-                "tensor",
-                f"{name} computed at run time",
-                f"whether {name} is computed",
-                f"a computed value for {operand.role}",
-            )
+            is_usual = not structural and operand.array.dtype.kind == "f"  # as the second operand of an Add is
+            cause = "" if is_usual else f"a computed value for {operand.role}"
+            trait = Trait("tensor", f"{name} computed at run time", f"whether {name} is computed", cause)
             yield Variation(trait, "a constant", partial(_make_constant, name=name), {("role", operand.key): ""})
 
 

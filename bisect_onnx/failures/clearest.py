@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from .log_parser import looks_like_error
+from .log_parser import is_chatter, looks_like_error
 from .masking import SOURCE_FILE
 from .signature import Line
 from .statements import Vocabulary, statement
@@ -38,7 +38,8 @@ SOURCE_PLACE = re.compile(rf"(?:\b[Ii]n \S+ )?(?:\bat )?(?<!\S)\S*{SOURCE_FILE}:
 def clearest_lines(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Line]:
     """The first line that says nearly as much as any other, with the next line if a colon leads to a short one.
 
-    A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator.
+    A wrapper's line is mostly empty words, and a footer neither looks like an error nor names an operator. A warning
+    may say much, but the converter went on after it. So it is chosen only where the errors say next to nothing.
     """
 
     def weight(part: Sequence[Line]) -> float:
@@ -46,7 +47,8 @@ def clearest_lines(lines: Sequence[Line], vocabulary: Vocabulary) -> Sequence[Li
         names_node = any(map(vocabulary.describes_node, said))
         is_wrapper = part[-1].masked.endswith(":") or "CalledProcessError" in first.masked
         is_footer = not (names_node or first.frames or looks_like_error(first.text or first.masked))
-        penalty = 1 + (2 if is_wrapper else 0) + (1 if is_footer else 0)
+        is_warning = first.role != "cause" and is_chatter(first.text or first.masked)
+        penalty = 1 + (2 if is_wrapper else 0) + (1 if is_footer else 0) + (7 if is_warning else 0)
         tokens = [token for line in part for token in line.masked.split()]
         return (_weight(tokens, ENOUGH_WORDS) + (1 if names_node else 0) + (1 if first.frames else 0)) / penalty
 

@@ -45,7 +45,7 @@ class Wording:
         self._passing, self._passing_phrases = set[str](), set[Phrase]()
 
     def learn(self, digest: str, structure: Hashable, log: str) -> None:
-        """Models with one `structure` differ only in names, sizes and values."""
+        """Models with one `structure` differ only in names, sizes, values and nodes that are unrelated."""
         self._by_model[digest].add(log)
         self._by_structure[structure].add(log)
 
@@ -58,6 +58,13 @@ class Wording:
     def shared_words(self, log: str) -> set[Phrase]:
         """The words that the log has in common with the original's, and with no passing run's."""
         return {phrase for phrase in self._telling(log) & self._phrases(self._original) if not phrase.place.distance}
+
+    def agrees_where(self, log: str, other: str) -> bool:
+        """Whether the log agrees with the original's wherever the other log does. Names and sizes may differ."""
+        own = {phrase for phrase in self.strangers(log) if not self._reader.is_name(phrase.token)}
+        places = {phrase.place for phrase in own} - self._differing(self._by_structure.values(), own)
+        is_whole = self.shared_words(other) <= self.shared_words(log)
+        return is_whole and places <= {phrase.place for phrase in self.strangers(other)}
 
     def replaced(self, log: str, causes: Iterable[Line] | None) -> set[Phrase]:
         """What the reader masked in the original's `causes`, where this log says something else in its place.

@@ -54,9 +54,10 @@ def _vary(experiments: Experiments, analysis: Analysis, blames_nodes: bool) -> N
         [*vary_operands.computed_operands(analysis, structural=True), *vary_tensors.spatial_ranks(analysis)],
         FOR_THE_REST,
     )
-    run([*vary_operands.missing_outputs(analysis), *vary_operands.present_options(analysis)], FOR_THE_REST)
+    run(vary_operands.missing_outputs(analysis), FOR_THE_REST)
     has_threshold = _vary_scales(experiments, list(vary_operands.number_scales(analysis)))
     run(variations.set_attributes(analysis), FOR_ATTRIBUTES)
+    run(vary_operands.present_options(analysis), FOR_THE_REST)
     if not has_threshold:  # a size that must be as large as that number would seem to have one too
         _vary_sizes(experiments, analysis)
     if experiments.reads_inputs:

@@ -10,22 +10,25 @@ The reader's verdicts are guesses. Here the original is the judge, in two steps:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import networkx as nx
 
 from ..failures.wording import Phrase
 from ..model.files.render import render
+from ..model.graph.scopes import node_id
+from ..model.structure import structure
 from ..runners.job import Observation, OutOfTime
 from ..testbed.policy import PATIENT
 from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
-from ..testbed.verdicts import Invalid, Other, Passed, Same, Unknown
+from ..testbed.verdicts import Other, Passed, Same, Unknown
 from .baseline import Baseline
 from .cuts import Cuts
 from .remainder import Remainder, try_part, try_remainder
 from .schedule import Shrunk, shrink
 from .strategy import Strategy, load_strategy
-from .twin import twin
+from .twin import twin, with_side_branches
 from .watchers import ProgressWatcher, Unpublished
 from .whole_model import whole_model
 
@@ -136,12 +139,17 @@ class _Search:
         return bool(whole_model(self._trials, reader, best.candidate.model, failure, self._watcher.passed))
 
     def _saying_all(self, triggers: Sequence[Same], rest: Same) -> Same | None:
-        """A trigger that prints what the original and the rest have in common, and nothing of its own."""
+        """The trigger that says least of its own, of those that agree with the original wherever the rest does."""
         if not self._judge.goes_by_log:
             return triggers[0]
-        wording, wanted = self._judge.wording, self._judge.wording.shared_words(rest.observation.log)
-        runs = ((trigger, trigger.observation.log) for trigger in triggers)
-        return next((t for t, log in runs if wanted <= wording.shared_words(log) and not wording.strangers(log)), None)
+        wording, fitting = self._judge.wording, list[tuple[int, Same]]()
+        self._run_with_side_branches(triggers[0])
+        # The original ran in a new process, and a native backtrace shows how a process was started.
+        for trigger, cold in zip(triggers, list(self._trials.cold.each(t.candidate for t in triggers)), strict=True):
+            log = (cold if isinstance(cold, Same) else trigger).observation.log
+            if wording.agrees_where(log, rest.observation.log):
+                fitting.append((len(wording.strangers(log)), trigger))
+        return min(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
     def _spoken_of(self, triggers: Sequence[Same], rest: Remainder) -> Same:
         """Run the original with one trigger at a time. The log that is most like its own wins, and else the first."""
@@ -172,18 +180,27 @@ class _Search:
     def _lost_words(self) -> set[Phrase]:
         """What the repro says otherwise than the original, after the runs that could show that to be noise."""
         best = self.shrunk.best
-        for run in (self._run_with_neighbours, self._run_twin, self._run_original_again):
+        branches = partial(self._run_with_side_branches, best)
+        for run in (self._run_with_neighbours, self._run_twin, branches, self._run_original_again):
             if not self._judge.replaced_words(best.observation):
                 break
             run()
         return self._judge.replaced_words(best.observation)
 
     def _run_with_neighbours(self) -> None:
-        """This moves what counts nodes or lines."""
+        """This moves what describes the nodes around it."""
         dag, kept = self._cuts.dag, set(map(self._cuts.outermost, self.shrunk.best.candidate.model.ids))
         part = self._cuts.only(kept.union(*(nx.all_neighbors(dag, number) for number in kept)))
-        if not isinstance(part, Invalid | Unknown):
-            self._watcher.tried("the result with its neighbours", self._trials.verdict(part, PATIENT))
+        try_part(self._cuts, part, "the result with its neighbours", self._watcher)
+
+    def _run_with_side_branches(self, trigger: Same) -> None:
+        """If the branches pass alone, they add no bug. What they change in the log is then noise."""
+        model, name = trigger.candidate.model, "the result beside unrelated nodes"
+        both = try_part(self._cuts, self._cuts.rendered(with_side_branches(model)), name, self._watcher)
+        if isinstance(both, Same) and both.observation.log != trigger.observation.log:
+            alone = Cuts(self._trials, both).without(list(map(node_id, model.proto.graph.node)))
+            if isinstance(try_part(self._cuts, alone, "those nodes alone", self._watcher), Passed):
+                self._judge.wording.learn(both.candidate.digest, structure(model), both.observation.log)
 
     def _run_twin(self) -> None:
         renamed = render(twin(self.shrunk.best.candidate.model, 1))

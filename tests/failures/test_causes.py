@@ -108,6 +108,11 @@ def test_people_read_the_cause_without_time_stamps(tool, label, cause):
     assert lines and all(cause in line and "2026" not in line for line in lines)
 
 
+def test_a_warning_that_says_much_is_not_the_cause():
+    warning = "[W] Pad supports this mode only on some devices, so it must take another that is not exact"
+    assert read(f"{warning}\n[E] Assertion failed: zero point").line == "[E] Assertion failed: zero point"
+
+
 @pytest.mark.parametrize("seed", range(30, 60))
 def test_a_planted_cause_is_found_in_any_wrapper_and_noise(seed):
     assert outcome(seed) == "exact"

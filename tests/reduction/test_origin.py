@@ -100,6 +100,43 @@ def test_further_triggers_of_the_very_same_failure_are_kept():
     assert (result.status, "1 further trigger" in result.summary) == ("minimal", True)
 
 
+def test_a_failure_that_any_node_triggers_is_not_traced_to_each():
+    """The log differs with the way in which the process was started, and names the model's input."""
+
+    def script(run):
+        log = f"error: {run.model.graph.input[0].name} has no fact\n  7: {'fork' if run.warm else 'run_file'}"
+        return any(map(run.has, CHAIN)) and error(log)
+
+    result = reduce(script, warm=True, strategy="default")
+    assert (result.status, len(others())) == ("minimal", 2)
+
+
+@pytest.mark.parametrize("first", range(0, 6, 2))
+def test_of_many_bugs_that_differ_in_a_number_the_originals_is_found(first):
+    order = [*CHAIN[first:6], *CHAIN[:first]]
+
+    def script(run):
+        return next((error(f"error: no builtin op {CHAIN.index(name) + 20}") for name in order if run.has(name)), None)
+
+    assert reduce(script).operators == [CHAIN[first]]
+
+
+def test_a_position_in_the_file_is_shown_to_be_noise_without_a_second_search():
+    def script(run):
+        return run.has("Abs") and error(f"error: node number {op_types(run.model).index('Abs')} has no kernel")
+
+    model = parse("g (float[2] x, float[2] z) => (float[2] b, float[2] y) { a = Neg(x) b = Exp(a) y = Abs(z) }")
+    result = reduce(script, model)
+    assert result.operators == ["Abs"] and not any("Looking again" in said for said in result.said)
+
+
+def test_no_node_stays_only_to_keep_a_count_in_the_message():
+    def script(run):
+        return run.has("Abs") and error(f"error: node number {op_types(run.model).index('Abs')} has no kernel")
+
+    assert reduce(script, chain("Neg", "Abs")).operators == ["Abs"]
+
+
 def is_the_rest(run):
     return len(run.model.graph.node) == len(CHAIN) - 1 and not run.has("Abs")
 

@@ -66,7 +66,7 @@ def workarounds(explanation: Explanation | None) -> list[tuple[str, list[str]]]:
 
 def lead(explanation: Explanation | None) -> str | None:
     """One sentence on the cause. None where no change of one thing cures the failure."""
-    causes = _causes(explanation)
+    causes = list({cause.words: cause for cause in _causes(explanation)}.values())  # two nodes may share one
     if not causes:
         return None
     first, *others = ([cause for cause in causes if cause.title] or causes)[:MOST_CAUSES]

@@ -49,4 +49,5 @@ def with_side_branches(model: Model) -> Model:
             node.metadata_props.add(key=ID_KEY, value=str(next(numbers)))
             graph.node.insert(position, node)
         graph.output.append(helper.make_value_info(name, tensor_type(value)))
+    graph.input.insert(0, graph.input.pop())
     return editor.model()

@@ -10,25 +10,18 @@ The reader's verdicts are guesses. Here the original is the judge, in two steps:
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-
-import networkx as nx
 
 from ..failures.wording import Phrase
-from ..model.files.render import render
-from ..model.graph.scopes import node_id
-from ..model.structure import structure
 from ..runners.job import Observation, OutOfTime
-from ..testbed.policy import PATIENT
 from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
 from ..testbed.verdicts import Other, Passed, Same, Unknown
 from .baseline import Baseline
 from .cuts import Cuts
+from .noise import NoiseRuns
 from .remainder import Remainder, try_part, try_remainder
 from .schedule import Shrunk, shrink
 from .strategy import Strategy, load_strategy
-from .twin import twin, with_side_branches
 from .watchers import ProgressWatcher, Unpublished
 from .whole_model import whole_model
 
@@ -72,6 +65,7 @@ class _Search:
         self._deadline, self._watcher, self._judge = deadline, watcher, baseline.goal.failures
         self._trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
         self._cuts = Cuts(self._trials.cold if strategy.explain else self._trials, baseline.original)
+        self._noise = NoiseRuns(self._trials, self._cuts, baseline.original, watcher)
 
     def run(self) -> Origin | None:
         if self.shrunk.out_of_time:
@@ -143,7 +137,7 @@ class _Search:
         if not self._judge.goes_by_log:
             return triggers[0]
         wording, fitting = self._judge.wording, list[tuple[int, Same]]()
-        self._run_with_side_branches(triggers[0])
+        self._noise.with_side_branches(triggers[0])
         # The original ran in a new process, and a native backtrace shows how a process was started.
         for trigger, cold in zip(triggers, list(self._trials.cold.each(t.candidate for t in triggers)), strict=True):
             log = (cold if isinstance(cold, Same) else trigger).observation.log
@@ -174,41 +168,14 @@ class _Search:
             return 0, len(wording.strangers(*logs)), -len(shared), len(wording.strangers(run.log))
 
         if any(run and wording.strangers(run.log) for run in alone):
-            self._run_original_again()
+            self._noise.original_again()
         return triggers[min(range(len(triggers)), key=distance)]
 
     def _lost_words(self) -> set[Phrase]:
         """What the repro says otherwise than the original, after the runs that could show that to be noise."""
         best = self.shrunk.best
-        branches = partial(self._run_with_side_branches, best)
-        for run in (self._run_with_neighbours, self._run_twin, branches, self._run_original_again):
-            if not self._judge.replaced_words(best.observation):
-                break
-            run()
+        self._noise.until(lambda: not self._judge.replaced_words(best.observation), best)
         return self._judge.replaced_words(best.observation)
-
-    def _run_with_neighbours(self) -> None:
-        """This moves what describes the nodes around it."""
-        dag, kept = self._cuts.dag, set(map(self._cuts.outermost, self.shrunk.best.candidate.model.ids))
-        part = self._cuts.only(kept.union(*(nx.all_neighbors(dag, number) for number in kept)))
-        try_part(self._cuts, part, "the result with its neighbours", self._watcher)
-
-    def _run_with_side_branches(self, trigger: Same) -> None:
-        """If the branches pass alone, they add no bug. What they change in the log is then noise."""
-        model, name = trigger.candidate.model, "the result beside unrelated nodes"
-        both = try_part(self._cuts, self._cuts.rendered(with_side_branches(model)), name, self._watcher)
-        if isinstance(both, Same) and both.observation.log != trigger.observation.log:
-            alone = Cuts(self._trials, both).without(list(map(node_id, model.proto.graph.node)))
-            if isinstance(try_part(self._cuts, alone, "those nodes alone", self._watcher), Passed):
-                self._judge.wording.learn(both.candidate.digest, structure(model), both.observation.log)
-
-    def _run_twin(self) -> None:
-        renamed = render(twin(self.shrunk.best.candidate.model, 1))
-        self._watcher.tried("the result with other names", self._trials.verdict(renamed, PATIENT))
-
-    def _run_original_again(self) -> None:
-        """It comes last, so that a clock which has moved between any two runs has moved here too."""
-        self._watcher.tried("the original again", self._trials.run(self._baseline.original.candidate, PATIENT))
 
     def _go_on_from(self, start: Same, strategy: Strategy | None = None) -> None:
         self._watcher.improved(start.candidate)

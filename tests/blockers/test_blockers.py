@@ -195,16 +195,23 @@ def test_short_runs_add_up_and_what_is_finished_is_not_reduced_again():
     assert (again["complete"], again["reductions"], again["oracle_calls"]) == (True, 0, 3)
 
 
-def test_an_interruption_keeps_what_was_found():
+@pytest.mark.parametrize(
+    ("moment", "places"),
+    [("the rest of the original", []), ("the second reduction", [["step_4"]])],
+)
+def test_an_interruption_keeps_what_was_found(moment, places):
+    rests = []
+
     def script(run):
-        if not run.has("Tanh") and run.has("Relu", "Floor"):
+        rests.append(not run.has("Tanh") and run.has("Relu", "Floor"))
+        if rests[-1] if moment == "the rest of the original" else any(rests) and op_types(run.model) == ["Abs"]:
             raise KeyboardInterrupt
         return two_bugs(run)
 
     with pytest.raises(KeyboardInterrupt):
         find_all(script)
     summary = json.loads((OUT / "summary.json").read_bytes())
-    assert (found(summary), summary["complete"]) == ([[["step_4"]]], False)
+    assert (found(summary), summary["complete"]) == ([places], False)
     assert op_types(onnx.load(OUT / summary["failures"][0]["repro"] / "minimal.onnx")) == ["Tanh"]
     assert find_all(two_bugs)["complete"]
 

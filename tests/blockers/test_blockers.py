@@ -6,7 +6,6 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from models import chain, op_types, parse, save
 from onnx import TensorProto, helper, numpy_helper
@@ -212,7 +211,7 @@ def test_an_interruption_keeps_what_was_found(moment, places):
         find_all(script)
     summary = json.loads((OUT / "summary.json").read_bytes())
     assert (found(summary), summary["complete"]) == ([places], False)
-    assert op_types(onnx.load(OUT / summary["failures"][0]["repro"] / "minimal.onnx")) == ["Tanh"]
+    assert op_types(OUT / "failures" / summary["failures"][0]["id"] / "minimal.onnx") == ["Tanh"]
     assert find_all(two_bugs)["complete"]
 
 

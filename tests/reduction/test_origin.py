@@ -1,28 +1,23 @@
 """A repro has the original's bug, whatever the reader of logs makes of the messages."""
 
 import json
-import random
 from pathlib import Path
 
 import onnx
 import pytest
 from models import CHAIN, chain, op_types, parse
-from planted_logs import TRACEBACK, converter
+from planted_logs import BLINDNESS, STRATEGIES, TRACEBACK, blinded, outcome
 from scripted import LOST, error, reduce, segfault
-
-from bisect_onnx.failures.masking import MASK, Masker
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("clock")]
 
-STRATEGIES = ("quick", "default", "ddmin")
-# With the first no line is left of a log. With the second, all lines read alike.
-BLINDNESS = {"nothing": MASK, "one word": f"error {MASK}"}
 CAUSES = "axis must be the last", "lookup table is too small"
 
 
 @pytest.fixture(params=BLINDNESS)
-def blind(request, monkeypatch):
-    monkeypatch.setattr(Masker, "__call__", lambda self, line: line.strip() and BLINDNESS[request.param])
+def blind(request):
+    with blinded(request.param):
+        yield
 
 
 def others():
@@ -36,10 +31,7 @@ def first_sentences(result):
 @pytest.mark.usefixtures("blind")
 @pytest.mark.parametrize("seed", range(12))
 def test_a_blind_reader_ends_at_the_originals_bug(seed):
-    """The seed chooses the two bugs, which of them is met first, and the wrapper and the noise of their logs."""
-    script, culprit = converter(seed)
-    result = reduce(script, chain(*random.Random(seed).sample(CHAIN, len(CHAIN))), strategy=STRATEGIES[seed % 3])
-    assert (result.operators, result.status, result.details["explains_original"]) == ([culprit], "minimal", True)
+    assert outcome(seed) == "exact"
 
 
 @pytest.mark.usefixtures("blind")

@@ -1,6 +1,7 @@
 """Converters with two bugs that read nearly alike, in generated wrappers and noise.
 
-`python tests/support/planted_logs.py FIRST_SEED LAST_SEED` counts the reductions that slip or keep a needless node.
+`python tests/support/planted_logs.py FIRST_SEED LAST_SEED` counts the reductions that slip or keep a needless node,
+with the reader of logs as it is, and blinded.
 """
 
 import contextlib
@@ -8,10 +9,16 @@ import random
 import string
 import sys
 import tempfile
+from unittest.mock import patch
 
 from models import CHAIN, chain
 from scripted import error, passes, reduce
 
+from bisect_onnx.failures.masking import MASK, Masker
+
+STRATEGIES = ("quick", "default", "ddmin")
+# What every line of a log is masked to. With the first nothing is left, and with the second all errors read alike.
+BLINDNESS = {"nothing": MASK, "one word": f"error {MASK}"}
 # Each pair differs in one thing. {op} is the node's operator, and {name} its name.
 CAUSES = [
     ("cannot lower {name}: the axis is out of range", "cannot lower {name}: the stride is out of range"),
@@ -73,15 +80,28 @@ def converter(seed):
     return script, bugs[0][0]
 
 
+def blinded(kind):
+    return patch.object(Masker, "__call__", lambda self, line: line.strip() and BLINDNESS[kind])
+
+
 def outcome(seed):
+    """The seed chooses the two bugs, their order in the model and in the converter, the logs, and the strategy."""
     script, culprit = converter(seed)
+    model = chain(*random.Random(f"order {seed}").sample(CHAIN, len(CHAIN)))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        left = reduce(script, chain()).operators
-    return "exact" if left == [culprit] else "held back" if culprit in left else "slipped"
+        result = reduce(script, model, strategy=STRATEGIES[seed % len(STRATEGIES)])
+    if culprit not in result.operators:
+        return "slipped"
+    return "exact" if (result.operators, result.status) == ([culprit], "minimal") else "held back"
 
 
 if __name__ == "__main__":
-    outcomes = {seed: outcome(seed) for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1)}
-    for kind in ("exact", "held back", "slipped"):
-        seeds = [seed for seed, found in outcomes.items() if found == kind]
-        print(f"{kind}: {len(seeds)} of {len(outcomes)}", *(seeds if kind != "exact" else ()))
+    for reader in ("everything", *BLINDNESS):
+        with blinded(reader) if reader in BLINDNESS else contextlib.nullcontext():
+            outcomes = {seed: outcome(seed) for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1)}
+        for kind in ("exact", "held back", "slipped"):
+            seeds = [seed for seed, found in outcomes.items() if found == kind]
+            print(
+                f"the reader sees {reader}, {kind}: {len(seeds)} of {len(outcomes)}",
+                *(seeds if kind != "exact" else ()),
+            )

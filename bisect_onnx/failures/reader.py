@@ -9,15 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..runners.job import Crash, Observation
-from .causes import (
-    BEFORE_CRASH,
-    Novelty,
-    SeenLine,
-    essential,
-    message_of,
-    roles_for_crash,
-    roles_for_error,
-)
+from .causes import BEFORE_CRASH, Novelty, SeenLine, essential, message_of, roles_for_crash, roles_for_error
 from .clearest import as_text, clearest_lines
 from .log_parser import ESCAPES, QEMU_NOTICE, SHELL_NOTICE, SIGNAL_WORDS, SITE_FRAMES, lines_of, printed_lines
 from .masking import Masker, is_made_from, without_times

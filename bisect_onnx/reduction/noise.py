@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from ..model.files.render import Candidate
 from ..model.graph.scopes import node_id
 from ..model.structure import structure
 from ..testbed.policy import PATIENT
@@ -13,6 +12,7 @@ from ..testbed.trials import Trials
 from ..testbed.verdicts import Passed, Same, Trial
 from .cuts import BuiltPart, Cuts
 from .goal import SameFailure
+from .remainder import try_part
 from .twin import twin, with_side_branches
 from .watchers import Watcher
 
@@ -52,6 +52,4 @@ class NoiseRuns:
         self._try(self.cuts.rendered(twin(repro.candidate.model, 1)), "the repro with other names")
 
     def _try(self, part: BuiltPart, what: str) -> Trial:
-        trial = self.trials.verdict(part, PATIENT) if isinstance(part, Candidate) else part
-        self.watcher.tried(what, trial)
-        return trial
+        return try_part(self.trials, part, what, self.watcher)

@@ -153,7 +153,9 @@ class _Search:
         for trigger, own in zip(triggers, rest.gone, strict=True):
             others = set[int]().union(*(gone for gone in rest.gone if gone is not own))
             gone = self._cuts.with_dead_constants_and_callers(others - set(trigger.candidate.model.ids))
-            trial = try_part(self._cuts, self._cuts.without(gone), "the original with one trigger", self._watcher)
+            trial = try_part(
+                self._cuts.trials, self._cuts.without(gone), "the original with one trigger", self._watcher
+            )
             # If it passes, only our cuts made this a trigger. Any other ending leaves the repro's own log to go by.
             alone.append(
                 None if isinstance(trial, Passed) else (trial if isinstance(trial, Same) else trigger).observation

@@ -8,8 +8,10 @@ from ..model.graph.instances import instances
 from ..model.graph.topology import Topology
 from ..model.model import Model
 from ..testbed.policy import PATIENT
+from ..testbed.trials import Trials
 from ..testbed.verdicts import Invalid, Other, Passed, Same, Trial
 from .cuts import BuiltPart, Cuts
+from .goal import SameFailure
 from .watchers import Watcher
 
 
@@ -33,7 +35,7 @@ def try_remainder(cuts: Cuts, repros: Sequence[Model], watcher: Watcher) -> Rema
         return Remainder(patterns, None)
 
     def run(part: BuiltPart, how: str = "", without: set[int] = gone) -> Trial:
-        return try_part(cuts, part, f"the original without {len(without)} nodes{how}", watcher)
+        return try_part(cuts.trials, part, f"the original without {len(without)} nodes{how}", watcher)
 
     trial = run(cut := cuts.without(gone))
     less = run(cuts.without(only_own), "", only_own) if isinstance(trial, Same | Invalid) and only_own != gone else None
@@ -47,7 +49,7 @@ def try_remainder(cuts: Cuts, repros: Sequence[Model], watcher: Watcher) -> Rema
     return Remainder(patterns, trial)
 
 
-def try_part(cuts: Cuts, part: BuiltPart, what: str, watcher: Watcher) -> Trial:
-    trial = cuts.trials.verdict(part, PATIENT) if isinstance(part, Candidate) else part
+def try_part(trials: Trials[SameFailure], part: BuiltPart, what: str, watcher: Watcher) -> Trial:
+    trial = trials.verdict(part, PATIENT) if isinstance(part, Candidate) else part
     watcher.tried(what, trial)
     return trial

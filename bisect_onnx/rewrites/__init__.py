@@ -3,6 +3,8 @@
 They ask onnx and onnxruntime about types and constants, so they are applied in the worker process.
 """
 
+import importlib
+import pkgutil
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from types import ModuleType
 from ..model.model import Model
 from ..model.running.facts import Facts
 from ..model.tensors.weights import Inapplicable
-from . import arithmetic, layers, movement, quantized, spellings
+from . import catalogue, spellings
 from .rewriter import Rewriter
 from .rule import Rule
 from .site import Site, need
@@ -22,7 +24,8 @@ def _rules_in(*modules: ModuleType) -> list[Rule]:
     return [found for module in modules for found in vars(module).values() if isinstance(found, Rule)]
 
 
-OPERATOR_RULES = _rules_in(arithmetic, layers, movement, quantized)
+_MODULES = [f"{catalogue.__name__}.{found.name}" for found in pkgutil.iter_modules(catalogue.__path__)]
+OPERATOR_RULES = list(dict.fromkeys(_rules_in(*map(importlib.import_module, _MODULES))))
 BARRIERS = [spellings.barrier_after, spellings.barrier_before, spellings.firm_barrier_before, spellings.extra_output]
 SPELLINGS = [found for found in _rules_in(spellings) if found not in (*BARRIERS, spellings.function_body)]
 # In the order in which they are tried: those that change least come first.

@@ -14,7 +14,8 @@ import pytest
 from models import parse, save
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
-from rewrite_cases import CASES, OPSETS, build
+from rewrite_cases import NOT_FINITE, OPSETS, build
+from rule_cases import CASES, INEXACT
 
 from bisect_onnx.legalize.revisions import Reviser, Unequal
 from bisect_onnx.model.files.load import load
@@ -27,23 +28,7 @@ from bisect_onnx.testbed.progress import Listener
 
 pytestmark = pytest.mark.slow
 
-# What their caveats say of an operand in float32. All other rules are exact there, or bring a caveat of their own.
-NOT_FINITE = {"infinite or NaN"}
-INEXACT = {
-    "bound-as-relu": {"beyond about ±N or infinite"},
-    "clip-as-bounds": {"infinite"},  # without a bound, Clip of opset 6 stops at the largest float
-    "conv-without-dilation": NOT_FINITE,
-    "cumsum-as-matmul": NOT_FINITE,
-    "global-pool-as-reduction": NOT_FINITE,
-    "in-two-spatial-dims": NOT_FINITE,
-    "lp-norm-by-formula": {"very close to 0"},
-    "pow-as-products": {"infinite"},
-    "quantize-by-formula": {"NaN"},
-    "resize-as-matmuls": NOT_FINITE,
-    "round-in-floats": {"NaN"},
-    "trilu-as-mul": NOT_FINITE,
-    "where-as-products": NOT_FINITE,
-}
+# What the caveats of onnx's function bodies say of an operand in float32.
 INEXACT_BODIES = {
     "DynamicQuantizeLinear": NOT_FINITE,
     "LayerNormalization": {"beyond about ±N"},

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 from models import op_types, parse, save
-from rewrite_cases import CASES, OPSETS, ROW, X, build, case, floats, ints, positive, run
+from rewrite_cases import OPSETS, ROW, X, build, case, floats, ints, positive, run
+from rule_cases import CASES
 
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render

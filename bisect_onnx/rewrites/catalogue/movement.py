@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from ..model.graph.scopes import attribute
-from ..model.tensors.fills import is_float
-from .rule import rule
-from .site import Site, need
+from ...model.graph.scopes import attribute
+from ...model.tensors.fills import is_float
+from ..rule import rule
+from ..site import Site, need
 
 MOST_PIECES, MOST_SIDE, TABLE_ROWS = 64, 2048, 256
 RESHAPES = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")

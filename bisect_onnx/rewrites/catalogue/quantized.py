@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import NodeProto
 
-from ..model.graph.scopes import attribute
-from .rule import rule
-from .site import Site, need
+from ...model.graph.scopes import attribute
+from ..rule import rule
+from ..site import Site, need
 
 LARGE_SUMS = "Sums of integers are made in float32, which rounds those above 16 million."
 

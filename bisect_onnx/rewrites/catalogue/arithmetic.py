@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from ..model.tensors.fills import is_float
-from .rule import rule
-from .site import Site, need
+from ...model.tensors.fills import is_float
+from ..rule import rule
+from ..site import Site, need
 
 MOST_FACTORS = 4
 CONTRIB_GELUS = tuple(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu"))

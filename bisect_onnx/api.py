@@ -12,6 +12,7 @@ from .commands import check as checking
 from .commands.reduce import Reduction
 from .commands.workaround import Workaround
 from .failures.signature import Match
+from .model.samples.given import InMemory
 from .output.folder.repro_folder import MINIMAL
 from .presets.resolve import OracleRequest
 from .runners.job import MODEL_FILE
@@ -21,6 +22,7 @@ from .testbed.settings import Settings
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ModelLike: TypeAlias = PathLike | onnx.ModelProto
+Sample: TypeAlias = Mapping[str, Any]  # an array for each input
 OracleLike: TypeAlias = str | Callable[[Path], object]
 
 
@@ -29,7 +31,7 @@ class CheckOptions(TypedDict, total=False):
     oracle_python: PathLike
     with_requirements: Sequence[str]
     input_shapes: Mapping[str, Sequence[int]]
-    inputs: PathLike
+    inputs: PathLike | Sample | Sequence[Sample]
     expect: str
     compare: bool
     rtol: float
@@ -131,10 +133,14 @@ def _parse(oracle: OracleLike, given: Mapping[str, Any]) -> tuple[OracleRequest,
     request = OracleRequest(
         oracle, settings, python and Path(python), options.pop("with_requirements", ()), options.pop("preload", ())
     )
-    for name, convert in (("inputs", Path), ("strategy", os.fspath)):
+    for name, convert in (("inputs", _as_inputs), ("strategy", os.fspath)):
         if name in options:
             options[name] = convert(options[name])
     return request, Settings(**options)
+
+
+def _as_inputs(given: object) -> Path | InMemory:
+    return Path(given) if isinstance(given, str | os.PathLike) else InMemory.of(given)
 
 
 def _as_file(model: ModelLike, folder: Path) -> Path:

@@ -140,7 +140,12 @@ def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
             metavar="[NAME:]1x3x48x320",
             help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
         )
-        add("--inputs", type=Path, metavar="PATH", help="real sample inputs: .npz, .npy, .pb, or a folder of them")
+        add(
+            "--inputs",
+            type=Path,
+            metavar="PATH",
+            help="real sample inputs: .npz, .npy, .pb, a folder of them, or a folder of test_data_set_N folders",
+        )
         add("--expect", metavar="REGEX", help="the output that is the failure, also with exit 0")
     add("--seed", type=int, metavar="N", help="the seed of made-up values (default 0)")
     add("--compare", action="store_true", default=None, help="wrong output values are the failure")

@@ -5,9 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import BadInput
 from ..failures.signature import MATCHES, Match
+
+if TYPE_CHECKING:
+    from ..model.samples.given import InMemory
 
 SANDBOXES = ("auto", "strict", "network", "off")
 
@@ -15,7 +19,7 @@ SANDBOXES = ("auto", "strict", "network", "off")
 @dataclass(frozen=True)
 class Settings:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    inputs: Path | None = None
+    inputs: "Path | InMemory | None" = None
     match: Match = "site"
     expect: str | None = None
     compare: bool = False

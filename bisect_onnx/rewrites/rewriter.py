@@ -1,16 +1,18 @@
 """The editor that rewrites work with. It keeps the model's inputs and outputs, and knows types and constants."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..model.editor import Editor
+from ..model.files.render import external_data
 from ..model.graph.scopes import (
     ID_KEY,
     MAIN,
     Scope,
-    defined_names,
+    all_nodes,
     node_id,
     nodes_within,
     reads,
@@ -18,14 +20,26 @@ from ..model.graph.scopes import (
     subgraphs,
 )
 from ..model.model import Model
+from ..model.running.bodies import facts_inside
 from ..model.running.facts import Facts
+from ..model.running.recipes import Constant, Recipe, value_of
 from ..model.tensors import weights
 from ..model.tensors.fills import Array
 from ..model.tensors.values import tensor_type
 
+LARGE = 1 << 20  # bytes of a constant that adds much to a model's size
+
 
 def opset_of(proto: ModelProto) -> int:
     return next((opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")), 0)
+
+
+def tag(node: NodeProto, number: int, noted: NodeProto) -> None:
+    """Give `node` this id, and the exporter's notes that `noted` has."""
+    notes = [(entry.key, entry.value) for entry in noted.metadata_props if entry.key != ID_KEY]
+    node.ClearField("metadata_props")
+    for key, value in (*notes, (ID_KEY, str(number))):
+        node.metadata_props.add(key=key, value=value)
 
 
 class Rewriter(Editor):
@@ -37,10 +51,20 @@ class Rewriter(Editor):
         self._enter(model.proto.graph, facts.copy())
         self.replaced: dict[int, list[NodeProto]] = {}
         self._offered: dict[str, Array] = {}
-        self._results: dict[int, dict[str, Array]] = {}  # the constants that keep the names of each node's results
+        self._results: dict[int, dict[str, Constant]] = {}  # the constants that go into each node's own graph
+        self._numbers = Counter[str]()  # of the names given with each prefix
+        self._is_adopted = False
 
     def model(self) -> Model:
         return replace(self.source, proto=self.proto, samples=self.samples, paired=self.paired, files={})
+
+    def fresh_name(self, prefix: str = "t", instead_of: str | None = None) -> str:
+        while (name := f"{prefix}{self._numbers[prefix]}") in self._taken:
+            self._numbers[prefix] += 1
+        self._taken.add(name)
+        if instead_of:
+            self.origins[name] = self.origins.get(instead_of, instead_of)
+        return name
 
     def _enter(self, graph: GraphProto, facts: Facts) -> None:
         """Take the facts, outputs and producers of `graph`, which holds the next nodes to be rewritten."""
@@ -55,7 +79,7 @@ class Rewriter(Editor):
                 yield node
             for _, body in subgraphs(node) if node_id(node) not in self.replaced else ():
                 if any(node_id(inner) in numbers for inner in nodes_within(body.node)):
-                    self._enter(body, _facts_inside(body, facts, self.source))
+                    self._enter(body, facts_inside(node, body, facts, self.source))
                     yield from self.visit(numbers, body)
                     self._enter(graph, facts)
 
@@ -65,23 +89,32 @@ class Rewriter(Editor):
         self.facts.types[name] = tensor_type(array)
         return name
 
-    def add_result(self, node: NodeProto, name: str, array: Array) -> None:
+    def add_result(self, node: NodeProto, name: str, constant: Constant) -> None:
         """Make a node's result a constant of the node's own graph, since other bodies may use the name too."""
-        self._results.setdefault(node_id(node), {})[name] = self.facts.computed[name] = array
-        self.facts.types[name] = tensor_type(array)
+        self._results.setdefault(node_id(node), {})[name] = constant
+        if isinstance(constant, TensorProto):
+            self.facts.store(name, constant)
+            return
+        self.facts.computed[name] = constant
+        if not isinstance(constant, Recipe):
+            self.facts.types[name] = tensor_type(constant)
 
     def put(self, node: NodeProto, nodes: list[NodeProto]) -> None:
-        """Replace `node` by `nodes`, which keep the exporter's notes on where it came from."""
-        for new in nodes:
-            notes = [(entry.key, entry.value) for entry in node.metadata_props[:-1]]
-            new.ClearField("metadata_props")
-            for key, value in (*notes, (ID_KEY, str(node_id(node)))):
-                new.metadata_props.add(key=key, value=value)
+        """Replace `node` by `nodes`. Those without notes of the exporter on where they came from get the node's."""
+        for new in nodes_within(nodes):
+            tag(new, node_id(node), new if len(new.metadata_props) > 1 else node)
         self.replaced[node_id(node)] = nodes
 
+    def adopt(self, proto: ModelProto, replaced: Collection[int]) -> None:
+        """Take a whole model as the result. Its nodes have their ids, and `replaced` are those that changed."""
+        self.proto, self.graph, self._is_adopted = proto, proto.graph, True
+        self.replaced = {number: [] for number in sorted(replaced)}
+        for node in all_nodes(proto):
+            self.replaced.get(node_id(node), []).append(node)
+
     def finish(self) -> Model:
-        main = Scope(MAIN, self.proto.graph)
-        self._store(main, self._offered, self._replace_nodes(main))
+        if not self._is_adopted:
+            self._replace_nodes(Scope(MAIN, self.proto.graph), self._offered)
         self.reindex()
         # Before IR 4, an initializer is among the inputs only because it has to be.
         inputs = self.proto.graph.input if self.proto.ir_version >= 4 else self.source.inputs
@@ -89,25 +122,52 @@ class Rewriter(Editor):
         self.drop_stale_declarations()
         return self.model()
 
-    def _store(self, scope: Scope, constants: Mapping[str, Array], live: Collection[str], number: int = 0) -> None:
-        """Store the constants that are `live`. In a body, they are the results of the node with this `number`."""
-        for name in (name for name in constants if name in live):
-            if self.takes_initializers(scope):
-                self.add_constant(scope, name, constants[name])
-                continue
-            tensor = numpy_helper.from_array(constants[name], name)
-            weights.hold(tensor, self.store, self.seed)
-            scope.body.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
-            scope.body.node[0].metadata_props.add(key=ID_KEY, value=str(number))
+    def drop_unused_imports(self) -> None:
+        used = {"", "ai.onnx", *(user.domain for user in (*all_nodes(self.proto), *self.proto.functions))}
+        remove_where(self.proto.opset_import, lambda opset: opset.domain not in used)
 
-    def _replace_nodes(self, scope: Scope) -> set[str]:
-        """Put the new nodes in place, and drop the nodes that lost their readers. Returns the names still in use."""
+    def _held(self, name: str, constant: Constant) -> TensorProto:
+        if isinstance(constant, TensorProto):
+            tensor = TensorProto.FromString(constant.SerializeToString())
+            tensor.name = name
+        else:
+            tensor = numpy_helper.from_array(value_of(constant), name)
+        is_external = len(tensor.raw_data) > LARGE and bool(external_data(self.source))
+        weights.hold(tensor, self.store, self.seed, is_external)
+        return TensorProto.FromString(tensor.SerializeToString())  # only a fresh message lets go of the memory
+
+    def _store(self, scope: Scope, constants: Iterable[tuple[int, str, Constant]]) -> None:
+        """Store constants, each with the id of its node. Of held ones that are equal, the first serves for all."""
+        graph, twins = scope.graph, dict[str, str]()
+        assert graph is not None
+        inputs = set(scope.inputs) if self.proto.ir_version >= 4 else set()
+        first: dict[Hashable, str] | None = None
+        for number, name, constant in constants:
+            tensor = self._held(name, constant)
+            if (content := _content(tensor)) and name not in scope.outputs:
+                if first is None:
+                    first = {_content(old): old.name for old in graph.initializer if old.name not in inputs}
+                if first.setdefault(content, name) != name:
+                    twins[name] = first[content]
+                    continue
+            if not self.takes_initializers(scope):
+                graph.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
+                graph.node[0].metadata_props.add(key=ID_KEY, value=str(number))
+                continue
+            graph.initializer.append(tensor)
+            if self.proto.ir_version < 4:
+                graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        if twins:
+            self.rewire(scope, twins)
+
+    def _replace_nodes(self, scope: Scope, offered: Mapping[str, Array]) -> None:
+        """Put the new nodes in place, drop the nodes that lost their readers, and store the constants in use."""
         graph, live = scope.body, set(scope.outputs)
         read = live.union(*map(reads, graph.node))
         live |= {node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output)}
         folded = [number for number in map(node_id, graph.node) if number in self._results]
         for body in (body for node in graph.node for body in scope.bodies(node)):
-            self._replace_nodes(body)
+            self._replace_nodes(body, {})
         if any(node_id(node) in self.replaced for node in graph.node):
             nodes = [new for old in graph.node for new in self.replaced.get(node_id(old), [old])]
             nodes = list(GraphProto(node=nodes).node)
@@ -117,23 +177,12 @@ class Rewriter(Editor):
             if not live.isdisjoint(filter(None, node.output)):
                 live.update(reads(node))
         remove_where(graph.node, lambda node: live.isdisjoint(filter(None, node.output)))
-        for number in folded:
-            self._store(scope, self._results[number], live, number)
-        return live
+        constants = [(number, name, found) for number in folded for name, found in self._results[number].items()]
+        constants += [(0, name, array) for name, array in offered.items()]
+        self._store(scope, (constant for constant in constants if constant[1] in live))
 
 
-def _facts_inside(body: GraphProto, outer: Facts, model: Model) -> Facts:
-    """The facts inside a body. Of its inputs only element types count, since a loop may change their shapes."""
-    facts = outer.copy()
-    for name in defined_names(body):  # the outer graph may use the name again, further on
-        facts.types.pop(name, None)
-        facts.stored.pop(name, None)
-        facts.computed.pop(name, None)
-    for value in body.input:
-        if element := value.type.tensor_type.elem_type:
-            facts.types[value.name] = helper.make_tensor_type_proto(element, None)
-    for tensor in body.initializer:
-        facts.store(tensor.name, tensor)
-    for node in body.node:
-        facts.learn(node, model)
-    return facts
+def _content(tensor: TensorProto) -> Hashable:
+    """A key that is equal for held tensors with equal values, and None for a tensor that is not held."""
+    held = weights.reference(tensor)
+    return held and (tensor.data_type, tuple(tensor.dims), held.digest)

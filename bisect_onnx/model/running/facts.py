@@ -1,23 +1,30 @@
 """What holds for a graph's tensors whatever its inputs are. It takes onnxruntime, so it runs in the worker."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ..graph.operators import RANDOM, is_standard, schema_of
 from ..graph.scopes import attribute, listed_initializers, subgraphs
 from ..model import Model
-from ..tensors import weights
 from ..tensors.fills import Array
-from ..tensors.values import is_dynamic, is_tensor, tensor_type
+from ..tensors.values import dtype_of, is_dynamic, is_tensor, tensor_type
+from .bodies import result_types
+from .probing import probed_types
+from .recipes import Constant, Recipe, value_of
 from .runtime import run_nodes
 
-MOST_FOLDED_ELEMENTS, MOST_INFERENCE_ELEMENTS = 1 << 24, 64
+MOST_KEPT_ELEMENTS, MOST_INFERENCE_ELEMENTS = 1 << 12, 64
+# A constant may be larger than the first of these only if its operands are as large.
+MOST_FOLDED_ELEMENTS, MOST_WEIGHT_ELEMENTS = 1 << 24, 1 << 26
+CONTROL_FLOW = ("If", "Loop", "Scan")
+PLAIN_VALUES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 # Dropout may be random, and folding the other two would take the quantization out of a model.
 NEVER_CONSTANT = RANDOM | {"Dropout", "QuantizeLinear", "DequantizeLinear"}
 
@@ -28,7 +35,8 @@ class Facts:
 
     types: dict[str, TypeProto] = field(default_factory=dict)
     stored: dict[str, TensorProto] = field(default_factory=dict)  # the constants that the model has as such
-    computed: dict[str, Array] = field(default_factory=dict)  # and those that follow from them and from shapes
+    # Those that follow from them and from shapes. A large one is computed whenever `value` asks for it.
+    computed: dict[str, Array | Recipe] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model) -> "Facts":
@@ -38,12 +46,7 @@ class Facts:
         for tensor in graph.initializer:
             if tensor.name not in defaults:
                 facts.store(tensor.name, tensor)
-        declared = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
-        for node in graph.node:
-            facts.learn(node, model)
-            for name in node.output:
-                if name not in facts.types and declared.get(name):
-                    facts.types[name] = helper.make_tensor_type_proto(declared[name], None)
+        facts.learn_all(graph, model)
         return facts
 
     def copy(self) -> "Facts":
@@ -55,8 +58,11 @@ class Facts:
     def is_constant(self, name: str) -> bool:
         return name in self.stored or name in self.computed
 
+    def constant(self, name: str) -> Constant:
+        return self.computed[name] if name in self.computed else self.stored[name]
+
     def value(self, name: str) -> Array:
-        return self.computed[name] if name in self.computed else weights.read(self.stored[name])
+        return value_of(self.constant(name))
 
     def dims(self, name: str) -> list[int | None] | None:
         """A dynamic dimension is None, and so is the whole if the rank is unknown."""
@@ -67,25 +73,66 @@ class Facts:
         dims = self.dims(name)
         return None if dims is None or None in dims else [size or 0 for size in dims]
 
-    def learn(self, node: NodeProto, model: Model) -> None:
+    def elements(self, name: str) -> int:
+        """The number of elements, or 1 if it is unknown."""
+        return math.prod(self.shape(name) or ())
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return dtype_of(self.types[name])
+
+    def bytes(self, name: str) -> int:
+        return self.elements(name) * self.dtype(name).itemsize
+
+    def learn_all(self, graph: GraphProto, model: Model) -> None:
+        declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
+        for node in graph.node:
+            self.learn(node, model, declared)
+            for name in node.output:
+                if name not in self.types and name in declared and (element := declared[name].tensor_type.elem_type):
+                    self.types[name] = helper.make_tensor_type_proto(element, None)
+
+    def learn(self, node: NodeProto, model: Model, declared: Mapping[str, TypeProto] | None = None) -> None:
         """Add what follows from the next node, which is in the opsets of `model`."""
-        operands = [name for name in node.input if name]
-        if node.op_type == "Constant" and is_standard(node) and (found := attribute(node, "value")):
-            self.store(node.output[0], found.t)
+        operands, results = [name for name in node.input if name], [name for name in node.output if name]
+        if node.op_type == "Constant" and is_standard(node) and (tensor := _constant_tensor(node)) is not None:
+            self.store(node.output[0], tensor)
+            return
+        if subgraphs(node):
+            if node.op_type in CONTROL_FLOW and is_standard(node):
+                with suppress(LookupError, ValueError):  # the node is malformed
+                    self.types |= result_types(node, self, model)
             return
         self._infer(node, model, operands)
-        if not is_standard(node) or node.op_type in NEVER_CONSTANT or subgraphs(node):
-            return
-        known = {name: self.value(name) for name in operands} if all(map(self.is_constant, operands)) else None
+        if is_standard(node) and node.op_type not in NEVER_CONSTANT:
+            self._fold(node, model, operands, results)
+        if "Sequence" not in node.op_type and any(self.shape(name) is None for name in results):
+            for name, kind in probed_types(node, self, model, declared or {}).items():
+                if self.dims(name) is None or _is_static(kind):
+                    self.types[name] = kind
+
+    def _fold(self, node: NodeProto, model: Model, operands: Sequence[str], results: Sequence[str]) -> None:
         if node.op_type in ("Shape", "Size") and (shape := self.shape(operands[0])) is not None:
             start, end = attribute(node, "start"), attribute(node, "end")
             sizes = shape[start.i if start else None : end.i if end else None]
             self._set(node.output[0], np.array(sizes if node.op_type == "Shape" else math.prod(shape), np.int64))
-        elif known is not None and all(math.prod(self.shape(n) or ()) <= MOST_FOLDED_ELEMENTS for n in node.output):
-            with suppress(Exception):  # onnxruntime lacks the kernel, or the node is wrong
-                results = run_nodes(model, [node], known, self.types)
-                for name, value in results.items() if all(isinstance(v, np.ndarray) for v in results.values()) else ():
-                    self._set(name, value)
+            return
+        if not all(map(self.is_constant, operands)):
+            return
+        largest = max(map(self.elements, results), default=0)
+        if largest > max(MOST_FOLDED_ELEMENTS, min(sum(map(self.elements, operands)), MOST_WEIGHT_ELEMENTS)):
+            return
+        if largest <= MOST_KEPT_ELEMENTS or any(self.shape(name) is None for name in results):
+            try:
+                values = run_nodes(model, [node], {name: self.value(name) for name in operands}, self.types)
+            except Exception:  # onnxruntime lacks the kernel, or the node is wrong
+                return
+            if not all(isinstance(value, np.ndarray) for value in values.values()):
+                return
+            for name, value in values.items():
+                self._set(name, value)
+        for name in results:
+            if max(largest, self.elements(name)) > MOST_KEPT_ELEMENTS:
+                self.computed[name] = Recipe.of(node, name, {n: self.constant(n) for n in operands}, model)
 
     def _set(self, name: str, value: Array) -> None:
         self.computed[name], self.types[name] = value, tensor_type(value)
@@ -95,8 +142,21 @@ class Facts:
             return
         with suppress(Exception):
             types = {name: self.types[name] for name in operands} | {"": TypeProto()}
-            small = [n for n in operands if math.prod(self.shape(n) or ()) <= MOST_INFERENCE_ELEMENTS]
+            small = [n for n in operands if self.elements(n) <= MOST_INFERENCE_ELEMENTS]
             data = {n: numpy_helper.from_array(self.value(n), n) for n in small if self.is_constant(n)}
             opsets = list(model.proto.opset_import)
             found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
             self.types |= {name: k for name, k in found.items() if name and is_tensor(k) and k.tensor_type.elem_type}
+
+
+def _is_static(kind: TypeProto) -> bool:
+    return kind.tensor_type.HasField("shape") and not any(map(is_dynamic, kind.tensor_type.shape.dim))
+
+
+def _constant_tensor(node: NodeProto) -> TensorProto | None:
+    for found in node.attribute:
+        if found.name == "value":
+            return found.t
+        if found.name in PLAIN_VALUES and not found.ref_attr_name:
+            return numpy_helper.from_array(np.array(helper.get_attribute_value(found), PLAIN_VALUES[found.name]))
+    return None

@@ -1,0 +1,180 @@
+"""Run onnxslim on a model whose weights are held by reference."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+from ..model.files.render import external_data
+from ..model.graph.scopes import (
+    all_nodes,
+    all_tensors,
+    initializer_names,
+    listed_initializers,
+    node_id,
+    reads,
+    remove_where,
+    scopes,
+    subgraphs,
+)
+from ..model.model import Model, copy_of
+from ..model.running.runtime import is_out_of_memory
+from ..model.tensors import weights
+from ..model.tensors.weights import Inapplicable
+from .change import without_a_place
+from .lineage import inherit_ids
+from .rewriter import Rewriter
+from .site import need
+
+MOST_RESTORED = 256 << 20  # bytes of initializers that onnxslim gets. The others are inputs to it
+MOST_IN_NODES = 1 << 30  # bytes of weights in nodes and bodies, which cannot be inputs
+LEAST_FOLDING_LIMIT = 4 << 20  # bytes. The limit is higher where a weight is, so that its Transpose or Cast is folded
+MOST_STEPS_BACK = 8
+
+
+def simplify(rewriter: Rewriter) -> None:
+    old, proto = rewriter.source.proto, copy_of(rewriter.proto)
+    withheld = _withhold(proto)
+    sizes = [held.length for held in map(weights.reference, all_tensors(proto)) if held]
+    need(sum(sizes) <= MOST_RESTORED + MOST_IN_NODES)
+    for tensor in all_tensors(proto):
+        weights.restore(tensor)
+    # onnxslim can keep to its limit only where it knows a result's size beforehand.
+    declared, facts = {value.name for value in (*old.graph.output, *old.graph.value_info)}, rewriter.facts
+    computed = [name for name in facts.computed if name not in declared]
+    proto.graph.value_info.extend(helper.make_value_info(name, facts.types[name]) for name in computed)
+    slim = _slimmed(proto, max(LEAST_FOLDING_LIMIT, 2 * max(sizes, default=0)))
+    del proto
+    _hold_again(slim, rewriter)
+    new = _with_interface(slim, old, withheld)
+    inherit_ids(new.graph, old.graph)
+    _name_nodes_apart(new, rewriter)
+    rewriter.adopt(new, _changed(new, rewriter.source))
+    rewriter.drop_unused_imports()
+
+
+def _withhold(proto: ModelProto) -> set[str]:
+    """Turn the largest initializers into inputs, and those that are only defaults for inputs. Returns their names."""
+    graph, listed = proto.graph, listed_initializers(proto.graph)
+    withheld, total = listed.copy() if proto.ir_version >= 4 else set(), 0
+    for size, tensor in sorted(((_size(tensor), tensor) for tensor in graph.initializer), key=lambda pair: pair[0]):
+        total += size
+        if total > MOST_RESTORED:
+            withheld.add(tensor.name)
+            if tensor.name not in listed:
+                graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    remove_where(graph.initializer, lambda tensor: tensor.name in withheld)
+    remove_where(graph.value_info, lambda value: value.name in withheld)
+    proto.ir_version = max(4, proto.ir_version)
+    return withheld
+
+
+def _size(tensor: TensorProto) -> int:
+    return held.length if (held := weights.reference(tensor)) else tensor.ByteSize()
+
+
+def _slimmed(proto: ModelProto, most_folded: int) -> ModelProto:
+    silence = io.StringIO()
+    with contextlib.redirect_stdout(silence), contextlib.redirect_stderr(silence), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import onnxruntime
+        import onnxslim
+
+        onnxruntime.disable_telemetry_events()
+        try:
+            result: ModelProto = onnxslim.slim(proto, size_threshold=most_folded)
+        except Exception as error:
+            raise MemoryError if is_out_of_memory(error) else Inapplicable from None
+    return result
+
+
+def _hold_again(slim: ModelProto, rewriter: Rewriter) -> None:
+    """A weight that onnxslim left alone gets its old reference back. A new one is external where the model has such."""
+    old = {tensor.name: tensor for tensor in all_tensors(rewriter.source.proto) if weights.reference(tensor)}
+    has_external_data = bool(external_data(rewriter.source))
+    for tensor in all_tensors(slim):
+        before = old.get(tensor.name)
+        if before is not None and _values(before) == _values(tensor):
+            tensor.CopyFrom(before)
+        else:
+            is_external = has_external_data and len(tensor.raw_data) >= weights.HELD_FROM
+            weights.hold(tensor, rewriter.store, rewriter.seed, is_external)
+
+
+def _values(tensor: TensorProto) -> Hashable:
+    array = weights.read(tensor)
+    return tensor.data_type, array.shape, tuple(array.flat) if array.dtype.kind == "O" else array.tobytes()
+
+
+def _with_interface(slim: ModelProto, old: ModelProto, withheld: set[str]) -> ModelProto:
+    """The old model, with the nodes, initializers and inner types of `slim`."""
+    need([value.name for value in slim.graph.output] == [value.name for value in old.graph.output])
+    new = copy_of(old)
+    graph, ends = new.graph, {value.name for value in (*old.graph.input, *old.graph.output)}
+    for field in ("node", "value_info"):
+        graph.ClearField(field)
+    graph.node.extend(slim.graph.node)
+    graph.value_info.extend(value for value in slim.graph.value_info if value.name not in ends)
+    remove_where(graph.initializer, lambda tensor: tensor.name not in withheld)
+    graph.initializer.extend(slim.graph.initializer)
+    if old.ir_version < 4:
+        need(not any(scope.graph.initializer for scope in scopes(new) if scope.parent and scope.graph))
+        listed = listed_initializers(old.graph)
+        remove_where(graph.input, lambda value: value.name in listed)
+        graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer)
+        remove_where(graph.value_info, lambda value: value.name in initializer_names(graph))
+    return ModelProto.FromString(new.SerializeToString())  # only a fresh message lets go of the weights' memory
+
+
+def _name_nodes_apart(new: ModelProto, rewriter: Rewriter) -> None:
+    """onnxslim names fused nodes anew in each of its rounds, and onnxruntime refuses a name that is used twice."""
+    for scope in scopes(new):
+        taken: set[str] = set()
+        for node in scope.body.node:
+            if node.name and node.name in taken:
+                node.name = rewriter.fresh_name(f"{node.name}_")
+            taken.add(node.name)
+
+
+def _changed(new: ModelProto, old: Model) -> set[int]:
+    """The ids whose nodes compute in another way.
+
+    A node that reads an equal tensor from elsewhere in the graph is left out: only the whole model can show that right.
+    """
+    written: dict[int, list[NodeProto]] = {}
+    for node in all_nodes(new):
+        written.setdefault(node_id(node), []).append(node)
+    makers = {name: node for node in old.nodes for name in node.output}
+    before, after = _initializers(old.proto), _initializers(new)
+    changed = set()
+    for node in old.nodes:
+        nodes = written.get(node_id(node), [])
+        if [_outline(found, after) for found in nodes] == [_outline(node, before)]:
+            continue
+        made = {name for found in nodes for name in found.output}
+        starts = {name for found in nodes for name in reads(found)} - made - after.keys()
+        if starts <= _upstream(node, makers):
+            changed.add(node_id(node))
+    return changed - without_a_place(new, old)
+
+
+def _initializers(proto: ModelProto) -> dict[str, Hashable]:
+    tensors = [tensor for scope in scopes(proto) if scope.graph for tensor in scope.graph.initializer]
+    return {tensor.name: weights.reference(tensor) or _values(tensor) for tensor in tensors}
+
+
+def _outline(node: NodeProto, constants: Mapping[str, Hashable]) -> Hashable:
+    attributes = () if subgraphs(node) else node.attribute
+    settings = frozenset((found.name, str(helper.get_attribute_value(found))) for found in attributes)
+    return node.op_type, settings, tuple(constants.get(name, name) for name in node.input)
+
+
+def _upstream(node: NodeProto, makers: Mapping[str, NodeProto]) -> set[str]:
+    found = set(layer := reads(node))
+    for _ in range(MOST_STEPS_BACK):
+        earlier: Sequence[str] = [name for later in layer if later in makers for name in makers[later].input]
+        layer = list(set(earlier) - found)
+        found.update(layer)
+    return found

@@ -1,16 +1,19 @@
-"""Elementwise operators as others."""
+"""Sums, powers, signs, rounding and bounds as other operators."""
 
 import math
 from functools import reduce
 
 import numpy as np
 
+from ...model.samples.edges import largest
 from ...model.tensors.fills import is_float
 from ..rule import rule
 from ..site import Site, need
+from .formulas import as_type, finite, has_arithmetic, minus_one_if_negative, rounded_by_floors
 
-MOST_FACTORS = 4
-CONTRIB_GELUS = tuple(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu"))
+LARGEST_POWER = 64
+HALF_THE_DIGITS = 4096  # of a float32
+JUST_ABOVE_ONE = 1 + 1e-13  # more than Exp and Log lose in float64
 
 
 @rule("Sub")
@@ -34,18 +37,62 @@ def reciprocal_as_div(g: Site) -> str:
 @rule("Neg")
 def neg_as_mul(g: Site) -> str:
     """Multiply by -1."""
+    need(has_arithmetic(g, g.x))
     return g.Mul(g.x, -1)
+
+
+def _single_exponent(g: Site) -> float:
+    exponent = g.value(g.inputs[1])
+    need(exponent.size == 1 and (exponent.ndim == 0 or exponent.ndim <= g.rank(g.x)))
+    return float(exponent.item())
+
+
+def _whole_power(g: Site, x: str, power: int) -> str:
+    if power == 1:
+        return x
+    root = _whole_power(g, x, power // 2)
+    return g.Mul(g.Mul(root, root), x) if power % 2 else g.Mul(root, root)
 
 
 @rule("Pow")
 def pow_as_products(g: Site) -> str:
     """Write a small constant power with Mul, Sqrt and Reciprocal."""
-    exponent = g.value(g.inputs[1])
-    need(exponent.size == 1 and (exponent.ndim == 0 or exponent.ndim <= g.rank(g.x)))
-    power, x = abs(float(exponent.item())), g.floats()
-    need(power == 0.5 or power in range(1, MOST_FACTORS + 1))
-    result = g.Sqrt(x) if power == 0.5 else reduce(g.Mul, [x] * int(power))
-    return g.Reciprocal(result) if exponent.item() < 0 else result
+    power = _single_exponent(g)
+    need(abs(power) == 0.5 or abs(power) in range(1, LARGEST_POWER + 1))
+    need(power >= 1 or is_float(g.dtype(g.x)))
+    result = g.Sqrt(g.x) if abs(power) == 0.5 else _whole_power(g, g.x, int(abs(power)))
+    return g.Reciprocal(result) if power < 0 else result
+
+
+def _power(g: Site, base: str, exponent: str) -> str:
+    if g.facts.is_constant(base) and (g.value(base) > 0).all():
+        return g.Exp(g.Mul(exponent, g.Log(base)))
+    bounded = finite(g, exponent)
+    fraction = g.Sub(bounded, g.Floor(bounded))
+    if g.facts.is_constant(fraction) and g.value(fraction).all():
+        return g.Exp(g.Mul(g.Log(base), exponent))
+    is_zero = g.Add(minus_one_if_negative(g, g.Mul(g.Abs(exponent), -1)), 1)  # it makes 0 ** 0 into 1 ** 0
+    size = g.Exp(g.Mul(g.Log(g.Add(g.Abs(base), is_zero)), exponent))
+    negative, is_odd = minus_one_if_negative(g, base), g.Sub(bounded, g.Mul(g.Floor(g.Mul(bounded, 0.5)), 2))
+    sign = g.Add(g.Mul(negative, g.Mul(is_odd, 2)), 1)
+    return g.Mul(size, g.Add(sign, g.Sqrt(g.Mul(negative, fraction))))  # the root is 0, or NaN where Pow is
+
+
+@rule("Pow")
+def pow_as_exp(g: Site) -> str:
+    """Write it with Exp and Log."""
+    dtype = g.dtype(g.x)
+    if is_float(dtype):
+        wide = np.float64 if dtype == np.float64 else np.float32
+        return as_type(g, _power(g, *(as_type(g, name, wide) for name in g.inputs)), dtype)
+    # The Cast cuts off, so a whole power must not come out just too small.
+    return g.cast(g.Mul(_power(g, *(as_type(g, name, np.float64) for name in g.inputs)), JUST_ABOVE_ONE), dtype)
+
+
+@rule("Sqrt")
+def sqrt_as_pow(g: Site) -> str:
+    """Raise it to the power of 0.5."""
+    return g.Pow(g.x, 0.5)
 
 
 @rule("Sum", "Mean", "Max", "Min")
@@ -74,6 +121,24 @@ def bound_as_relu(g: Site) -> str:
     return g.Add(g.inputs[1], excess) if g.op == "Max" else g.Sub(g.x, excess)
 
 
+@rule("Max", "Min")
+def bound_as_where(g: Site) -> str:
+    """Compare the operands, and choose one with Where."""
+    need(len(g.inputs) == 2)
+    first, second = g.inputs
+    is_second = g.Less(first, second) if g.op == "Max" else g.Less(second, first)
+    if is_float(g.dtype(second)):
+        is_second = g.Or(is_second, g.IsNaN(second))
+    return g.Where(is_second, second, first)
+
+
+@rule("Max", "Min")
+def bound_as_opposite(g: Site) -> str:
+    """Take the opposite bound of the negatives."""
+    need(len(g.inputs) == 2 and g.floats())
+    return g.Mul(g.write("Min" if g.op == "Max" else "Max", [g.Mul(name, -1) for name in g.inputs])[0], -1)
+
+
 @rule("Clip")
 def clip_as_bounds(g: Site) -> str:
     """Write it as Max and Min."""
@@ -90,119 +155,72 @@ def abs_as_max(g: Site) -> str:
     return g.Max(g.floats(), g.Mul(g.x, -1))
 
 
-@rule("Relu")
-def relu_as_max(g: Site) -> str:
-    """Take the larger of it and 0."""
-    return g.Max(g.x, 0)
+@rule("Abs")
+def abs_as_relus(g: Site) -> str:
+    """Add its Relu and the Relu of its negative."""
+    return g.Add(g.Relu(g.floats()), g.Relu(g.Mul(g.x, -1)))
 
 
-@rule("LeakyRelu", "PRelu")
-def leaky_as_relus(g: Site) -> str:
-    """Write each side of 0 with a Relu."""
-    return g.Sub(g.Relu(g.floats()), g.Mul(g.Relu(g.Mul(g.x, -1)), g.operand(1) or g.get("alpha")))
+@rule("Abs")
+def abs_by_sign(g: Site) -> str:
+    """Multiply it by its sign."""
+    if g.dtype(g.x).kind == "u":
+        return g.x
+    need(has_arithmetic(g, g.x))
+    return g.Mul(g.x, g.Sign(g.x))
 
 
-@rule("HardSigmoid", "HardSwish")
-def hard_gate_as_clip(g: Site) -> str:
-    """Write it with Mul, Add and Clip."""
-    gate = g.clip(g.Add(g.Mul(g.x, g.get("alpha", 1 / 6)), g.get("beta", 0.5)), 0, 1)
-    return g.Mul(g.x, gate) if g.op == "HardSwish" else gate
+@rule("Sign")
+def sign_as_floors(g: Site) -> str:
+    """Clip it, and add what rounding down and rounding up give."""
+    dtype = g.dtype(g.x)
+    small = g.clip(g.x if is_float(dtype) else g.cast(g.x, np.float32), -0.5, 0.5)
+    return as_type(g, g.Sub(g.Floor(small), g.Floor(g.Mul(small, -1))), dtype)
 
 
-@rule("Gelu", *CONTRIB_GELUS)
-def gelu_by_formula(g: Site) -> str:
-    """Write its formula with standard operators."""
-    x = g.Add(*g.inputs) if g.operand(1) else g.x
-    if g.op == "QuickGelu":
-        return g.Mul(x, g.Sigmoid(g.Mul(x, g.get("alpha", 1.702))))
-    if g.op == "FastGelu" or g.get("approximate") == "tanh":
-        curve = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Mul(g.Mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi)))
+@rule("Sign")
+def sign_by_comparing(g: Site) -> str:
+    """Compare it with 0 from both sides."""
+    need(has_arithmetic(g, g.x))
+    return g.Sub(g.cast(g.Less(0, g.x), g.dtype(g.x)), g.cast(g.Less(g.x, 0), g.dtype(g.x)))
+
+
+@rule("Ceil", "Floor")
+def round_the_negative(g: Site) -> str:
+    """Round its negative the other way."""
+    return g.Mul(g.write("Floor" if g.op == "Ceil" else "Ceil", [g.Mul(g.floats(), -1)])[0], -1)
+
+
+@rule("Round")
+def round_as_floors(g: Site) -> str:
+    """Write it with Floor, with halves going to the even number."""
+    return rounded_by_floors(g, g.x)
+
+
+def _remainder_of_sizes(g: Site, size: str, divisor: str) -> str:
+    """The divisor is taken off in two parts of few digits, whose multiples are not rounded.
+
+    Else 1 % 0.1 would be 0, though the float 0.1 is a little too large to fit ten times.
+    """
+    times = g.Floor(g.Div(size, divisor))
+    divisor = g.clip(divisor, 0, largest(g.dtype(divisor)) / 2)  # 0 times infinity would be NaN
+    high = g.Mul(g.Sub(divisor, g.Sub(divisor, g.Div(divisor, HALF_THE_DIGITS))), HALF_THE_DIGITS)
+    rest = g.Sub(g.Sub(size, g.Mul(times, high)), g.Mul(times, g.Sub(divisor, high)))
+    return g.Sub(rest, g.Mul(minus_one_if_negative(g, rest), divisor))
+
+
+@rule("Mod")
+def mod_by_division(g: Site) -> str:
+    """Subtract the whole multiples of the divisor."""
+    (x, divisor), dtype = g.inputs, g.dtype(g.x)
+    need(has_arithmetic(g, x))
+    if is_float(dtype):
+        rest = g.Mul(_remainder_of_sizes(g, g.Abs(x), g.Abs(divisor)), g.Sign(x))
     else:
-        curve = g.Erf(g.Div(x, math.sqrt(2)))
-    return g.Mul(g.Mul(x, 0.5), g.Add(curve, 1))
-
-
-@rule("Softplus", "Mish")
-def softplus_by_formula(g: Site) -> str:
-    """Write it with Log and Exp, in the form that cannot overflow."""
-    soft = g.Add(g.Relu(g.x), g.Log(g.Add(g.Exp(g.Mul(g.Abs(g.x), -1)), 1)))
-    return g.Mul(g.x, g.Tanh(soft)) if g.op == "Mish" else soft
-
-
-@rule("Tanh")
-def tanh_as_sigmoid(g: Site) -> str:
-    """Write it as a scaled Sigmoid."""
-    return g.Sub(g.Mul(g.Sigmoid(g.Mul(g.x, 2)), 2), 1)
-
-
-@rule("Tanh")
-def tanh_by_formula(g: Site) -> str:
-    """Write it with Exp."""
-    return g.Sub(1, g.Div(2, g.Add(g.Exp(g.Mul(g.x, 2)), 1)))
-
-
-@rule("Sigmoid")
-def sigmoid_as_tanh(g: Site) -> str:
-    """Write it as a scaled Tanh."""
-    return g.Add(g.Mul(g.Tanh(g.Mul(g.x, 0.5)), 0.5), 0.5)
-
-
-@rule("IsNaN")
-def isnan_as_inequality(g: Site) -> str:
-    """Ask whether it differs from itself."""
-    need(g.opset >= 11)  # before that, Equal takes no floats
-    return g.Not(g.Equal(g.x, g.x))
-
-
-@rule("IsNaN")
-def isnan_as_bound(g: Site) -> str:
-    """Ask whether it fails to be at least minus infinity."""
-    return g.Not(g.GreaterOrEqual(g.x, -math.inf))
-
-
-@rule("IsNaN")
-def isnan_as_unordered(g: Site) -> str:
-    """Ask whether it is neither above -1 nor below 1."""
-    return g.Not(g.Or(g.Greater(g.x, -1), g.Less(g.x, 1)))
-
-
-@rule("GreaterOrEqual", "LessOrEqual")
-def comparison_as_two(g: Site) -> str:
-    """Write it as a strict comparison or Equal."""
-    need(g.opset >= 11)
-    return g.Or(g.write(g.op.removesuffix("OrEqual"), g.inputs)[0], g.Equal(*g.inputs))
-
-
-@rule("Where")
-def where_decided(g: Site) -> str:
-    """Take the side that its constant condition chooses everywhere."""
-    condition = g.value(g.x)
-    need(condition.all() or not condition.any())
-    chosen = g.inputs[1 if condition.all() else 2]
-    need(g.shape(chosen) == g.shape(g.y))
-    return chosen
-
-
-@rule("Where")
-def where_as_products(g: Site) -> str:
-    """Weigh each side with the condition."""
-    condition, first, second = g.inputs
-    need(is_float(g.dtype(first)))
-    need(all(np.isfinite(g.value(side)).all() for side in (first, second) if g.facts.is_constant(side)))
-    weight = g.cast(condition, g.dtype(first))
-    return g.Add(g.Mul(first, weight), g.Mul(second, g.Sub(1, weight)))
-
-
-@rule("Where", caveat="A NaN that the model would have replaced now stays. No sample had one.", through=("IsNaN",))
-def without_nan_guard(g: Site) -> str:
-    """Leave out the test for NaN."""
-    guarded = g.inputs[2]
-    need(g.producer(g.x, "IsNaN").input[0] == guarded and math.prod(g.shape(g.inputs[1])) == 1)
-    need(g.rank(g.inputs[1]) <= g.rank(guarded))
-    return guarded
-
-
-@rule("Erf", alters=True)
-def erf_as_tanh(g: Site) -> str:
-    """Approximate it with Tanh."""
-    return g.Tanh(g.Mul(g.Add(g.x, g.Mul(g.Mul(g.Mul(g.x, g.x), g.x), 0.08943)), 2 / math.sqrt(math.pi)))
+        rest = g.Sub(x, g.Mul(g.Div(x, divisor), divisor))
+    if g.get("fmod") or dtype.kind == "u":
+        return rest
+    has_other_sign = g.Less(g.Mul(rest, g.Sign(divisor)), 0)
+    if is_float(dtype):
+        return g.Where(has_other_sign, g.Add(rest, divisor), rest)
+    return g.Add(rest, g.Mul(g.cast(has_other_sign, dtype), divisor))

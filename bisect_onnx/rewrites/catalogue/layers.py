@@ -1,34 +1,49 @@
-"""Normalizations, reductions and products as other operators."""
+"""Normalizations and Softmax as other operators."""
 
 import math
 
 import numpy as np
 
-from ...model.graph.operators import REDUCTIONS
 from ..rule import rule
 from ..site import Site, need
+from .formulas import as_type
 
-MOST_WEIGHTS, MOST_TERMS = 1 << 24, 1 << 20
+MOST_WEIGHTS = 1 << 24
+DEFAULT_EPSILON, MEAN_VARIANCE_EPSILON = 1e-5, 1e-9  # as onnx defines the operators
 
 
-def _standardized(g: Site, axes: list[int]) -> str:
-    """(x - mean) / deviation, in float32 at least, as the operators do. In float16, 256 squared is infinite."""
-    dtype = g.dtype(g.x)
-    x = g.cast(g.x, np.float32) if dtype.itemsize < 4 else g.x
-    centred = g.Sub(x, g.along("ReduceMean", x, axes))
-    variance = g.along("ReduceMean", g.Mul(centred, centred), axes)
-    standard = g.Div(centred, g.Sqrt(g.Add(variance, g.get("epsilon"))))
-    return standard if x == g.x else g.cast(standard, dtype)
+def _widened(g: Site) -> str:
+    """The operand in float32 at least, as the operators compute. In float16, 256 squared is infinite."""
+    return g.cast(g.x, np.float32) if g.dtype(g.x).itemsize < 4 else g.x
+
+
+def _moments(g: Site, axes: list[int]) -> tuple[str, str, str]:
+    """The operand less its mean, the mean, and the variance."""
+    x = _widened(g)
+    centred = g.Sub(x, mean := g.along("ReduceMean", x, axes))
+    return centred, mean, g.along("ReduceMean", g.Mul(centred, centred), axes)
+
+
+def _deviation(g: Site, variance: str) -> str:
+    return g.Sqrt(g.Add(variance, g.get("epsilon", DEFAULT_EPSILON)))
+
+
+def _quotient(g: Site, centred: str, deviation: str) -> str:
+    return as_type(g, g.Div(centred, deviation), g.dtype(g.x))
+
+
+def _last_axes(g: Site) -> list[int]:
+    axis = g.get("axis", -1)
+    return list(range(axis if axis < 0 else axis - g.rank(g.x), 0))
 
 
 def per_channel(g: Site, vector: str) -> str:
     return g.reshape(vector, [-1] + [1] * max(0, g.rank(g.x) - 2))
 
 
-def _reduced_axes(g: Site) -> list[int]:
-    axes = g.setting("axes", 1)
-    need(axes or not g.get("noop_with_empty_axes"))
-    return sorted(axis % g.rank(g.x) for axis in axes or range(g.rank(g.x)))
+def _scaled_per_channel(g: Site, standard: str) -> str:
+    scale, bias = (per_channel(g, as_type(g, name, g.dtype(g.x))) for name in g.inputs[1:3])
+    return g.Add(g.Mul(standard, scale), bias)
 
 
 @rule("BatchNormalization")
@@ -40,19 +55,62 @@ def batch_norm_as_affine(g: Site) -> str:
     return g.Add(g.Mul(x, per_channel(g, factor)), per_channel(g, g.Sub(bias, g.Mul(mean, factor))))
 
 
+@rule("BatchNormalization")
+def training_batch_norm_by_formula(g: Site) -> list[str]:
+    """Compute the statistics of the batch with ReduceMean."""
+    need(g.get("training_mode"))
+    centred, mean, variance = _moments(g, [0, *range(2, g.rank(g.x))])
+    results = [_scaled_per_channel(g, _quotient(g, centred, _deviation(g, variance)))]
+    for running, current in zip(g.inputs[3:], (mean, variance), strict=True):
+        current = as_type(g, g.reshape(current, [-1]), g.dtype(running))
+        results.append(g.Add(g.Mul(running, g.get("momentum")), g.Mul(current, 1 - g.get("momentum"))))
+    return results
+
+
 @rule("LayerNormalization")
-def layer_norm_by_formula(g: Site) -> str:
+def layer_norm_by_formula(g: Site) -> list[str]:
     """Write it with ReduceMean."""
-    axis = g.get("axis")
-    scaled = g.Mul(_standardized(g, list(range(axis if axis < 0 else axis - g.rank(g.x), 0))), g.inputs[1])
-    return g.Add(scaled, g.inputs[2]) if g.operand(2) else scaled
+    centred, mean, variance = _moments(g, _last_axes(g))
+    scaled = g.Mul(_quotient(g, centred, deviation := _deviation(g, variance)), g.inputs[1])
+    results = [g.Add(scaled, g.inputs[2]) if g.operand(2) else scaled]
+    if any(g.node.output[1:]):
+        results += [as_type(g, statistic, np.float32) for statistic in (mean, g.Div(1, deviation))]
+    return results
+
+
+@rule("RMSNormalization", "SimplifiedLayerNormalization")  # the second is onnxruntime's name
+def rms_norm_by_formula(g: Site) -> str:
+    """Divide by the root of the mean square."""
+    x = _widened(g)
+    standard = g.Div(x, _deviation(g, g.along("ReduceMean", g.Mul(x, x), _last_axes(g))))
+    return g.Mul(as_type(g, standard, g.dtype(g.inputs[1])), g.inputs[1])
 
 
 @rule("InstanceNormalization")
 def instance_norm_by_formula(g: Site) -> str:
     """Write it with ReduceMean."""
-    standard = _standardized(g, list(range(2, g.rank(g.x))))
-    return g.Add(g.Mul(standard, per_channel(g, g.inputs[1])), per_channel(g, g.inputs[2]))
+    centred, _, variance = _moments(g, list(range(2, g.rank(g.x))))
+    return _scaled_per_channel(g, _quotient(g, centred, _deviation(g, variance)))
+
+
+@rule("GroupNormalization")
+def group_norm_as_instance_norm(g: Site) -> str:
+    """Give each group a row, and use InstanceNormalization."""
+    groups, dims = g.get("num_groups"), g.dims(g.x)
+    rows, epsilon = g.Reshape(g.x, g.constant([0, groups, -1])), g.get("epsilon")
+    shape = g.Shape(g.x) if None in dims[1:] else g.constant([dims[0] or -1, *dims[1:]])
+    if g.opset < 21:  # the scale and the bias are for each group there
+        return g.Reshape(g.InstanceNormalization(rows, *g.inputs[1:], epsilon=epsilon), shape)
+    standard = g.InstanceNormalization(rows, np.ones(groups), np.zeros(groups), epsilon=epsilon)
+    return _scaled_per_channel(g, g.Reshape(standard, shape))
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_norm_by_formula(g: Site) -> str:
+    """Write it with ReduceMean."""
+    need(g.opset >= 9)
+    centred, _, variance = _moments(g, g.get("axes"))
+    return _quotient(g, centred, g.Add(g.Sqrt(variance), MEAN_VARIANCE_EPSILON))
 
 
 @rule("LpNormalization")
@@ -61,6 +119,16 @@ def lp_norm_by_formula(g: Site) -> str:
     total = g.along("ReduceSum", g.Abs(g.x) if g.get("p") == 1 else g.Mul(g.x, g.x), [g.get("axis")])
     need(g.dtype(g.x) == np.float32)
     return g.Div(g.x, g.Max(total if g.get("p") == 1 else g.Sqrt(total), float(np.finfo(np.float32).tiny)))
+
+
+@rule("LRN")
+def lrn_by_formula(g: Site) -> str:
+    """Sum the squares of nearby channels with a Conv, and divide by a power of that."""
+    size, (batch, channels, *_) = g.get("size"), (shape := g.shape(g.x))
+    squares = g.reshape(g.Mul(g.x, g.x), [batch, 1, channels, math.prod(shape[2:])])
+    weights, pads = np.full((1, 1, size, 1), g.get("alpha") / size), [(size - 1) // 2, 0, size // 2, 0]
+    sums = g.Conv(squares, weights, np.array([g.get("bias")]), kernel_shape=[size, 1], pads=pads)
+    return g.Mul(g.x, g.Pow(g.reshape(sums, shape), -g.get("beta")))
 
 
 @rule("Softmax", "LogSoftmax")
@@ -84,123 +152,3 @@ def softmax_over_rows(g: Site) -> str:
     order[axis], order[-1] = order[-1], order[axis]
     rows = g.again(g.reshape(g.Transpose(g.x, perm=order), [-1, shape[axis]]), axis=1)[0]
     return g.Transpose(g.reshape(rows, [shape[index] for index in order]), perm=order)
-
-
-@rule("ReduceLogSumExp")
-def log_sum_exp_by_formula(g: Site) -> str:
-    """Write it with Exp and ReduceSum, in the form that cannot overflow."""
-    axes, limit = _reduced_axes(g), float(np.finfo(g.dtype(g.floats())).max)
-    top = g.clip(g.along("ReduceMax", g.x, axes), -limit, limit)
-    result = g.Add(g.Log(g.along("ReduceSum", g.Exp(g.Sub(g.x, top)), axes)), top)
-    return result if g.get("keepdims") else g.along("Squeeze", result, axes)
-
-
-@rule("ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
-def reduction_as_sum(g: Site) -> str:
-    """Write it with ReduceSum."""
-    axes, x = _reduced_axes(g), g.floats()
-    terms = g.Abs(x) if g.op == "ReduceL1" else g.Mul(x, x) if g.op in ("ReduceL2", "ReduceSumSquare") else x
-    total = g.along("ReduceSum", terms, axes, keepdims=g.get("keepdims"))
-    if g.op == "ReduceMean":
-        return g.Div(total, math.prod(g.size(x, axis) for axis in axes))
-    return g.Sqrt(total) if g.op == "ReduceL2" else g.Log(total) if g.op == "ReduceLogSum" else total
-
-
-@rule("ReduceSum")
-def sum_as_mean(g: Site) -> str:
-    """Multiply the mean by the count."""
-    axes = _reduced_axes(g)
-    mean = g.along("ReduceMean", g.floats(), axes, keepdims=g.get("keepdims"))
-    return g.Mul(mean, math.prod(g.size(g.x, axis) for axis in axes))
-
-
-@rule("ReduceMin")
-def min_as_max(g: Site) -> str:
-    """Take the maximum of the negative."""
-    return g.Mul(g.along("ReduceMax", g.Mul(g.floats(), -1), _reduced_axes(g), keepdims=g.get("keepdims")), -1)
-
-
-@rule(*REDUCTIONS)
-def reduction_keeping_dims(g: Site) -> str:
-    """Keep the reduced dimensions, and squeeze them afterwards."""
-    need(not g.get("keepdims"))
-    axes = _reduced_axes(g)
-    return g.along("Squeeze", g.along(g.op, g.x, axes, keepdims=1), axes)
-
-
-@rule("GlobalAveragePool", "GlobalMaxPool")
-def global_pool_as_reduction(g: Site) -> str:
-    """Write it as a reduction."""
-    return g.along("ReduceMax" if "Max" in g.op else "ReduceMean", g.x, list(range(2, g.rank(g.x))))
-
-
-@rule("CumSum")
-def cumsum_as_matmul(g: Site) -> str:
-    """Multiply by a triangular matrix."""
-    rank = g.rank(g.floats())
-    axis = int(g.value(g.inputs[1]).item()) % rank
-    need(g.size(g.x, axis) ** 2 <= MOST_WEIGHTS)
-    upper = np.triu(np.ones((g.size(g.x, axis),) * 2), g.get("exclusive"))
-    order = list(range(rank))
-    order[axis], order[-1] = order[-1], order[axis]
-    sums = g.MatMul(g.x if axis == rank - 1 else g.Transpose(g.x, perm=order), upper.T if g.get("reverse") else upper)
-    return sums if axis == rank - 1 else g.Transpose(sums, perm=order)
-
-
-@rule("Gemm")
-def gemm_as_matmul(g: Site) -> str:
-    """Write it as MatMul and Add."""
-    sides = zip(g.inputs, ("transA", "transB"), strict=False)
-    result = g.MatMul(*(g.Transpose(x, perm=[1, 0]) if g.get(flag) else x for x, flag in sides))
-    result = result if g.get("alpha") == 1 else g.Mul(result, g.get("alpha"))
-    if not g.operand(2):
-        return result
-    return g.Add(result, g.inputs[2] if g.get("beta") == 1 else g.Mul(g.inputs[2], g.get("beta")))
-
-
-@rule("MatMul")
-def matmul_in_two_dims(g: Site) -> str:
-    """Flatten the batch dimensions around it."""
-    need(g.rank(g.x) != 2 and g.rank(g.inputs[1]) == 2)
-    return g.reshape(g.MatMul(g.reshape(g.x, [-1, g.size(g.x, -1)]), g.inputs[1]), g.shape(g.y))
-
-
-@rule("MatMul")
-def matmul_in_halves(g: Site) -> str:
-    """Add the products of the two halves of the inner dimension."""
-    inner, ranks = g.size(g.x, -1), [g.rank(name) for name in g.inputs]
-    need(inner > 1 and min(ranks) > 1)
-    halves = ((0, inner // 2), (inner // 2, inner))
-    return g.Add(*(g.MatMul(g.slice(g.x, ranks[0] - 1, *h), g.slice(g.inputs[1], ranks[1] - 2, *h)) for h in halves))
-
-
-@rule("MatMul")
-def matmul_as_sum(g: Site) -> str:
-    """Write a small product with Mul and ReduceSum."""
-    left, right = g.floats(), g.inputs[1]
-    need(min(g.rank(left), g.rank(right)) > 1 and math.prod(g.shape(g.y)) * g.size(left, -1) <= MOST_TERMS)
-    terms = g.Mul(g.along("Unsqueeze", left, [g.rank(left)]), g.along("Unsqueeze", right, [g.rank(right) - 2]))
-    return g.along("ReduceSum", terms, [g.rank(terms) - 2], keepdims=0)
-
-
-@rule("Einsum")
-def einsum_as_matmul(g: Site) -> str:
-    """Write it with Transpose, Reshape and MatMul."""
-    terms, arrow, result = g.get("equation").replace(" ", "").partition("->")
-    need(arrow and "." not in terms and len(g.inputs) == 2)
-    left, right = terms.split(",")
-    sizes = dict(zip(left + right, g.shape(g.x) + g.shape(g.inputs[1]), strict=True))
-    need(all(len(set(term)) == len(term) for term in (left, right)) and set(left) ^ set(right) <= set(result))
-    need([sizes[label] for label in left] == g.shape(g.x))  # no dimension is broadcast
-    batch, inner = ([c for c in left if c in right and (c in result) == kept] for kept in (True, False))
-    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
-
-    def arranged(x: str, term: str, *groups: list[str]) -> str:
-        order = [term.index(label) for group in groups for label in group]
-        x = x if order == sorted(order) else g.Transpose(x, perm=order)
-        return g.reshape(x, [math.prod(sizes[label] for label in group) for group in groups])
-
-    product = g.MatMul(arranged(g.x, left, batch, rows, inner), arranged(g.inputs[1], right, batch, inner, columns))
-    labels = batch + rows + columns
-    product = g.reshape(product, [sizes[label] for label in labels])
-    return product if labels == list(result) else g.Transpose(product, perm=[labels.index(c) for c in result])

@@ -74,6 +74,11 @@ def shell_words(options: Mapping[str, str], key: str) -> list[str]:
         raise BadInput(f"{key}={options[key]} cannot be split: {error}.", "Check its quotes.") from None
 
 
+def flags(options: Mapping[str, str]) -> dict[str, list[str]]:
+    """The words of the option `flags`, if `options` has it. They can name files, so that option is never harmless."""
+    return {"flags": shell_words(options, "flags")} if "flags" in options else {}
+
+
 def needs_samples(settings: Mapping[str, Any], model: object) -> bool:
     """For a preset with the options `RUN` and `STATIC`."""
     return bool(settings.get("run") or settings.get("static"))

@@ -7,14 +7,13 @@ from typing import Any
 from ...errors import BadInput
 from ...oracles.preset import Preset
 from ...oracles.protocol import Traits
-from ..options import RUN, needs_samples, numbers, shell_words, switches
+from ..options import RUN, flags, needs_samples, numbers, switches
 
 ON_THE_CPU = ("llvm-cpu", "vmvx")
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
-    settings = {**options, **switches(options, "run"), **numbers(options, opset=range(100))}
-    settings |= {"flags": shell_words(options, "flags")} if "flags" in options else {}
+    settings = {**options, **switches(options, "run"), **numbers(options, opset=range(100)), **flags(options)}
     if options.get("backend", ON_THE_CPU[0]) in ON_THE_CPU and "-target-triple" not in options.get("flags", ""):
         return settings
     if settings.get("run"):

@@ -42,6 +42,7 @@ def main(model: str, options: dict[str, Any]) -> None:
     graph = onnx.load(model, load_external_data=False).graph
     flags = ["--fp16"] if options.get("fp16") else []
     flags += [f"--{key}={options[key]}" for key in ("optimizeLevel", "weightQuantBits") if key in options]
+    flags += options.get("flags", [])
     if os.path.exists(RESULT):
         os.remove(RESULT)
     converter(_tools.mnnconvert, ["mnnconvert", "-f", "ONNX", "--modelFile", model, "--MNNModel", RESULT, *flags])

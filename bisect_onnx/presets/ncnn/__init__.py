@@ -10,7 +10,7 @@ from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
 from .. import pnnx
-from ..options import literal, rows, with_choices
+from ..options import literal, rows, shell_words, with_choices
 
 if TYPE_CHECKING:
     from ...oracles.fitting import Correspondence
@@ -37,6 +37,10 @@ OPTIONS = {
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    # pnnx takes the last fp16 that it gets. Inference and the tolerance must follow that one.
+    precisions = [word.removeprefix("fp16=") for word in shell_words(options, "flags") if word.startswith("fp16=")]
+    if precisions:
+        options = {**options, "fp16": precisions[-1]}
     with_choices(options, **CHOICES)
     usual = "pnnx,ncnnoptimize,ncnn2table,inference" if {"dataset", "method"} & set(options) else "pnnx,inference"
     if "optimize_flag" in options:
@@ -44,6 +48,8 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
     stages = {stage.strip() for stage in options.get("stages", usual).split(",")}
     if not stages <= set(STAGES) or len(stages & set(STAGES[:2])) != 1:
         raise BadInput(f"stages={options['stages']} is no pipeline.", f"Use {OPTIONS['stages']}.")
+    if "flags" in options and "pnnx" not in stages:
+        raise BadInput("flags are for pnnx, which is not among the stages.", "Leave them out, or use the stage pnnx.")
     if not (threads := options.get("threads", "1")).isdecimal() or not int(threads):
         raise BadInput(f"threads={threads} is not a number above 0.", "Use -O threads=4.")
     tables = {key: rows(key, literal(options[key])) for key in ("mean", "norm") if key in options}
@@ -69,7 +75,7 @@ PRESET = Preset(
     summary="ncnn's pipeline: pnnx, ncnnoptimize, ncnn2table, and inference with the wheel",
     options=OPTIONS,
     settings=_settings,
-    harmless=tuple(key for key in OPTIONS if key != "dataset"),
+    harmless=tuple(key for key in OPTIONS if key not in ("dataset", "flags")),
     advice="--with pnnx==VERSION chooses its pnnx. ncnnoptimize and ncnn2table are taken from PATH.",
     package="ncnn",
     driver=Path(__file__).with_name("run_ncnn.py"),

@@ -149,9 +149,8 @@ def main(model: str, options: dict[str, Any]) -> None:
             if any(flag.startswith("inputshape") and re.search(r"\[\]|\](,|$)", flag) for flag in flags):
                 print("pnnx's inputshape cannot describe a scalar or a bool, so there is no verdict.", file=sys.stderr)
                 sys.exit(126)
-            run_program(
-                tools[stage], model, f"ncnnparam={FILES[0]}", f"ncnnbin={FILES[1]}", "ncnnpy=model_ncnn.py", *flags
-            )
+            files = [f"ncnnparam={FILES[0]}", f"ncnnbin={FILES[1]}", "ncnnpy=model_ncnn.py"]
+            run_program(tools[stage], model, *flags, *options.get("flags", []), *files)
         elif stage == "onnx2ncnn":
             run_program(tools[stage], model, *FILES)
         elif stage == "ncnnoptimize":

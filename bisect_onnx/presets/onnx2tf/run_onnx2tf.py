@@ -114,6 +114,20 @@ def run(model: str, graph: Any, interpreter: Any) -> list[Any]:
     return min(attempts, key=lambda results: sum(map(distance, results, expected)))
 
 
+def convert_with_flags(options: dict[str, Any], flags: list[str]) -> None:
+    """Only the command reads flags. It has one for each argument of `convert`, under the same name."""
+    with driving.importing():
+        from onnx2tf.onnx2tf import main as command
+    sys.argv = ["onnx2tf", "-i", COPY, "--verbosity", "error"]
+    for key, value in options.items():
+        if value is True:
+            sys.argv.append(f"--{key}")
+        elif value:
+            sys.argv += [f"--{key}", *(value if isinstance(value, list) else [str(value)])]
+    sys.argv += [*flags, "-o", os.path.dirname(COPY)]
+    converter(command)
+
+
 def main(model: str, options: dict[str, Any]) -> None:
     graph = onnx.load(model, load_external_data=False).graph
     static, runs = options.pop("static", False), options.pop("run", False)
@@ -123,7 +137,10 @@ def main(model: str, options: dict[str, Any]) -> None:
     os.makedirs(os.path.dirname(COPY), exist_ok=True)
     # It rewrites the file that it is given.
     onnx.save(onnx.load(model), COPY, save_as_external_data=driving.has_external_data(graph), location="net.onnx.data")
-    converter(convert, COPY, output_folder_path=os.path.dirname(COPY), verbosity="error", **options)
+    if flags := options.pop("flags", None):
+        convert_with_flags(options, flags)
+    else:
+        converter(convert, COPY, output_folder_path=os.path.dirname(COPY), verbosity="error", **options)
     if not os.path.exists(RESULT):
         sys.exit("convert wrote no model")
     interpreter = converter(Interpreter, RESULT)

@@ -22,12 +22,25 @@ with driving.importing():
     import openvino as ov
 
 
+def through_ovc(model: str, flags: list[str]) -> str:
+    """Returns the file that the command wrote. It runs in this process, where it cannot report usage."""
+    with driving.importing():
+        from openvino.tools.ovc.main import main as ovc
+    sys.argv = ["ovc", model, "--compress_to_fp16=False", *flags, "--output_model", "ovc.xml"]
+    if converter(ovc):
+        sys.exit("ovc wrote no model")
+    return "ovc.xml"
+
+
 def main(model: str, options: dict[str, Any]) -> None:
     graph, core = onnx.load(model, load_external_data=False).graph, ov.Core()
     device, precision = options.get("device", "CPU"), options.get("precision", "f32")
     if device.isalpha() and device != "AUTO" and not any(name.startswith(device) for name in core.available_devices):
         driving.no_verdict(f"OpenVINO finds no {device}, but only {', '.join(core.available_devices)}")
-    net = converter(ov.convert_model if options.get("ir", True) else core.read_model, model)
+    if options.get("flags"):
+        net = converter(core.read_model, through_ovc(model, options["flags"]))
+    else:
+        net = converter(ov.convert_model if options.get("ir", True) else core.read_model, model)
     feeds = driving.samples(graph) if options.get("run") or options.get("static") else {}
 
     def fed(ports: Any) -> dict[int, Any]:

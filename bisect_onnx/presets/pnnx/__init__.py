@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preset, Values
 from ...runners.job import MODEL_FILE
-from ..options import with_choices
+from ..options import flags, with_choices
 
 if TYPE_CHECKING:
     from ...model.model import Model
@@ -23,6 +23,7 @@ OPTIONS = {
     "optlevel": "0, 1 or 2 (default 2)",
     "inputshape": f"as for pnnx, such as [1,3,48,320],[1,16]i64. --input-shape implies {SAMPLES}: those of the samples",
     "inputshape2": "a second shape for each input. The dimensions that differ stay dynamic",
+    "flags": "further arguments for pnnx, such as 'device=cpu optlevel=1'",
 }
 VALUES = {"fp16": ("0", "1"), "optlevel": ("0", "1", "2")}
 SHAPE_OPTIONS = ("inputshape", "inputshape2")
@@ -40,7 +41,12 @@ def settings(options: Mapping[str, str]) -> dict[str, Any]:
             raise BadInput(
                 f"{key}={text} is not a list of shapes.", f"Write it as in: -O '{key}=[1,3,48,320],[1,16]i64'"
             )
-    return {**options, **shapes}
+    return {**options, **shapes, **flags(options)}
+
+
+def _arguments(values: Values) -> list[str]:
+    own = [f"{key}={value}" for key, value in values.items() if key != "flags"]
+    return [MODEL_FILE, *own, *values.get("flags", ())]
 
 
 def _by_input(key: str, values: Values, model: Model) -> dict[str, Shape]:
@@ -100,7 +106,7 @@ PRESET = Preset(
     options=OPTIONS,
     settings=settings,
     needs_inputs=lambda values, model: bool(model.dynamic_dims and values.keys() & SHAPE_OPTIONS),
-    harmless=tuple(OPTIONS),
+    harmless=tuple(key for key in OPTIONS if key != "flags"),
     remarks=_remarks,
     package="pnnx",
     driver=Path(__file__).with_name("run_pnnx.py"),
@@ -108,7 +114,7 @@ PRESET = Preset(
     dropped=("torch",),
     bare=("pnnx",),
     program="pnnx",
-    arguments=lambda values, model, _: [MODEL_FILE, *(f"{key}={value}" for key, value in values.items())],
+    arguments=lambda values, model, _: _arguments(values),
     fit=fit,
     fitted=SHAPE_OPTIONS,
     input_shapes=_input_shapes,

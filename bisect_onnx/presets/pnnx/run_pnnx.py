@@ -44,11 +44,12 @@ def main(model: str, options: str = "{}") -> None:
     if binary is None:
         print("pnnx is not installed. Get it with: pip install --no-deps pnnx", file=sys.stderr)
         sys.exit(127)
-    flags = [f"{key}={value}" for key, value in json.loads(options).items()]
+    settings = json.loads(options)
+    flags = [f"{key}={value}" for key, value in settings.items() if key != "flags"]
     if any(flag.startswith("inputshape") and re.search(r"\[\]|\](,|$)", flag) for flag in flags):
         print("pnnx's inputshape cannot describe a scalar or a bool, so there is no verdict.", file=sys.stderr)
         sys.exit(126)
-    code = subprocess.run([binary, model, *flags], check=False).returncode
+    code = subprocess.run([binary, model, *flags, *settings.get("flags", [])], check=False).returncode
     if code:
         sys.exit(128 - code if code < 0 else code)
     if left := unconverted(model):

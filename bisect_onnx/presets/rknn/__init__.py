@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
-from ..options import literal, names, rows, switches
+from ..options import literal, names, rows, switches, with_choices
 from .fitting import fit
 from .user_script import preset_arguments
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def _settings(options: Mapping[str, str]) -> dict[str, Any]:
+    with_choices(options, cpu_fallback=("allow", "fail"))
     settings = {"target_platform": "rk3588"} | {key: literal(value) for key, value in options.items()}
     settings |= switches(options, "do_quantization", "quantize", "simulate")
     if "do_quantization" in settings:
@@ -75,6 +76,7 @@ PRESET = Preset(
         "input_size_list": "as for load_onnx, such as [[1,3,640,640]]",
         "outputs": "as for load_onnx, such as ['326','378']",
         "simulate": "true also runs the model in the simulator (default false; true with --compare)",
+        "cpu_fallback": "fail takes a layer that is put on the CPU for a failure (default allow)",
         "*": "any other argument of RKNN.config or RKNN.build, such as optimization_level=2 or rknn_batch_size=4",
     },
     settings=_settings,
@@ -84,7 +86,7 @@ PRESET = Preset(
     harmless=(
         *("target_platform", "quantize", "optimization_level", "quantized_dtype", "mean_values", "std_values"),
         *("inputs", "input_size_list", "outputs", "simulate", "op_target", "dynamic_input"),
-        *("do_quantization", "rknn_batch_size", "auto_hybrid"),
+        *("do_quantization", "rknn_batch_size", "auto_hybrid", "cpu_fallback"),
     ),
     advice="It brings a CUDA build of torch of several GB. --with chooses another, such as a CPU build.",
     passes_on={

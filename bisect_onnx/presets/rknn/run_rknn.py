@@ -11,8 +11,13 @@ from __future__ import annotations
 import glob
 import inspect
 import os
+import re
 import sys
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 if not os.path.exists(os.path.join(os.path.dirname(__file__), "driving.py")):  # a bundle has it beside this script
     sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "shared"))
@@ -23,6 +28,11 @@ with driving.importing():
     import numpy as np
     import onnx
     from rknn.api import RKNN
+
+VERBOSE_LOG = "verbose.log"
+DEBUG_LINE = re.compile(r"(?:\x1b\[[\d;]*m)*D\b")
+# A row of the table of layers starts with: ID, OpType, DataType, Target.
+LAYER = re.compile(r"\] +\d+ +(\w+) +\w+ +(CPU|NPU|GPU) ")
 
 
 def part_for(graph: Any, ends: list[str]) -> tuple[list[Any], set[str]]:
@@ -96,8 +106,46 @@ def step(call: Any, *arguments: Any, **keywords: Any) -> None:
         sys.exit(f"{call.__name__} returned {status}")
 
 
+@contextmanager
+def verbose_output_aside() -> Iterator[None]:
+    """Standard output goes to VERBOSE_LOG. If a step fails, what it would have printed anyway is shown."""
+    sys.stdout.flush()
+    shown = os.dup(1)
+    with open(VERBOSE_LOG, "w") as log:
+        os.dup2(log.fileno(), 1)
+    is_done = False
+    try:
+        yield
+        is_done = True
+    finally:
+        sys.stdout.flush()
+        os.dup2(shown, 1)
+        os.close(shown)
+        if not is_done:
+            show_usual_output()
+
+
+def show_usual_output() -> None:
+    with open(VERBOSE_LOG, errors="replace") as log:
+        sys.stdout.writelines(line for line in log if not DEBUG_LINE.match(line))
+    sys.stdout.flush()
+
+
+def refuse_cpu_layers() -> None:
+    """rknn calls its own forms of operators exSoftmax13 and the like. The user knows them by ONNX's names."""
+    with open(VERBOSE_LOG, errors="replace") as log:
+        layers = LAYER.findall(log.read())
+    if not layers:
+        driving.no_verdict("This release of rknn prints no table of its layers")
+    on_cpu = {re.sub(r"^ex([A-Z]\w*?)\d*$", r"\1", kind) for kind, target in layers if target == "CPU"}
+    if operators := sorted(on_cpu - {"InputOperator", "OutputOperator"}):
+        sys.exit(f"error: operators not supported on the NPU fall back to the CPU: {', '.join(operators)}")
+    show_usual_output()
+
+
 def main(model: str, config: dict[str, Any]) -> None:
     quantize, simulate = config.pop("quantize", False), config.pop("simulate", False)
+    npu_only = config.pop("cpu_fallback", "allow") == "fail"
     starts, sizes, ends = (config.pop(key, []) for key in ("inputs", "input_size_list", "outputs"))
     for_build = {"rknn_batch_size", "auto_hybrid", *inspect.signature(RKNN.build).parameters}
     build = {key: config.pop(key) for key in sorted(for_build) if key in config}
@@ -116,11 +164,14 @@ def main(model: str, config: dict[str, Any]) -> None:
     if quantize:
         write_dataset(model, inputs, starts or inputs, names, config)
 
-    rknn = converter(RKNN)
-    step(rknn.config, **config)
-    step(rknn.load_onnx, model=model, outputs=ends or None, **crop)
-    step(rknn.build, do_quantization=quantize, dataset="dataset.txt" if quantize else None, **build)
-    step(rknn.export_rknn, "model.rknn")
+    with verbose_output_aside() if npu_only else nullcontext():
+        rknn = converter(RKNN, verbose=True) if npu_only else converter(RKNN)
+        step(rknn.config, **config)
+        step(rknn.load_onnx, model=model, outputs=ends or None, **crop)
+        step(rknn.build, do_quantization=quantize, dataset="dataset.txt" if quantize else None, **build)
+        step(rknn.export_rknn, "model.rknn")
+    if npu_only:
+        refuse_cpu_layers()
     if simulate:
         step(rknn.init_runtime)
         copies = max(1, build.get("rknn_batch_size") or 1)

@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from . import more_reports, public_models
+from . import more_reports, public_models, zoo
 
 HERE = Path(__file__).parent
 CASES = tomllib.loads((HERE / "cases.toml").read_text())
@@ -24,6 +24,9 @@ def model_path(case, folder):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists() and path.name == "host.onnx":
             more_reports.main(folder, path.parent.name)
+        elif not path.exists() and case["model"].startswith("zoo/"):
+            export = [environment(zoo.EXPORTER, folder) / "python", "-m", "benchmarks.zoo.export"]
+            subprocess.run([*export, folder.absolute() / "zoo", path.parent.name], cwd=HERE.parent, check=True)
         elif not path.exists():
             public_models.main(folder, path.name)
     return path

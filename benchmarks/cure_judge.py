@@ -1,10 +1,12 @@
 """Whether a changed model is a cure: it equals the original, and the converter, run by hand, takes it and agrees."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -12,17 +14,19 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnx
 import onnxruntime
+import psutil
 
 from bisect_onnx.oracles import environments, installed
 from bisect_onnx.presets import PRESETS
 
-from . import cases
+from . import cases, nan_guard
 
 BY_HAND = cases.HERE.parent / "tests/support/by_hand.py"
 HALF_SHARE, HALF_FLOOR, FLOOR, SHARE = 3e-2, 1e-3, 1e-5, 2e-3
 SIDES, INTEGERS = (32, 256, 512), (None, 16000)  # tried in turn for dynamic sizes, and for integer scalars
 HALF_PRECISION, NEED_SHAPES = ("rknn-build",), ("rknn-build", "tvm", "onnx2tf")
 NO_RESULTS = ("tensorrt", "onnxruntime-quantize")  # the first needs a GPU, and the second changes them on purpose
+HANG_SECONDS = 1800
 FUNCTIONS = {"pnnx": "ncnn", "rknn-build": "rknn", "nnpack": "onnxruntime"}  # in by_hand.py, where not of its name
 
 
@@ -55,6 +59,11 @@ def sample_for(original, changed):
     raise problem
 
 
+def unseen_sample(original, folder):
+    feeds = {name: np.load(folder / f"input_{index}.npy") for index, name in enumerate(inputs_of(original))}
+    return feeds, reference(original, feeds)
+
+
 def reference(path, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
@@ -84,34 +93,86 @@ def interpreter(case, models):
 
 
 def works(case, models, changed):
+    return objection(case, models, changed) is None
+
+
+def objection(case, models, changed):
+    """Why `changed` is no cure, or None if it is one."""
     original, name = cases.model_path(case, models), case["oracle"].partition("@")[0]
-    feeds, expected = sample_for(original, changed)
-    if not agree(expected, reference(changed, feeds), 1e-4):
-        return False
+    unseen = unseen_sample(original, models / case["unseen"]) if "unseen" in case else None
+    try:
+        feeds, expected = unseen or sample_for(original, changed)
+        feeds = {key: feeds[key] for key in inputs_of(changed)}
+        results = reference(changed, feeds)
+    except Exception as error:
+        return f"it does not run in onnxruntime on the original's inputs: {error}"
+    if not agree(expected, results, 1e-4):
+        return "its results differ in onnxruntime"
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for file in (changed, *changed.parent.glob("*.data"), *changed.parent.glob("weights-*.bin")):
             shutil.copy(file, folder)
         model, (script, _, tool) = folder / changed.name, case.get("by_hand", "").partition(" ")
-        if script == "run_reported.py":  # it compares the results itself
+        # That script compares the results itself, but for rknn, which it only builds.
+        if script == "run_reported.py" and not (name == "rknn-build" and "cure" in case):
             if "inputs" in case:
                 shutil.copy(models / case["inputs"], model.with_suffix(".npy"))
             command = shlex.join(map(str, [interpreter(case, models), cases.HERE / script, tool, model]))
         elif name in PRESETS:
-            return converts_by_hand(name, interpreter(case, models), model, feeds, expected)
+            python = interpreter(case, models)
+            found = conversion_objection(case, python, model, feeds, expected)
+            return guard_objection(case, python, original, model) if case.get("guards_nan") and not found else found
         else:
             command = cases.oracle_arguments(case, models, ())[1].replace("{model}", shlex.quote(str(model)))
-        return not subprocess.run(command, shell=True, cwd=folder, capture_output=True).returncode
+        return None if succeeds(["sh", "-c", command], folder) else "the converter fails"
 
 
-def converts_by_hand(preset, python, model, feeds, expected):
+def conversion_objection(case, python, model, feeds, expected):
+    preset = case["oracle"].partition("@")[0]
+    actual, log = by_hand(preset, python, model, feeds)
+    if actual is None:
+        return "the converter fails: " + log.strip().rpartition("\n")[2]
+    if "expect" in case and re.search(case["expect"], log, re.MULTILINE):
+        return f"the converter still says: {case['expect']}"
+    share = HALF_SHARE if preset in HALF_PRECISION else 1e-4 if preset == "onnxruntime" else SHARE
+    return None if preset in NO_RESULTS or agree(expected, actual, share) else "the converted model's results differ"
+
+
+def guard_objection(case, python, original, changed):
+    """No sample of the whole model shows the guard at work, so it is converted alone too."""
+    if not (found := nan_guard.cut_out(original, changed)):
+        return "the guard against NaN is gone"
+    old, new, feeds = found
+    (folder := changed.parent / "guard").mkdir()
+    onnx.save(new, folder / "guard.onnx")
+    [expected] = reference(old.SerializeToString(), feeds)
+    actual, _ = by_hand(case["oracle"].partition("@")[0], python, folder / "guard.onnx", feeds)
+    if not actual:
+        return "the guard against NaN does not convert alone"
+    is_same = actual[0].size == expected.size and np.allclose(actual[0].ravel(), expected.ravel(), SHARE, FLOOR)
+    return None if is_same else "the converted guard lets NaN through, or changes other values"
+
+
+def by_hand(preset, python, model, feeds):
+    """The converted model's results, or None after any failure, and the converter's log."""
     folder = model.parent
     for index, data in enumerate(feeds.values()):
         np.save(folder / f"x{index}.npy", data)
     if preset in NEED_SHAPES and any(dim.dim_value <= 0 for k in inputs_of(model).values() for dim in k.shape.dim):
         (folder / "dynamic").touch()
-    command = [python, BY_HAND, FUNCTIONS.get(preset, preset.replace("-", "_")), model]
-    subprocess.run(command, check=True, capture_output=True)
-    actual = [np.load(path) for path in sorted(folder.glob("y?.npy"))]
-    share = HALF_SHARE if preset in HALF_PRECISION else 1e-4 if preset == "onnxruntime" else SHARE
-    return (folder / "status").read_text() == "0" and (preset in NO_RESULTS or agree(expected, actual, share))
+    has_ended = succeeds([python, BY_HAND, FUNCTIONS.get(preset, preset.replace("-", "_")), model], folder)
+    log = (folder / "log").read_text(errors="replace") if (folder / "log").exists() else ""
+    if not has_ended or (folder / "status").read_text() != "0":
+        return None, log
+    return [np.load(folder / f"y{index}.npy") for index in range(len(list(folder.glob("y*.npy"))))], log
+
+
+def succeeds(command, folder):
+    process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        return process.wait(HANG_SECONDS) == 0
+    except psutil.TimeoutExpired:
+        for member in (*process.children(recursive=True), process):
+            with suppress(psutil.Error):
+                member.kill()
+        return False

@@ -1,16 +1,19 @@
 """Other spellings of a node, whatever its operator, and barriers against a fusion."""
 
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
+from onnx.defs import OpSchema
 
 from ..model.graph.operators import SHAPE_READERS
 from ..model.graph.scopes import subgraphs
+from ..model.running.facts import PLAIN_VALUES
 from ..model.tensors.fills import is_float
 from ..model.tensors.weights import Inapplicable
 from .rule import rule
-from .site import Site, need
+from .site import Site, need, operator_of
 
 BINARY = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
 WINDOWS = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
@@ -62,9 +65,70 @@ def drop_defaults(g: Site) -> list[str]:
 
 @rule()
 def positive_axis(g: Site) -> list[str]:
-    """Count its axis from the front."""
-    need(isinstance(axis := g.get("axis"), int) and axis < 0 and g.op != "OneHot")
-    return g.again(axis=axis + g.rank(g.x))
+    """Count its axes from the front."""
+    slots = {formal.name: slot for slot, formal in enumerate(g.schema.inputs if g.schema else ())}
+    name = "axes" if "axes" in slots or "axes" in g.attributes else "axis"
+    axes = np.array(g.setting(name, slot := slots.get(name, len(g.inputs)), 0))
+    need(axes.dtype.kind == "i" and (axes < 0).any())
+    axes = np.where(axes < 0, axes + g.rank(g.y if g.op in ("Unsqueeze", "OneHot") else g.x), axes)
+    if g.operand(slot):
+        return g.again(*g.inputs[:slot], g.constant(axes, g.dtype(g.inputs[slot])), *g.inputs[slot + 1 :])
+    return g.again(**{name: axes.tolist()})
+
+
+def is_read(g: Site, name: str) -> bool:
+    return bool(name) and (name in g.rewriter.returned or any(name in read for read in _read_names(g)))
+
+
+def _read_names(g: Site) -> Iterator[Collection[str]]:
+    for node in g.rewriter.source.nodes:
+        yield node.input
+        yield from ([value.name for value in body.output] for _, body in subgraphs(node))
+
+
+def _optional_outputs(g: Site) -> list[int]:
+    need(g.op != "BatchNormalization")  # its further outputs switch training on
+    formals = g.schema.outputs if g.schema else []
+    return [slot for slot, formal in enumerate(formals) if formal.option == OpSchema.FormalParameterOption.Optional]
+
+
+def _with_outputs(g: Site, slots: Collection[int]) -> list[str]:
+    """Write the node again, with names for these outputs alone."""
+    node = NodeProto(op_type=g.op, domain=g.node.domain, input=g.inputs, attribute=g.node.attribute)
+    node.output.extend(g.rewriter.fresh_name(f"{g.op}_out_") if n in slots else "" for n in range(max(slots) + 1))
+    g.add(node, fold=False)
+    return [name or g.constant(0) for name in node.output]  # nothing reads such a constant
+
+
+@rule()
+def name_all_outputs(g: Site) -> list[str]:
+    """Name the optional outputs that it leaves out."""
+    optional = _optional_outputs(g)
+    need(any(slot >= len(g.node.output) or not g.node.output[slot] for slot in optional))
+    need(g.op != "Attention" or g.operand(4))  # it has a present cache only with a past one
+    return _with_outputs(g, range(max(optional) + 1))
+
+
+@rule()
+def drop_unread_outputs(g: Site) -> list[str]:
+    """Leave out the optional outputs that nothing reads."""
+    named, optional = [slot for slot, name in enumerate(g.node.output) if name], _optional_outputs(g)
+    kept = [slot for slot in named if slot not in optional or is_read(g, g.node.output[slot])]
+    need(0 < len(kept) < len(named))
+    return _with_outputs(g, kept)
+
+
+@rule(through=("Identity",))
+def skip_identity(g: Site) -> list[str]:
+    """Read its operands from before their Identity nodes."""
+
+    def source(name: str) -> str:
+        node = g.rewriter.producers.get(name) if name else None
+        return source(node.input[0]) if node and operator_of(node) == "Identity" else name
+
+    sources = [source(name) for name in g.inputs]
+    need(sources != g.inputs)
+    return g.again(*sources)
 
 
 @rule(*BINARY)
@@ -100,6 +164,20 @@ def in_float32(g: Site) -> list[str]:
     return [new if not new or g.dtype(new) == g.dtype(old) else g.cast(new, g.dtype(old)) for new, old in pairs]
 
 
+@rule("Gather", "GatherElements", "Scatter", "ScatterElements", "Slice")
+def indices_in_int32(g: Site) -> list[str]:
+    """Give it its indices as int32."""
+    operands, limits = list(g.inputs), np.iinfo(np.int32)
+    for slot, (name, formal) in enumerate(zip(g.inputs, g.schema.inputs if g.schema else (), strict=False)):
+        if name and formal.type_str == "Tind" and g.dtype(name) == np.int64:
+            if g.facts.is_constant(name):  # the end of a Slice is often the largest int64
+                operands[slot] = g.constant(np.clip(g.value(name), limits.min, limits.max), np.int32)
+            else:
+                operands[slot] = g.cast(name, np.int32)
+    need(operands != g.inputs)
+    return g.again(*operands)
+
+
 @rule()
 def function_body(g: Site) -> list[str]:
     """Write it as onnx defines it, with other operators."""
@@ -119,6 +197,12 @@ def function_body(g: Site) -> list[str]:
         if node.op_type == "CastLike":  # few converters have it
             node.op_type, to = "Cast", helper.np_dtype_to_tensor_dtype(g.dtype(node.input.pop()))
             node.attribute.append(AttributeProto(name="to", type=AttributeProto.INT, i=to))
+        if (
+            node.op_type == "Constant" and node.attribute and node.attribute[0].name in PLAIN_VALUES
+        ):  # older opsets take only tensors
+            plain = node.attribute.pop()
+            value = np.array(helper.get_attribute_value(plain), PLAIN_VALUES[plain.name])
+            node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(value)))
         g.add(node)
     return [name and names.get(formal, "") for name, formal in zip(g.node.output, body.output, strict=False)]
 

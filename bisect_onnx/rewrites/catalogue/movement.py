@@ -1,48 +1,17 @@
-"""Operators that move, pick and resample values, as others."""
+"""Operators that move and repeat values, as others."""
 
 import itertools
 import math
 
 import numpy as np
+from onnx import numpy_helper
 
-from ...model.graph.scopes import attribute
-from ...model.tensors.fills import is_float
 from ..rule import rule
 from ..site import Site, need
+from .axes import MOST_ELEMENTS, MOST_PIECES, around, padded, sliced, take
 
-MOST_PIECES, MOST_SIDE, TABLE_ROWS = 64, 2048, 256
+MOST_NODE_ELEMENTS = 1 << 10  # a larger constant is a weight, which is stored outside the nodes
 RESHAPES = ("Reshape", "Unsqueeze", "Squeeze", "Flatten")
-
-
-@rule("Resize")
-def resize_as_matmuls(g: Site) -> str:
-    """Resample the height and the width with a MatMul each.
-
-    Resize is linear and works on each axis alone, so what it makes of an identity matrix is that axis's weights.
-    """
-    before, after = g.shape(g.floats()), g.shape(g.y)
-    need(len(before) == 4 and before[:2] == after[:2] and max(*before[2:], *after[2:]) <= MOST_SIDE)
-    need(not (g.get("coordinate_transformation_mode", "").startswith("tf_") or g.get("axes")))
-    need(g.get("keep_aspect_ratio_policy", "stretch") == "stretch")
-    matrices = []
-    for axis in (2, 3):
-        operands = [g.constant(np.eye(before[axis])[None, None], g.dtype(g.x)), *g.inputs[1:]]
-        if g.operand(3):
-            operands[3] = g.constant([1, 1, *(after[a] if a == axis else before[axis] for a in (2, 3))])
-        else:
-            scales = g.value(g.inputs[slot := min(2, len(g.inputs) - 1)])
-            operands[slot] = g.constant([scales[a] if a == axis else 1 for a in range(4)], np.float32)
-        matrices.append(g.value(g.write("Resize", operands, **g.attributes)[0])[0, 0])
-    # A constant on the right is what converters take for a weight.
-    wide = g.Transpose(g.MatMul(g.x, matrices[1]), perm=[0, 1, 3, 2])
-    return g.Transpose(g.MatMul(wide, matrices[0].T), perm=[0, 1, 3, 2])
-
-
-@rule("Resize", alters=True)
-def cubic_as_linear(g: Site) -> list[str]:
-    """Interpolate linearly."""
-    need(g.get("mode") == "cubic")
-    return g.again(mode="linear", cubic_coeff_a=None, exclude_outside=None)
 
 
 @rule(*RESHAPES)
@@ -60,9 +29,12 @@ def expand_as_mul(g: Site) -> str:
     shape = g.shape(g.y)
     if (given := g.shape(g.x)) == shape:
         return g.x
-    need(g.dtype(g.x).kind not in "bO")
+    need(g.dtype(g.x).kind != "O")
     given = [1] * (len(shape) - len(given)) + given
-    return g.Mul(g.x, np.ones([new if new != old else 1 for old, new in zip(given, shape, strict=True)]))
+    ones = np.ones([new if new != old else 1 for old, new in zip(given, shape, strict=True)])
+    if g.dtype(g.x) == np.bool_:
+        return g.cast(g.Mul(g.cast(g.x, np.float32), ones), np.bool_)
+    return g.Mul(g.x, ones)
 
 
 @rule("Expand")
@@ -80,6 +52,17 @@ def tile_as_concat(g: Site) -> str:
     for axis, copies in enumerate(g.value(g.inputs[1]).tolist()):
         need(0 < copies <= MOST_PIECES)
         result = g.Concat(*[result] * copies, axis=axis) if copies > 1 else result
+    return result
+
+
+@rule("Tile")
+def tile_as_gather(g: Site) -> str:
+    """Gather each element several times."""
+    result = g.x
+    for axis, copies in enumerate(g.value(g.inputs[1]).tolist()):
+        if copies != 1:
+            need(0 < copies * g.size(g.x, axis) <= MOST_ELEMENTS)
+            result = take(g, result, axis, np.tile(np.arange(g.size(g.x, axis)), copies))
     return result
 
 
@@ -109,76 +92,58 @@ def concat_without_empty(g: Site) -> list[str] | str:
     return g.again(*kept) if len(kept) > 1 else kept[0]
 
 
-@rule("Gather")
-def gather_as_slices(g: Site) -> str:
-    """Take constant indices with Slice."""
-    indices, axis = g.value(g.inputs[1]), g.get("axis") % g.rank(g.x)
-    need(indices.ndim <= 1 and 0 < indices.size <= MOST_PIECES)
-    starts = [index if index >= 0 else index + g.size(g.x, axis) for index in indices.ravel().tolist()]
-    parts = [g.slice(g.x, axis, start, start + 1) for start in starts]
-    if indices.ndim == 0:
-        return g.along("Squeeze", parts[0], [axis])
-    return g.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+def _slice_ranges(g: Site) -> dict[int, range]:
+    """The positions that a Slice takes of each of its axes."""
+    starts, ends = g.setting("starts", 1), g.setting("ends", 2)
+    axes, steps = g.setting("axes", 3, range(len(starts))), g.setting("steps", 4, [1] * len(starts))
+    found = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = g.size(g.x, axis)
+        found[axis % g.rank(g.x)] = range(size)[max(start, -size) : end : step]
+    need(all(found.values()))
+    return found
 
 
-@rule("Gather", caveat="The indices of the Gather must not be negative.")
-def gather_from_longer_table(g: Site) -> list[str]:
-    """Add rows of zeros to a short table, for a converter that tries it with made-up indices."""
-    table = g.value(g.x)
-    need(g.get("axis") == 0 and len(table) < TABLE_ROWS and not g.facts.is_constant(g.inputs[1]))
-    longer = np.concatenate([table, np.zeros((TABLE_ROWS - len(table), *table.shape[1:]), table.dtype)])
-    return g.again(g.constant(longer, table.dtype), g.inputs[1])
+@rule("Slice")
+def slice_by_axis(g: Site) -> str:
+    """Slice one axis at a time, with bounds that lie within it."""
+    ranges, result = _slice_ranges(g), g.x
+    bounds = [(run.start, run.stop) for run in ranges.values()]
+    need(len(ranges) > 1 or bounds != list(zip(g.setting("starts", 1), g.setting("ends", 2), strict=True)))
+    need(all(run.step > 0 for run in ranges.values()))
+    for axis, run in ranges.items():
+        result = sliced(g, result, axis, run)
+    return result
 
 
-@rule("Cast", caveat=f"The integers that the Cast reads must be from 0 to {TABLE_ROWS - 1}.", through=RESHAPES)
-def cast_as_lookup(g: Site) -> str:
-    """Look the integers up in a table of floats."""
-    need(g.dtype(g.x) in (np.int32, np.int64) and is_float(g.dtype(g.y)))
-    table = g.constant(np.arange(TABLE_ROWS)[:, None], g.dtype(g.y))
-    return g.reshape(g.Gather(table, _before(g, g.x, *RESHAPES)), g.shape(g.y))
+@rule("Slice")
+def slice_as_gather(g: Site) -> str:
+    """Gather the positions that it takes."""
+    result = g.x
+    for axis, run in _slice_ranges(g).items():
+        if run != range(g.size(g.x, axis)):
+            need(len(run) <= MOST_ELEMENTS)
+            result = g.Gather(result, g.constant(run), axis=axis)
+    return result
 
 
-@rule(
-    "MatMul",
-    caveat="The integers that were encoded as one-hot must be among the classes.",
-    through=(*RESHAPES, "Expand", "Equal", "Cast"),
-)
-def one_hot_product_as_gather(g: Site) -> str:
-    """Look rows up, where a one-hot encoding is multiplied by a table."""
-    cast = g.producer(g.x, "Cast")
-    spread, classes = sorted(g.producer(cast.input[0], "Equal").input, key=g.facts.is_constant)
-    column, rows = _before(g, spread, "Expand"), g.size(g.inputs[1], 0)
-    need(g.rank(g.inputs[1]) == 2 and g.size(classes, -1) == rows)
-    need(g.value(classes).ravel().tolist() == list(range(rows)) and g.dtype(column) in (np.int32, np.int64))
-    need(g.shape(column) == [*g.shape(g.x)[:-1], 1] and attribute(cast, "to"))
-    indices = g.reshape(_before(g, column, *RESHAPES), g.shape(column)[:-1])
-    return g.Gather(g.inputs[1], indices)
-
-
-def _before(g: Site, name: str, *operators: str) -> str:
-    """The tensor that a chain of these operators starts from."""
-    while (node := g.rewriter.producers.get(name)) and node.op_type in operators:
-        name = node.input[0]
-    return name
-
-
-@rule("Pad")
-def pad_as_concat(g: Site) -> str:
-    """Concatenate the borders."""
-    pads, mode, rank, result = g.setting("pads", 1), g.get("mode"), g.rank(g.x), g.x
-    need(pads and not g.operand(3) and min(pads) >= 0 and mode in ("constant", "reflect", "edge"))
-    for axis in (axis for axis in range(rank) if pads[axis] or pads[axis + rank]):
-        counts, shape = (pads[axis], pads[axis + rank]), g.shape(result)
-        if mode == "constant":
-            fill = np.ravel(g.setting("value", 2, 0))[0]
-            blocks = [np.full([*shape[:axis], count, *shape[axis + 1 :]], fill) for count in counts]
-            sides = [[g.constant(block, g.dtype(g.x))] if block.size else [] for block in blocks]
-        else:
-            need(sum(counts) <= MOST_PIECES)
-            sources = np.pad(np.arange(shape[axis]), counts, mode).tolist()
-            borders = sources[: counts[0]], sources[counts[0] + shape[axis] :]
-            sides = [[g.slice(result, axis, index, index + 1) for index in border] for border in borders]
-        result = g.Concat(*sides[0], result, *sides[1], axis=axis)
+@rule("Slice")
+def slice_without_steps(g: Site) -> str:
+    """Fold the axis into rows as long as the step, and take the first of each row."""
+    ranges, result = _slice_ranges(g), g.x
+    need(all(run.step > 0 for run in ranges.values()) and any(run.step > 1 for run in ranges.values()))
+    for axis, run in ranges.items():
+        shape = g.shape(result)
+        (outer, size, inner), span = around(shape, axis), len(run) * run.step
+        if run.step == 1 or len(run) == 1:
+            result = take(g, result, axis, range(run.start, run.start + len(run)))
+            continue
+        start = max(0, min(run.start, size - span))  # the last row may end after the axis
+        result = padded(g, result, axis, -start, start + span - size)
+        column = g.slice(
+            g.reshape(result, [outer, len(run), run.step, inner]), 2, run.start - start, run.start - start + 1
+        )
+        result = g.reshape(column, [*shape[:axis], len(run), *shape[axis + 1 :]])
     return result
 
 
@@ -187,13 +152,47 @@ def blocks_as_transpose(g: Site) -> str:
     """Write it with Reshape and Transpose."""
     (n, c, h, w), b = g.shape(g.x), g.get("blocksize")
     if g.op == "SpaceToDepth":
-        need(g.get("mode", "DCR") == "DCR")
-        split, order = [n, c, h // b, b, w // b, b], [0, 3, 5, 1, 2, 4]
+        split, order = (
+            [n, c, h // b, b, w // b, b],
+            [0, 1, 3, 5, 2, 4] if g.get("mode") == "CRD" else [0, 3, 5, 1, 2, 4],
+        )
     elif g.get("mode") == "CRD":
         split, order = [n, c // b**2, b, b, h, w], [0, 1, 4, 2, 5, 3]
     else:
         split, order = [n, b, b, c // b**2, h, w], [0, 3, 4, 1, 5, 2]
     return g.reshape(g.Transpose(g.reshape(g.x, split), perm=order), g.shape(g.y))
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def blocks_in_four_dims(g: Site) -> str:
+    """Move the rows and the columns of the blocks with a Transpose each, in at most four dimensions."""
+    (n, c, h, w), b, result = g.shape(g.x), g.get("blocksize"), g.x
+    # Each step swaps the two middle axes of a shape.
+    if g.op == "SpaceToDepth":
+        h, w = h // b, w // b
+        steps = [[n * c, h, b, w * b], [n * c * b, h * w, b, 1], [n, c, b * b, h * w]]
+        steps = steps[:2] if g.get("mode") == "CRD" else steps
+    else:
+        c //= b * b
+        steps = [[n, b * b, c, h * w], [n * c * b, b, h * w, 1], [n * c, b, h, w * b]]
+        steps = steps[1:] if g.get("mode") == "CRD" else steps
+    for shape in steps:
+        result = g.Transpose(g.reshape(result, shape), perm=[0, 2, 1, 3])
+    return g.reshape(result, g.shape(g.y))
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def blocks_as_conv(g: Site) -> str:
+    """Write it as a strided Conv or ConvTranspose whose weights pick one element each."""
+    b, channels = g.get("blocksize"), g.size(g.floats(), 1)
+    deep = channels * b * b if g.op == "SpaceToDepth" else channels
+    need(deep * deep <= MOST_ELEMENTS)
+    if g.get("mode") == "CRD":
+        kernel = np.eye(deep).reshape(deep, -1, b, b)
+    else:
+        kernel = np.eye(deep).reshape(deep, b, b, -1).transpose(0, 3, 1, 2)
+    write = g.Conv if g.op == "SpaceToDepth" else g.ConvTranspose
+    return write(g.x, kernel, kernel_shape=[b, b], strides=[b, b])
 
 
 @rule("Transpose")
@@ -214,15 +213,32 @@ def transpose_in_fewer_dims(g: Site) -> str:
     return g.reshape(g.Transpose(merged, perm=[sorted(groups).index(group) for group in groups]), g.shape(g.y))
 
 
-@rule("Trilu")
-def trilu_as_mul(g: Site) -> str:
-    """Multiply by a triangular mask."""
-    ones, diagonal = np.ones([g.size(g.floats(), axis) for axis in (-2, -1)]), g.setting("k", 1, 0)
-    return g.Mul(g.x, (np.triu if g.get("upper") else np.tril)(ones, diagonal))
-
-
 @rule("Dropout")
-def dropout_as_identity(g: Site) -> str:
+def dropout_as_identity(g: Site) -> list[str]:
     """Leave it out, as it does nothing in inference."""
-    need(not g.setting("training_mode", 2))
-    return g.x
+    need(not g.setting("training_mode", 2) or g.setting("ratio", 1, 0.5) == 0)
+    mask = g.node.output[1] if len(g.node.output) > 1 else ""
+    if not mask or g.opset < 12 or g.facts.shape(g.x) is None:  # earlier opsets leave the mask undefined
+        return [g.x]
+    return [g.x, g.constant(np.ones(g.shape(g.x)), np.bool_)]
+
+
+@rule("Identity")
+def identity_as_reshape(g: Site) -> str:
+    """Reshape to the same sizes."""
+    return g.write("Reshape", [g.x, g.constant([size or 0 for size in g.dims(g.x)])], fold=False)[0]
+
+
+@rule("EyeLike")
+def eye_as_constant(g: Site) -> str:
+    """Store the matrix."""
+    rows, columns = g.shape(g.x)
+    need(rows * columns <= 4 * MOST_ELEMENTS)
+    return g.constant(np.eye(rows, columns, g.get("k")), g.dtype(g.y))
+
+
+@rule("Shape", "Size", "Identity")
+def output_as_constant_node(g: Site) -> str:
+    """Give an output that never changes by a Constant node."""
+    need(g.y in g.rewriter.returned and g.value(g.y).size <= MOST_NODE_ELEMENTS)
+    return g.write("Constant", [], fold=False, value=numpy_helper.from_array(np.asarray(g.value(g.y))))[0]

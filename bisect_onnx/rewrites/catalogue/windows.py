@@ -1,4 +1,4 @@
-"""Convolutions and pools as other operators."""
+"""Convolutions as other operators, and other spellings of any window."""
 
 import math
 
@@ -6,7 +6,10 @@ import numpy as np
 
 from ..rule import rule
 from ..site import Site, need
+from .axes import MOST_PIECES, around, padded, permuted, take
 from .layers import MOST_WEIGHTS, per_channel
+from .pools import POOLS
+from .window_geometry import attributes_for, window_of
 
 MOST_GROUPS = 32
 
@@ -20,19 +23,13 @@ def padding_apart(g: Site) -> list[str]:
     return g.again(g.pad(g.x, [0, 0, *pads[:half], 0, 0, *pads[half:]]), *g.inputs[1:], pads=[0] * len(pads))
 
 
-@rule("Conv", "AveragePool", "MaxPool")
+@rule("Conv", "ConvTranspose", *POOLS)
 def explicit_padding(g: Site) -> list[str]:
     """Write out what auto_pad comes to."""
-    mode = g.get("auto_pad")
-    need(mode != "NOTSET")
-    kernel = g.get("kernel_shape") or g.shape(g.inputs[1])[2:]
-    strides, dilations = (g.get(name) or [1] * len(kernel) for name in ("strides", "dilations"))
-    totals = [0] * len(kernel)
-    for axis in range(len(kernel)) if mode != "VALID" else ():
-        size, reach = g.size(g.x, axis + 2), (kernel[axis] - 1) * dilations[axis] + 1
-        totals[axis] = max(0, (math.ceil(size / strides[axis]) - 1) * strides[axis] + reach - size)
-    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return g.again(auto_pad=None, pads=large + small if mode == "SAME_LOWER" else small + large)
+    need(g.get("auto_pad") != "NOTSET" or g.get("output_shape"))
+    if g.get("auto_pad") == "VALID" and not g.get("output_shape"):
+        return g.again(auto_pad=None, pads=[0] * 2 * (g.rank(g.x) - 2))
+    return g.again(**attributes_for(g, window_of(g)))
 
 
 @rule("Conv")
@@ -59,7 +56,7 @@ def conv_by_group(g: Site) -> str:
     return g.Concat(*parts, axis=1)
 
 
-@rule("Conv", "ConvTranspose", "AveragePool", "MaxPool")
+@rule("Conv", "ConvTranspose", *POOLS)
 def in_two_spatial_dims(g: Site) -> str:
     """Give a 1-D window a height of 1."""
     need(g.rank(g.x) == 3 and len(g.node.output) == 1 and not g.get("output_shape"))
@@ -71,17 +68,69 @@ def in_two_spatial_dims(g: Site) -> str:
     return g.along("Squeeze", g.again(*lifted, *g.inputs[2:], **changes)[0], [2])
 
 
-@rule("AveragePool")
-def average_pool_as_conv(g: Site) -> str:
-    """Write it as a depthwise Conv."""
-    pads, kernel, channels = g.get("pads"), g.get("kernel_shape"), g.size(g.x, 1)
-    need(g.get("auto_pad") == "NOTSET" and not g.get("ceil_mode"))
-    window = {"kernel_shape": kernel, "strides": g.get("strides"), "pads": pads, "dilations": g.get("dilations")}
-    mean = g.Conv(g.x, np.full([channels, 1, *kernel], 1 / math.prod(kernel)), group=channels, **window)
-    if g.get("count_include_pad") or not any(pads or ()):
-        return mean
-    ones = g.constant(np.ones([1, 1, *(g.size(g.x, axis + 2) for axis in range(len(kernel)))]), g.dtype(g.x))
-    return g.Div(mean, g.Conv(ones, np.full([1, 1, *kernel], 1 / math.prod(kernel)), **window))
+@rule("Conv", "ConvTranspose")
+def conv_by_depth(g: Site) -> str:
+    """Add up a 2-D convolution for each layer of a 3-D kernel, with the depth in the batch."""
+    need(g.rank(g.x) == 5)
+    (batch, channels, _, height, width), (depth, *plane) = g.shape(g.x), window_of(g)
+    need(depth.kernel <= MOST_PIECES)
+    frames = permuted(g, g.reshape(g.x, [batch, channels, depth.size, height * width]), [0, 2, 1, 3])
+    if g.op == "Conv":
+        frames, reads = padded(g, frames, 1, depth.before, depth.after), depth.reads() + depth.before
+    else:
+        places = np.arange(depth.result)[:, None] + depth.before - np.arange(depth.kernel) * depth.dilation
+        reads, between = np.divmod(places, depth.stride)
+        reads[(between > 0) | (reads < 0) | (reads >= depth.size)] = depth.size  # a frame of zeros
+        frames = padded(g, frames, 1, 0, int(depth.size in reads))
+    *filters, _, rows, columns = g.shape(g.inputs[1])
+    kernels, total = g.reshape(g.inputs[1], [*filters, depth.kernel, rows * columns]), ""
+    for tap in range(depth.kernel):
+        images = g.reshape(take(g, frames, 1, reads[:, tap]), [batch * depth.result, channels, height, width])
+        kernel = g.reshape(take(g, kernels, 2, [tap]), [*filters, rows, columns])
+        bias = [g.inputs[2]] if g.operand(2) and not total else []
+        [part] = g.again(images, kernel, *bias, **attributes_for(g, plane))
+        total = g.Add(total, part) if total else part
+    results, sizes = g.size(total, 1), [axis.result for axis in plane]
+    moved = permuted(g, g.reshape(total, [batch, depth.result, results, math.prod(sizes)]), [0, 2, 1, 3])
+    return g.reshape(moved, [batch, results, depth.result, *sizes])
+
+
+@rule("ConvTranspose")
+def conv_transpose_as_conv(g: Site) -> str:
+    """Put zeros between the pixels, and convolve with the mirrored kernel."""
+    window, spread, kernel, befores, afters = window_of(g), g.x, g.inputs[1], [], []
+    for number, axis in enumerate(window, 2):
+        if axis.stride > 1:
+            shape = g.shape(spread)
+            outer, size, inner = around(shape, number)
+            shape[number] *= axis.stride
+            spread = g.reshape(padded(g, g.reshape(spread, [outer, size, 1, inner]), 2, 0, axis.stride - 1), shape)
+        before, after = axis.reach - 1 - axis.before, axis.reach - axis.after - axis.stride
+        spread = padded(g, spread, number, min(0, before), min(0, after))
+        befores.append(max(0, before))
+        afters.append(max(0, after))
+    (channels, each, *sizes), groups = g.shape(kernel), g.get("group")
+    taps = math.prod(sizes)
+    kernel = take(g, g.reshape(kernel, [groups, channels // groups, each, taps]), 3, np.arange(taps)[::-1])
+    kernel = g.reshape(permuted(g, kernel, [0, 2, 1, 3]), [groups * each, channels // groups, *sizes])
+    placed = {"kernel_shape": sizes, "dilations": g.get("dilations"), "pads": befores + afters}
+    return g.Conv(spread, kernel, g.operand(2), group=groups, **placed)
+
+
+@rule("Col2Im")
+def col2im_as_conv_transpose(g: Site) -> str:
+    """Add the blocks up with a ConvTranspose that puts each element in its place."""
+    sizes, block = (g.value(name).tolist() for name in g.inputs[1:])
+    (batch, rows, _), taps, count = g.shape(g.floats()), math.prod(block), len(block)
+    need(taps * taps <= MOST_WEIGHTS)
+    strides, dilations = (np.array(g.get(name) or [1] * count) for name in ("strides", "dilations"))
+    pads = np.array(g.get("pads") or [0] * 2 * count)
+    steps, extra = np.divmod(pads[:count] + pads[count:] + sizes - (np.array(block) - 1) * dilations - 1, strides)
+    blocks = g.reshape(g.x, [batch * rows // taps, taps, *(steps + 1).tolist()])
+    placed = {"strides": strides, "dilations": dilations, "pads": pads, "output_padding": extra}
+    kernel = np.eye(taps).reshape(taps, 1, *block)
+    images = g.ConvTranspose(blocks, kernel, kernel_shape=block, **{k: v.tolist() for k, v in placed.items()})
+    return g.reshape(images, [batch, rows // taps, *sizes])
 
 
 @rule("Conv", "ConvTranspose")

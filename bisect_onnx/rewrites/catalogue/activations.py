@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+
+from ...model.tensors.fills import is_float
 from ..rule import rule
 from ..site import Site, need
-from .formulas import minus_one_if_negative, polynomial
+from .formulas import as_type, minus_one_if_negative, polynomial
 
 CONTRIB_GELUS = tuple(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu"))
 # Formula 7.1.26 of Abramowitz and Stegun, which is off by 1.5e-7 at most.
@@ -52,7 +55,8 @@ def threshold_as_step(g: Site) -> str:
         return _above(g, g.x, g.get("alpha"), 0)
     threshold, bias = g.get("lambd"), g.get("bias")
     need(threshold >= 0)
-    return g.Sub(_above(g, g.floats(), threshold, bias), _above(g, g.Mul(g.x, -1), threshold, bias))
+    x = g.x if is_float(g.dtype(g.x)) else g.cast(g.x, np.float32)
+    return as_type(g, g.Sub(_above(g, x, threshold, bias), _above(g, g.Mul(x, -1), threshold, bias)), g.dtype(g.x))
 
 
 @rule("Softsign")

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..rule import rule
 from ..site import Site, need
 
 MOST_TERMS = 1 << 20
-LARGEST_DETERMINANT = 5  # it has 120 terms
+LARGEST_DETERMINANT = 8  # the terms double with each row, and cancel more and more
 
 
 @rule("Gemm")
@@ -85,12 +84,17 @@ def matmul_as_sum(g: Site) -> str:
 
 
 @rule("Det")
-def det_as_products(g: Site) -> str:
-    """Sum the signed products of a small matrix's elements."""
-    size, rank = g.size(g.x, -1), g.rank(g.x)
+def det_by_minors(g: Site) -> str:
+    """Expand a small determinant into products, one row at a time."""
+    size, axis = g.size(g.x, -1), g.rank(g.x) - 2
     need(size <= LARGEST_DETERMINANT)
-    orders = np.array(list(itertools.permutations(range(size))))
-    signs = np.array([(-1) ** sum(a > b for a, b in itertools.combinations(order, 2)) for order in orders])
-    flat = g.Reshape(g.x, g.constant([0] * (rank - 2) + [size * size]))
-    factors = (g.Gather(flat, g.constant(row * size + orders[:, row]), axis=rank - 2) for row in range(size))
-    return g.along("ReduceSum", g.Mul(reduce(g.Mul, factors), signs), [rank - 2], keepdims=0)
+    flat = g.Reshape(g.x, g.constant([0] * axis + [size * size]))
+    minors = g.slice(flat, axis, 0, size)  # of the rows so far, for each choice of as many columns
+    for row in range(1, size):
+        earlier = {columns: index for index, columns in enumerate(itertools.combinations(range(size), row))}
+        choices = list(itertools.combinations(range(size), row + 1))
+        without = [[earlier[columns[:n] + columns[n + 1 :]] for n in range(row + 1)] for columns in choices]
+        elements = g.Gather(flat, g.constant(row * size + np.array(choices)), axis=axis)
+        terms = g.Mul(elements, g.Gather(minors, g.constant(without), axis=axis))
+        minors = g.along("ReduceSum", g.Mul(terms, (-1) ** (row + np.arange(row + 1))), [axis + 1], keepdims=0)
+    return g.along("Squeeze", minors, [axis])

@@ -63,7 +63,7 @@ def atan_as_series(g: Site) -> str:
     half = g.Div(opposite, g.Add(adjacent, hypotenuse))  # the tangent of half the angle, from -1 to 1
     fit = np.polynomial.Chebyshev.interpolate(lambda s: 2 * np.arctan(np.sqrt(s)) / np.sqrt(s), ATAN_DEGREE, [0, 1])
     series = fit.convert(kind=np.polynomial.Polynomial).coef
-    return g.Mul(half, polynomial(g, g.Mul(half, half), series.tolist()))
+    return g.Mul(half, polynomial(g, g.Mul(half, half), list(map(float, series))))
 
 
 @rule("Asin", "Acos")

@@ -13,6 +13,7 @@ CASES = {
     "threshold-as-step": [
         case("y = ThresholdedRelu<alpha=-0.5>(x)", 11, x=floats(-2, -0.5, -0.4, 3)),
         case("y = Shrink<lambd=1.5, bias=0.5>(x)", x=floats(-2, -1.5, 0, 1.5, 1.6)),
+        case("y = Shrink<lambd=1.5, bias=0.5>(x)", x=np.int8([-9, -1, 2])),
     ],
     "softsign-by-formula": [case("y = Softsign(x)", **X)],
     "gelu-by-formula": [

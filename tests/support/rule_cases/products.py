@@ -16,8 +16,8 @@ CASES = {
     "matmul-as-conv": [case("y = MatMul(x, W)", x=x, W="fM,3") for x in ("f2,N,M", "fM")],
     "matmul-in-halves": [case("y = MatMul(x, z)", **X, z="fM,3")],
     "matmul-as-sum": [case("y = MatMul(x, z)", **X, z=z) for z in ("fM,3", "f3,1,M,2")],
-    "det-as-products": [case("y = Det(x)", 11, x=x) for x in ("f1,1", "f2,2", "fN,3,3", "f2,2,4,4")],
+    "det-by-minors": [case("y = Det(x)", 11, x=x) for x in ("f1,1", "f2,2", "fN,3,3", "f2,2,4,4", "f7,7")],
 }
 INEXACT = {
-    "det-as-products": {"beyond about ±N or infinite", "infinite"},
+    "det-by-minors": {"beyond about ±N or infinite", "infinite"},
 }

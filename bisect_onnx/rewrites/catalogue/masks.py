@@ -131,12 +131,6 @@ def softmax_with_float_mask(g: Site) -> str:
     return Masks(g, g).softmax(evens_out=True)
 
 
-@rule("Softmax", caveat="The mask of the Softmax must keep an entry in each row that is used.", through=OPERATORS)
-def softmax_with_added_mask(g: Site) -> str:
-    """Compute its mask with floats, and add it to the scores as a value that half precision can hold."""
-    return Masks(g, g).softmax(evens_out=False)
-
-
 @rule("Where", through=(*OPERATORS, "IsNaN", "Softmax"))
 def guarded_softmax_with_float_mask(g: Site) -> str:
     """Compute the Softmax's mask with floats, and tell from the mask which rows would be NaN."""

@@ -6,10 +6,9 @@ from rewrite_cases import case, ints
 from .whole_numbers import CAUSAL, LOWEST, PADDING, F
 
 SOFTMAX, GUARD = "Softmax<axis=2>(a)", "n = IsNaN(s) y = Where(n, Z, s)"
+# The second sequence is padded on the left, so its first row is masked as a whole.
 ADDED = f"{PADDING} b = Where(m, Z, L) a = Add(x, b)"
 SCORES = {"x": "f2,4,4", "Z": F(0)}
-# In CAUSAL, the second sequence is padded on the left, so its first row is masked as a whole.
-RIGHT_PADDED = CAUSAL | {"i": ints(1, 1, 0, 0, 1, 1, 1, 0).reshape(2, 4)}
 PENALIZED = "f = Cast<to=1>(i) d = Sub(ONE, f) p = Mul(d, L) b = Reshape(p, S) a = Add(x, b)"
 
 CASES = {
@@ -20,9 +19,6 @@ CASES = {
         case(f"a = Add(x, B) y = {SOFTMAX}", x="f2,4,4", B=np.where(CAUSAL["T"], F(0.5), LOWEST)),
         case(f"{PENALIZED} y = {SOFTMAX}", i=CAUSAL["i"], x="f2,4,4", ONE=F(1), L=LOWEST, S=ints(2, 1, 4)),
         case(f"w = Where(c, x, L) a = Where(T, w, L) y = {SOFTMAX}", c="b2,1,4", T=CAUSAL["T"], x="f2,4,4", L=LOWEST),
-    ],
-    "softmax-with-added-mask": [
-        case(f"{ADDED} y = {SOFTMAX}", 11, **RIGHT_PADDED, **SCORES, L=low) for low in (LOWEST, F(-np.inf))
     ],
     "guarded-softmax-with-float-mask": [
         case(f"{ADDED} s = {SOFTMAX} {GUARD}", 11, **CAUSAL, **SCORES, L=low) for low in (LOWEST, F(-np.inf))

@@ -113,8 +113,8 @@ def objection(case, models, changed):
         for file in (changed, *changed.parent.glob("*.data"), *changed.parent.glob("weights-*.bin")):
             shutil.copy(file, folder)
         model, (script, _, tool) = folder / changed.name, case.get("by_hand", "").partition(" ")
-        # That script compares the results itself, but for rknn, which it only builds.
-        if script == "run_reported.py" and not (name == "rknn-build" and "cure" in case):
+        # That script compares the results itself. by_hand.py, for cases with a known cure, runs rknn's simulator too.
+        if script == "run_reported.py" and "cure" not in case:
             if "inputs" in case:
                 shutil.copy(models / case["inputs"], model.with_suffix(".npy"))
             command = shlex.join(map(str, [interpreter(case, models), cases.HERE / script, tool, model]))

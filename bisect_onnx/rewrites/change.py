@@ -68,11 +68,11 @@ class Steps:
         proto = copy_of(self.model.proto)
         for node in all_nodes(proto):
             node.metadata_props[-1].value = str(self._origins[node_id(node)])
-        self._rewriter.adopt(proto, self._replaced - without_a_place(proto, self._rewriter.source))
+        self._rewriter.adopt(proto, self._replaced - _without_a_place(proto, self._rewriter.source))
         self._rewriter.drop_unused_imports()
 
 
-def without_a_place(new: ModelProto, old: Model) -> set[int]:
+def _without_a_place(new: ModelProto, old: Model) -> set[int]:
     """The ids whose nodes read a new tensor of another id's nodes, so that they cannot be compared on their own."""
     known = {name for scope in scopes(old.proto) for name in scope.defined}
     known |= {name for scope in scopes(new) if scope.graph for name in initializer_names(scope.graph)}

@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from ..model.graph.operators import is_standard, may_be_random
 from ..model.graph.scopes import defined_names, nodes_within, reads, scopes, subgraphs
-from ..model.running.bodies import scan_setting, scan_states, taken_branch, truth
+from ..model.running.bodies import facts_inside, scan_setting, scan_states, taken_branch, truth
 from ..model.running.facts import Facts
 from ..model.tensors.fills import is_float
 from ..model.tensors.weights import Inapplicable
@@ -124,6 +124,11 @@ def take_decided_branches(rewriter: Rewriter) -> None:
     _replace(rewriter, {"If": _decided})
 
 
+def take_only_possible_branches(rewriter: Rewriter) -> None:
+    """Where one branch cannot run on the static shapes, the model gives results only when it takes the other."""
+    _replace(rewriter, {"If": _only_possible})
+
+
 def select_between_branches(rewriter: Rewriter) -> None:
     _replace(rewriter, {"If": _selected})
 
@@ -136,6 +141,16 @@ def _decided(g: BodySite) -> list[str]:
     if (body := taken_branch(g.node, g.facts)) is None:
         raise Inapplicable
     return g.copy(body, [])
+
+
+def _only_possible(g: BodySite) -> list[str]:
+    model, possible = g.rewriter.source, []
+    for _, body in subgraphs(g.node):
+        inside = facts_inside(g.node, body, g.facts, model)
+        if not any(inside.cannot_run(node, model) for node in body.node):
+            possible.append(body)
+    need(len(possible) == 1)
+    return g.copy(possible[0], [])
 
 
 def _selected(g: BodySite) -> list[str]:
@@ -171,7 +186,7 @@ def _cannot_fail(node: NodeProto, facts: Facts) -> bool:
 def _unrolled_loop(g: BodySite) -> list[str]:
     body, carried = g.get("body"), g.inputs[2:]
     passes = range(g.value(g.x).item()) if g.x else itertools.count()
-    condition, slices = g.operand(1) or g.constant(True, np.bool_), []
+    condition, slices = g.operand(1) or g.constant(True, np.bool_), list[list[str]]()
     is_scalar = not body.input[0].type.tensor_type.shape.dim
     for number in passes:
         goes_on = truth(condition, g.facts)
@@ -179,7 +194,8 @@ def _unrolled_loop(g: BodySite) -> list[str]:
         if not goes_on:
             break
         condition, *results = g.copy(body, [g.constant(number if is_scalar else [number]), condition, *carried])
-        carried, slices = results[: len(carried)], [*slices, results[len(carried) :]]
+        carried = results[: len(carried)]
+        slices.append(results[len(carried) :])
     scanned = len(body.output) - 1 - len(carried)
     return [*carried, *(g.stack([found[position] for found in slices], 0) for position in range(scanned))]
 

@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, helper, numpy_helper, version_conver
 from onnx.defs import OpSchema
 
 from ..model.graph.operators import is_standard, schema_of
-from ..model.graph.scopes import listed_initializers, remove_where, subgraphs
+from ..model.graph.scopes import attribute, listed_initializers, remove_where, subgraphs
 from ..model.tensors.weights import Inapplicable
 from .change import Steps
 from .functions import inline_functions
@@ -70,6 +70,8 @@ def _convert_nodes(target: int, rules: Sequence[Rule], rewriter: Rewriter) -> No
     for node in rewriter.visit(set(rewriter.source.ids)):
         old, new = schema_of(node, rewriter.source.proto), schema_of(node, rewriter.proto)
         if not (is_standard(node) and old) or (new and old.since_version == new.since_version):
+            continue
+        if node.op_type == "Constant" and attribute(node, "value") and target >= 9:
             continue
         if subgraphs(node):  # later versions of these only take more types
             need(new and not _has_another_meaning(Site(rewriter, node)))
@@ -140,7 +142,8 @@ def _respelled(g: Site) -> list[str]:
     if all(name in g.facts.types for name in inputs if name):
         try:
             types = {name: g.facts.types.get(name, onnx.TypeProto()) for name in ("", *inputs)}
-            onnx.shape_inference.infer_node_outputs(new, g.nodes[-1], types, None, None, g.rewriter.proto.opset_import)
+            opsets = list(g.rewriter.proto.opset_import)
+            onnx.shape_inference.infer_node_outputs(new, g.nodes[-1], types, None, None, opsets)
         except Exception:  # the target opset lacks a type, or wants another attribute
             raise Inapplicable from None
     return results

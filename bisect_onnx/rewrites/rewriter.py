@@ -123,7 +123,8 @@ class Rewriter(Editor):
         return self.model()
 
     def drop_unused_imports(self) -> None:
-        used = {"", "ai.onnx", *(user.domain for user in (*all_nodes(self.proto), *self.proto.functions))}
+        used = {"", "ai.onnx", *(node.domain for node in all_nodes(self.proto))}
+        used.update(function.domain for function in self.proto.functions)
         remove_where(self.proto.opset_import, lambda opset: opset.domain not in used)
 
     def _held(self, name: str, constant: Constant) -> TensorProto:

@@ -3,35 +3,28 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
 
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 from ..model.files.render import external_data
 from ..model.graph.scopes import (
-    all_nodes,
     all_tensors,
     initializer_names,
     listed_initializers,
-    node_id,
-    reads,
     remove_where,
     scopes,
-    subgraphs,
 )
-from ..model.model import Model, copy_of
+from ..model.model import copy_of
 from ..model.running.runtime import is_out_of_memory
 from ..model.tensors import weights
 from ..model.tensors.weights import Inapplicable
-from .change import without_a_place
-from .lineage import inherit_ids
+from .lineage import changed_ids, inherit_ids, values_of
 from .rewriter import Rewriter
 from .site import need
 
 MOST_RESTORED = 256 << 20  # bytes of initializers that onnxslim gets. The others are inputs to it
 MOST_IN_NODES = 1 << 30  # bytes of weights in nodes and bodies, which cannot be inputs
 LEAST_FOLDING_LIMIT = 4 << 20  # bytes. The limit is higher where a weight is, so that its Transpose or Cast is folded
-MOST_STEPS_BACK = 8
 
 
 def simplify(rewriter: Rewriter) -> None:
@@ -51,7 +44,7 @@ def simplify(rewriter: Rewriter) -> None:
     new = _with_interface(slim, old, withheld)
     inherit_ids(new.graph, old.graph)
     _name_nodes_apart(new, rewriter)
-    rewriter.adopt(new, _changed(new, rewriter.source))
+    rewriter.adopt(new, changed_ids(new, rewriter.source, facts))
     rewriter.drop_unused_imports()
 
 
@@ -96,16 +89,11 @@ def _hold_again(slim: ModelProto, rewriter: Rewriter) -> None:
     has_external_data = bool(external_data(rewriter.source))
     for tensor in all_tensors(slim):
         before = old.get(tensor.name)
-        if before is not None and _values(before) == _values(tensor):
+        if before is not None and values_of(before) == values_of(tensor):
             tensor.CopyFrom(before)
         else:
             is_external = has_external_data and len(tensor.raw_data) >= weights.HELD_FROM
             weights.hold(tensor, rewriter.store, rewriter.seed, is_external)
-
-
-def _values(tensor: TensorProto) -> Hashable:
-    array = weights.read(tensor)
-    return tensor.data_type, array.shape, tuple(array.flat) if array.dtype.kind == "O" else array.tobytes()
 
 
 def _with_interface(slim: ModelProto, old: ModelProto, withheld: set[str]) -> ModelProto:
@@ -136,45 +124,3 @@ def _name_nodes_apart(new: ModelProto, rewriter: Rewriter) -> None:
             if node.name and node.name in taken:
                 node.name = rewriter.fresh_name(f"{node.name}_")
             taken.add(node.name)
-
-
-def _changed(new: ModelProto, old: Model) -> set[int]:
-    """The ids whose nodes compute in another way.
-
-    A node that reads an equal tensor from elsewhere in the graph is left out: only the whole model can show that right.
-    """
-    written: dict[int, list[NodeProto]] = {}
-    for node in all_nodes(new):
-        written.setdefault(node_id(node), []).append(node)
-    makers = {name: node for node in old.nodes for name in node.output}
-    before, after = _initializers(old.proto), _initializers(new)
-    changed = set()
-    for node in old.nodes:
-        nodes = written.get(node_id(node), [])
-        if [_outline(found, after) for found in nodes] == [_outline(node, before)]:
-            continue
-        made = {name for found in nodes for name in found.output}
-        starts = {name for found in nodes for name in reads(found)} - made - after.keys()
-        if starts <= _upstream(node, makers):
-            changed.add(node_id(node))
-    return changed - without_a_place(new, old)
-
-
-def _initializers(proto: ModelProto) -> dict[str, Hashable]:
-    tensors = [tensor for scope in scopes(proto) if scope.graph for tensor in scope.graph.initializer]
-    return {tensor.name: weights.reference(tensor) or _values(tensor) for tensor in tensors}
-
-
-def _outline(node: NodeProto, constants: Mapping[str, Hashable]) -> Hashable:
-    attributes = () if subgraphs(node) else node.attribute
-    settings = frozenset((found.name, str(helper.get_attribute_value(found))) for found in attributes)
-    return node.op_type, settings, tuple(constants.get(name, name) for name in node.input)
-
-
-def _upstream(node: NodeProto, makers: Mapping[str, NodeProto]) -> set[str]:
-    found = set(layer := reads(node))
-    for _ in range(MOST_STEPS_BACK):
-        earlier: Sequence[str] = [name for later in layer if later in makers for name in makers[later].input]
-        layer = list(set(earlier) - found)
-        found.update(layer)
-    return found

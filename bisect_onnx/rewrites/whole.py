@@ -12,7 +12,12 @@ from ..model.model import Model
 from ..model.tensors.values import is_tensor, tensor_type
 from .change import Steps
 from .change import WholeChange as WholeChange
-from .control_flow import select_between_branches, take_decided_branches, unroll_counted_loops
+from .control_flow import (
+    select_between_branches,
+    take_decided_branches,
+    take_only_possible_branches,
+    unroll_counted_loops,
+)
 from .duplicates import merge_duplicates as merge_duplicates
 from .duplicates import merge_equal_nodes
 from .folding import fold_constants, store_constants
@@ -94,7 +99,7 @@ def _unlist_and_simplify(rewriter: Rewriter) -> None:
 def _freeze(rewriter: Rewriter) -> None:
     steps = Steps(rewriter)
     steps.take(_freeze_inputs)
-    steps.repeat([take_decided_branches, fold_constants])
+    steps.repeat([take_decided_branches, fold_constants, take_only_possible_branches])
     steps.take(_declare_outputs)
     steps.finish()
 

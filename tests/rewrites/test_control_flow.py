@@ -128,3 +128,12 @@ def test_both_branches_are_computed_and_one_is_selected():
 def test_a_branch_that_could_fail_or_has_another_shape_stays(other):
     with pytest.raises(Inapplicable):
         applied(BRANCHES_AS_WHERE, loaded(branches(other)))
+
+
+def test_freezing_drops_a_branch_that_cannot_run_on_the_frozen_shapes():
+    text = """g (float[2,n] x, bool c) => (float[2,4] y) {
+        y = If(c) <then_branch = t () => (float[2,4] r) { r = MatMul(x, NARROW) },
+                   else_branch = e () => (float[2,4] r) { r = MatMul(x, WIDE) }> }"""
+    model, feeds = with_weights(parse(text), NARROW=normal(3, 4), WIDE=normal(6, 4)), {"x": X, "c": np.array(True)}
+    new = changed(frozen_shapes(loaded(model, **feeds)), model, **feeds)
+    assert op_types(new) == ["MatMul"] and [value.name for value in new.graph.input] == ["x", "c"]

@@ -161,3 +161,12 @@ def test_a_function_in_another_opset_is_inlined_though_an_initializer_has_no_dec
     plain = parse("g (float[2,3] x) => (float[2,1] y) { s = Add(x, x) m = ReduceMax<axes=[1]>(s) y = Neg(m) }")
     assert not new.functions
     assert_same_results(plain, new, x=X)
+
+
+def test_a_tensor_that_the_simplifier_gives_another_value_is_not_offered_for_comparison():
+    text = """g (float[2,3] x) => (float[1,2,4] y) {
+        g = Gemm<transB=1>(x, W, B) r = Reshape(g, S) m = Mul(r, K) y = Relu(m) }"""
+    model = with_weights(parse(text), W=normal(4, 3), B=normal(4), S=np.int64([1, 2, 4]), K=np.float32(3))
+    new, replaced = applied(SIMPLIFY, loaded(model, x=X))
+    assert op_types(new.proto) == ["Gemm", "Reshape", "Relu"]
+    assert "m" in new.used or replaced.isdisjoint(map(node_id, new.nodes[:2]))

@@ -16,7 +16,7 @@ from ..model import Model
 from ..tensors.fills import Array
 from ..tensors.values import dtype_of, is_dynamic, is_tensor, tensor_type
 from .bodies import result_types
-from .probing import probed_types
+from .probing import is_refused, probed_types
 from .recipes import Constant, Recipe, value_of
 from .runtime import run_nodes
 
@@ -102,7 +102,7 @@ class Facts:
                 with suppress(LookupError, ValueError):  # the node is malformed
                     self.types |= result_types(node, self, model)
             return
-        self._infer(node, model, operands)
+        self._infer(node, model)
         if is_standard(node) and node.op_type not in NEVER_CONSTANT:
             self._fold(node, model, operands, results)
         if "Sequence" not in node.op_type and any(self.shape(name) is None for name in results):
@@ -137,16 +137,29 @@ class Facts:
     def _set(self, name: str, value: Array) -> None:
         self.computed[name], self.types[name] = value, tensor_type(value)
 
-    def _infer(self, node: NodeProto, model: Model, operands: Sequence[str]) -> None:
-        if (schema := schema_of(node, model.proto)) is None:
-            return
+    def _infer(self, node: NodeProto, model: Model) -> None:
         with suppress(Exception):
-            types = {name: self.types[name] for name in operands} | {"": TypeProto()}
-            small = [n for n in operands if self.elements(n) <= MOST_INFERENCE_ELEMENTS]
-            data = {n: numpy_helper.from_array(self.value(n), n) for n in small if self.is_constant(n)}
-            opsets = list(model.proto.opset_import)
-            found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
+            found = self._inferred(node, model)
             self.types |= {name: k for name, k in found.items() if name and is_tensor(k) and k.tensor_type.elem_type}
+
+    def _inferred(self, node: NodeProto, model: Model) -> dict[str, TypeProto]:
+        if (schema := schema_of(node, model.proto)) is None:
+            return {}
+        types = {name: self.types[name] for name in node.input if name}
+        small = [name for name in types if self.is_constant(name) and self.elements(name) <= MOST_INFERENCE_ELEMENTS]
+        data = {name: numpy_helper.from_array(self.value(name), name) for name in small}
+        opsets = list(model.proto.opset_import)
+        return onnx.shape_inference.infer_node_outputs(schema, node, types | {"": TypeProto()}, data, None, opsets)
+
+    def cannot_run(self, node: NodeProto, model: Model) -> bool:
+        """Whether the static shapes of the node's operands do not fit it. onnx and onnxruntime must both say so."""
+        if subgraphs(node) or any(self.shape(name) is None for name in node.input if name):
+            return False
+        try:
+            self._inferred(node, model)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return is_refused(node, self, model)
+        return False
 
 
 def _is_static(kind: TypeProto) -> bool:

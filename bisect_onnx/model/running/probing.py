@@ -47,6 +47,14 @@ def probed_types(
     return types
 
 
+def is_refused(node: NodeProto, facts: "Facts", model: Model) -> bool:
+    """Whether onnxruntime fails on a node whose operands have static shapes, and values that should not matter."""
+    shapes = {name: facts.shape(name) or [] for name in node.input if name}
+    if _is_sized_by_values(node, facts, model) or max(map(facts.elements, shapes), default=0) > MOST_PROBED_ELEMENTS:
+        return False
+    return not any(_run(node, facts, model, shapes, varied) for varied in (False, True))
+
+
 def _is_sized_by_values(node: NodeProto, facts: "Facts", model: Model) -> bool:
     if any(call_key(node) == function_key(function) for function in model.proto.functions):
         inner = nodes_within(found for function in model.proto.functions for found in function.node)

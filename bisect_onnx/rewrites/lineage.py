@@ -32,6 +32,8 @@ def inherit_ids(new: GraphProto, old: GraphProto, owner: NodeProto | None = None
     for node in reversed(new.node):
         found = (known[name] for known in (makers, owners, readers) for name in node.output if name in known)
         origin = next(found, named.get(node.name, last))
+        if subgraphs(node) and node.name in named:  # its results may have taken the names of Identity nodes after it
+            origin = named[node.name]
         if origin is None:
             raise Inapplicable
         tag(node, node_id(origin), next((inner[n] for n in node.output if n in inner and n not in makers), origin))
@@ -61,7 +63,8 @@ def changed_ids(new: ModelProto, old: Model, facts: Facts) -> set[int]:
         made = {name for found in nodes for name in found.output}
         starts = {name for found in nodes for name in reads(found)} - made - after.keys()
         ends = {name for name in _sources(node, gone, after) if name not in before and not facts.is_constant(name)}
-        if not nodes or starts == ends:
+        is_gone = not nodes and kept.isdisjoint(node.output)
+        if is_gone or (nodes and starts == ends and not any(map(subgraphs, nodes))):
             changed.add(node_id(node))
     return changed - _with_other_values(new, old, changed)
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from models import op_types, parse, save
 from onnx.reference import ReferenceEvaluator
-from rewrite_cases import build, ints, run
+from rewrite_cases import build, codes, ints, run
 from rule_cases.recurrent import small
 
 from bisect_onnx.model.files.load import load
@@ -91,6 +91,12 @@ def test_a_rule_for_a_later_opset_keeps_the_results(name):
         new = rewritten(model, feeds, apply_rule, name, [0])
         assert op_types(model)[0] not in op_types(new)
         assert_same_result(model, new, feeds)
+
+
+def test_packed_weights_keep_their_bias():
+    text = 'y = com.microsoft.MatMulNBits<K=16, N=3, block_size=16, bits=4>(x, W, S, "", "", B)'
+    model, feeds = build(text, 21, {"x": small(2, 16), "W": codes(3, 1, 8), "S": small(3, 1), "B": "f3"}, 0)
+    assert_same_result(model, rewritten(model, feeds, apply_rule, "packed-weights-as-floats", [0]), feeds)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..rule import rule
 from ..site import Site, need
-from .axes import MOST_ELEMENTS, as_type, joined, padded, permuted, take
+from .axes import MOST_ELEMENTS, joined, padded, permuted, take
+from .formulas import as_type
 
 RAW, CAPPED, MASKED, WEIGHTS = range(4)  # what the fourth output of Attention holds
 FILTER_VALUE = -10000.0  # what onnxruntime adds to the score of a padded key

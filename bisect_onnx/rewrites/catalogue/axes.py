@@ -99,10 +99,6 @@ def one_hot(g: Site, positions: str, classes: Array) -> str:
     return g.Relu(g.Sub(1, g.Mul(distance, distance)))
 
 
-def as_type(g: Site, x: str, dtype: object) -> str:
-    return x if g.dtype(x) == dtype else g.cast(x, dtype)
-
-
 def as_indices(g: Site, positions: str) -> str:
     """Whole numbers in floats as a Gather takes them. Computed ones are int32, which more devices have."""
     return g.cast(positions, np.int64 if g.facts.is_constant(positions) else np.int32)

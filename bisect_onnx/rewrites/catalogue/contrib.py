@@ -6,7 +6,8 @@ from ...model.tensors.fills import Array
 from ..rule import rule
 from ..site import Site, need
 from ..spellings import is_read
-from .axes import as_type, take
+from .axes import take
+from .formulas import as_type
 from .recurrent import Activation
 
 HAS_LAYER_NORM = 17  # the first opset with LayerNormalization

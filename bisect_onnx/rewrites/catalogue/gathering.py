@@ -8,7 +8,8 @@ from ...model.graph.scopes import attribute
 from ...model.tensors.fills import is_float
 from ..rule import rule
 from ..site import Site, need
-from .axes import around, as_indices, as_type, joined, one_hot, pieces, times_matrix
+from .axes import around, as_indices, joined, one_hot, pieces, times_matrix
+from .formulas import as_type
 from .movement import RESHAPES
 from .positions import from_front, rows_of
 

@@ -5,6 +5,7 @@ Both are linear and work on each axis alone, so what they make of an identity ma
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def _resized(g: Site, axis: int, rows: Array) -> Array:
     """What the node makes of each row, as it does of `axis`. Places outside a crop become 0."""
     axes, targets, policy = _axes(g), _targets(g), g.get("keep_aspect_ratio_policy", "stretch")
     own, height, target_height = axes.index(axis), 1, 1.0
-    attributes = g.attributes | {"axes": None, "extrapolation_value": None}
+    attributes: dict[str, Any] = g.attributes | {"axes": None, "extrapolation_value": None}
     leading = [1, len(rows) if g.operand(3) else 1]
     if policy != "stretch" and g.operand(3):  # the axis that sets the common scale comes along, as the height
         pairs = [(g.size(g.x, other), target) for other, target in zip(axes, targets, strict=True)]

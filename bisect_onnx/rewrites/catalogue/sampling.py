@@ -6,7 +6,8 @@ import numpy as np
 
 from ..rule import rule
 from ..site import Site, need
-from .axes import MOST_ELEMENTS, MOST_EXACT, as_indices, as_type, one_hot, permuted, take
+from .axes import MOST_ELEMENTS, MOST_EXACT, as_indices, one_hot, permuted, take
+from .formulas import as_type
 from .layers import per_channel
 from .window_geometry import window_of
 

@@ -7,7 +7,8 @@ import numpy as np
 from ...model.tensors.fills import is_float
 from ..rule import rule
 from ..site import Site, need
-from .axes import MOST_ELEMENTS, MOST_EXACT, MOST_PIECES, as_indices, as_type, one_hot, take
+from .axes import MOST_ELEMENTS, MOST_EXACT, MOST_PIECES, as_indices, one_hot, take
+from .formulas import as_type
 from .positions import Rows, rows_of
 
 SCATTERS = ("Scatter", "ScatterElements", "ScatterND", "TensorScatter")
@@ -37,7 +38,7 @@ def scatter_as_gather(g: Site) -> str:
         sources = np.arange(rows.count)
         np.maximum.at(sources, positions, rows.count + np.arange(len(positions)))  # the last update stays
         return g.reshape(take(g, g.Concat(result, updates, axis=0), 0, sources), g.shape(g.x))
-    need(np.bincount(positions).max() <= MOST_PIECES)
+    need(reduction in REDUCTIONS and np.bincount(positions).max() <= MOST_PIECES)
     (op, _, neutral), waiting = REDUCTIONS[reduction], np.arange(len(positions))
     idle = result if neutral is None else g.constant(np.full([1, rows.width], neutral), g.dtype(g.x))
     table, offset = g.Concat(idle, updates, axis=0), g.size(idle, 0)
@@ -60,8 +61,8 @@ def scatter_by_one_hot(g: Site) -> str:
         # The updates come after the data, so the greatest position is the last update, if there is one.
         sources = g.along("ReduceMax", g.Add(g.Mul(hits, later - own), own), [1], keepdims=0)
         return g.reshape(g.Gather(g.Concat(data, updates, axis=0), as_indices(g, sources), axis=0), g.shape(g.x))
+    need(reduction in REDUCTIONS and rows.count * count * rows.width <= 4 * MOST_ELEMENTS)
     op, reduce, neutral = REDUCTIONS[reduction]
-    need(rows.count * count * rows.width <= 4 * MOST_ELEMENTS)
     idle = data if neutral is None else g.constant(np.full([rows.count, rows.width], neutral), g.dtype(g.x))
     sources = as_indices(g, g.Add(g.Mul(hits, later - own), own))
     combined = g.along(reduce, g.Gather(g.Concat(idle, updates, axis=0), sources, axis=0), [1], keepdims=0)

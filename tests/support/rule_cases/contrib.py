@@ -51,14 +51,7 @@ CASES = {
     ],
     "packed-weights-as-floats": [
         case(f"y = {PACKED}, bits=4>(x, W, S)", x=small(2, 40), W=codes(3, 3, 8), S=small(3, 3)),
-        case(
-            f'y = {PACKED}, bits=4>(x, W, S, Z, "", B)',
-            x=small(2, 40),
-            W=codes(3, 3, 8),
-            S=small(3, 3),
-            Z=codes(3, 2),
-            B="f3",
-        ),
+        case(f"y = {PACKED}, bits=4>(x, W, S, Z)", x=small(2, 40), W=codes(3, 3, 8), S=small(3, 3), Z=codes(3, 2)),
     ],
 }
 INEXACT = {}

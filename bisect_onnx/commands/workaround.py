@@ -1,4 +1,4 @@
-"""`workaround`: load the model, find samples, replace one blocker after the other, and deliver the result."""
+"""`workaround`: load the model, find samples, replace its blockers, and deliver the result."""
 
 import math
 import time
@@ -8,17 +8,20 @@ from pathlib import Path
 
 from ..blockers.locate import Blocker
 from ..errors import BadInput, Error, NoFailure
-from ..legalize.cures import Offer, culprits
+from ..legalize.cures import Offer
+from ..legalize.knowledge import knowledge_of
 from ..legalize.replacer import Replacer
-from ..legalize.revisions import Reviser, Revision
+from ..legalize.reviser import Reviser
 from ..legalize.stages import Blocked, NoVerdict, Stages
+from ..legalize.standing import Result
 from ..model.files.load import load
 from ..model.files.render import identity
-from ..model.samples.given import read_inputs
+from ..model.samples.given import read_all_inputs
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
 from ..output.folder.workaround_folder import WorkaroundFolder, claim
-from ..output.results.workaround import Delivery, Remaining, save
+from ..output.reports.render import render
+from ..output.results.workaround import Delivery, Remaining, merged, save
 from ..output.text import count
 from ..presets.resolve import OracleRequest
 from ..reduction.strategy import load_strategy
@@ -47,7 +50,7 @@ class Workaround:
         self.delivery: Delivery | None = None
 
     def run(self, path: Path, oracle: OracleRequest | Setup, output: Path) -> Delivery:
-        settings = self._settings
+        settings, self._source = self._settings, path
         with outside_errors(), scratch_folder() as scratch, ExitStack() as stack:
             model = load(path, scratch, settings.seed)
             folder = stack.enter_context(claim(output, path, identity(model)))
@@ -60,10 +63,14 @@ class Workaround:
             shapes = {**setups[0].oracle.prepare(model, settings.input_shapes)[1]}
             shapes |= {name: tuple(shape) for name, shape in settings.input_shapes.items()}
             self._reviser = reviser = Reviser(model, scratch, Bound(FIRST_CHECK_SECONDS), self._listener)
-            reviser.find_samples(shapes, read_inputs(settings.inputs, model.inputs) if settings.inputs else {})
+            reviser.find_samples(shapes, read_all_inputs(settings.inputs, model.inputs) if settings.inputs else [])
             policy = Policy.of(settings, shortcuts=True)
-            self._stages = Stages(testbeds, reviser.samples, reviser.further_samples, bool(shapes), policy)
-            replacer = Replacer(reviser, self._stages, self._first_failure(), self._listener)
+            self._stages = Stages(testbeds, reviser, bool(shapes), policy)
+            first = self._first_failure()
+            knowledge = knowledge_of(testbeds[0])
+            stack.callback(knowledge.save)
+            replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
+            self._standing = replacer.standing
             return self._deliver(replacer, Source(path, reviser.original.model), folder)
 
     def _settings_for(self, stage: int) -> Settings:
@@ -97,7 +104,7 @@ class Workaround:
         try:
             blocked = stages.check(original)
             for _ in range(RUNS_OF_A_PASS - 1):
-                blocked = blocked or stages.check(original, fresh=True)
+                blocked = blocked or stages.confirm(original)
         except NoVerdict as why:
             raise BadInput(f"What was converted cannot be checked: {why}", "Give samples with --inputs.") from None
         if not blocked:
@@ -110,30 +117,32 @@ class Workaround:
 
     def _deliver(self, replacer: Replacer, source: Source, folder: WorkaroundFolder) -> Delivery:
         """Whatever ends the search, the model that got furthest is saved."""
-        cured, status = None, "stopped"
+        status = "stopped"
         try:
             with suppress(OutOfTime):
-                cured, status = replacer.run(), "blocked"
+                replacer.run()
+                status = "blocked"
         except (KeyboardInterrupt, Error):
-            self._save(replacer.furthest.obstacle.revision, status, self._remaining(replacer.furthest), [], folder)
+            result = replacer.standing.result
+            self._save(result, status, list(map(self._remaining, result.blockers)), [], folder)
             raise
-        if cured:
-            return self._save(cured, "cured", None, [], folder)
-        if status == "blocked" and replacer.oracle_error:
+        result, offers = replacer.standing.result, list[Offer]()
+        if result.blockers and status == "blocked" and replacer.oracle_error:
             raise replacer.oracle_error
-        blocker, offers = replacer.furthest, list[Offer]()
-        remaining = self._remaining(blocker)
+        remaining = list(map(self._remaining, result.blockers))
         try:
             with suppress(OutOfTime):
-                offers.extend(replacer.cures(blocker).offers())
-            remaining = self._with_repro(blocker, source, folder)
+                offers.extend(replacer.offers(result))
+            for position, blocker in enumerate(result.blockers):
+                if all(earlier.id != remaining[position].id for earlier in remaining[:position]):
+                    remaining[position] = self._with_repro(blocker, source, folder)
         finally:
-            delivery = self._save(blocker.obstacle.revision, status, remaining, offers, folder)
+            delivery = self._save(result, status, remaining, offers, folder)
         return delivery
 
     def _remaining(self, blocker: Blocker[Blocked]) -> Remaining:
         blocked, oracle = blocker.obstacle, blocker.obstacle.testbed.oracle
-        origins = sorted({blocked.revision.origins[number] for number in culprits(blocker)})
+        origins = sorted({blocked.revision.origins[number] for number in self._standing.nodes_of(blocker)})
         return Remaining(
             id=blocked.failure.signature.id,
             failure=str(blocked.failure),
@@ -160,23 +169,25 @@ class Workaround:
         return replace(left, repro=place, advice=outcome.advice, why_no_repro=None)
 
     def _save(
-        self, revision: Revision, status: str, left: Remaining | None, offers: list[Offer], folder: WorkaroundFolder
+        self, result: Result, status: str, left: list[Remaining], offers: list[Offer], folder: WorkaroundFolder
     ) -> Delivery:
-        testbeds = self._stages.testbeds
+        testbeds, revision = self._stages.testbeds, result.revision
         run_by = [_describe(testbed.oracle.describe()) for testbed in testbeds if testbed.settings.compare]
         delivery = Delivery(
             revision=revision,
-            status=status,
+            source=self._source,
+            status="cured" if result.is_cured else status,
             caveats=self._given_up() if left else self._caveats(),
-            remaining=left,
+            remaining=merged(left),
+            is_complete=result.is_complete,
             offers=offers,
             samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
             run_by=[] if left else run_by,
             is_compared=bool(run_by) and not (left or self._is_lossy),
-            oracle_calls=sum(testbed.calls for testbed in testbeds),
+            oracle_calls=self._stages.calls,
             seconds=time.monotonic() - self._began,
         )
-        self.delivery = save(delivery, folder)
+        self.delivery = save(delivery, folder, render("workaround.html", delivery=delivery))
         return self.delivery
 
     def _given_up(self) -> list[str]:

@@ -3,19 +3,24 @@
 A converter may simplify a rewrite in a way that holds only for some values, as when it takes x == x to be true.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
+from ..failures.signature import Failure
 from ..model.files.render import render
 from ..model.model import Model
 from ..model.samples.edges import Edge, Probes
 from ..rewrites.caveats import Caveat, caveats_for
 from ..rewrites.deviations import LARGE, Deviation
 from ..rewrites.places import Place
-from .revisions import Revision
-from .stages import NotRunnable, NoVerdict, Stages
+from ..rewrites.rewriter import opset_of
+from .probes import sifted
+from .revisions import Change, Revision
+from .stages import Stages
 
 EDGES = (Edge("large", LARGE[0]), Edge("zero"), Edge("infinite"), Edge("NaN"))
+ORDINARY = Edge("ordinary")
+Trial = tuple[Hashable, Edge]  # the key of a place, and its values
 
 
 class ConvertedPlaces:
@@ -26,37 +31,57 @@ class ConvertedPlaces:
         self._stage = max((stage for stage, can_judge in enumerate(judges) if can_judge), default=None)
 
     def checked(self, revision: Revision) -> Revision:
-        """Add the caveats that the revision's last change earns by what the converter makes of it."""
-        if (stage := self._stage) is None:
+        """Add the caveats that the revision's changes earn by what the converter makes of them."""
+        if self._stage is None:
             return revision
-        *earlier, change = revision.changes
-        caveats, runtime = list(change.caveats), self._stages.testbeds[stage].oracle.label
-        for place in (place for place in change.places if place.has_new_arithmetic and place.after.inputs):
-            types = tuple(array.dtype for array in place.after.samples.values())
-            if (key := (place.operator, *(node.op_type for node in place.after.nodes), types)) not in self._known:
-                self._known[key] = caveats_for(place, self._deviations(place, revision, stage), runtime)
-            caveats += self._known[key]
-        return replace(revision, changes=(*earlier, replace(change, caveats=tuple(dict.fromkeys(caveats)))))
+        places = {_key(place): place for change in revision.changes for place in _computing(change)}
+        unknown = {key: place for key, place in places.items() if key not in self._known}
+        for opset in {opset_of(place.after.proto) for place in unknown.values()}:
+            self._examine({key: p for key, p in unknown.items() if opset_of(p.after.proto) == opset}, revision)
+        return self._with_caveats(revision)
 
-    def _deviations(self, place: Place, revision: Revision, stage: int) -> list[Deviation]:
-        def agrees(model: Model, edge: Edge) -> bool | None:
-            """None if the converter does not get as far as results."""
-            if (operands := next(Probes(place.operands).at(edge), None)) is None:
-                return True
-            part = render(replace(model, samples={name: operands[name] for name in model.samples}))
-            try:
-                failure = self._stages.failure_of(part, revision, stage)
-            except NotRunnable:  # the nodes take no such values
-                return True
-            except NoVerdict:
-                return None
-            return None if failure and failure.signature.kind != "mismatch" else not failure
+    def _with_caveats(self, revision: Revision) -> Revision:
+        def completed(change: Change) -> Change:
+            caveats = (caveat for place in _computing(change) for caveat in self._known[_key(place)])
+            return replace(change, caveats=tuple(dict.fromkeys([*change.caveats, *caveats])))
 
-        wrong, ordinary = [], Edge("ordinary")
-        for edge in EDGES:
-            if not (verdict := agrees(place.after, edge)) and not agrees(place.after, ordinary):
-                return [Deviation("unknown")]
-            wrong += [] if verdict else [edge]
-        if wrong and agrees(place.before, ordinary):  # what the user's own nodes would get wrong too is not our doing
-            wrong = [edge for edge in wrong if agrees(place.before, edge)]
-        return [Deviation(edge.kind) for edge in wrong]
+        if not revision.parent:
+            return revision
+        parent, latest = self._with_caveats(revision.parent), tuple(map(completed, revision.latest))
+        return replace(revision, parent=parent, latest=latest)
+
+    def _examine(self, places: Mapping[Hashable, Place], revision: Revision) -> None:
+        def failures(trials: Sequence[Trial], is_after: bool = True) -> dict[Trial, Failure]:
+            parts = [(trial, part) for trial in trials if (part := _with_values(places[trial[0]], trial[1], is_after))]
+            return {trial: failure for trial, failure in sifted(parts, run, lambda _: False) if failure}
+
+        def run(model: Model) -> Failure | None:
+            return self._stages.failure_of(render(model), revision, self._stage or 0)
+
+        wrong = failures([(key, edge) for key in places for edge in EDGES])
+        suspects = [(key, ORDINARY) for key in dict.fromkeys(key for key, _ in wrong)]
+        unknown = failures(suspects)
+        suspects = [trial for trial in suspects if trial not in unknown]
+        # What the user's own nodes would get wrong too is not our doing.
+        theirs = {key for key, _ in set(suspects) - failures(suspects, is_after=False).keys()}
+        excused = failures([trial for trial in wrong if trial[0] in theirs], is_after=False)
+        runtime = self._stages.testbeds[self._stage or 0].oracle.label
+        for key, place in places.items():
+            found = [Deviation(edge.kind) for edge in EDGES if (key, edge) in wrong and (key, edge) not in excused]
+            found = [Deviation("unknown")] if (key, ORDINARY) in unknown else found
+            self._known[key] = caveats_for(place, found, runtime)
+
+
+def _computing(change: Change) -> list[Place]:
+    return [place for place in change.places if place.has_new_arithmetic and place.after.inputs]
+
+
+def _key(place: Place) -> Hashable:
+    types = tuple(array.dtype for array in place.after.samples.values())
+    return place.operator, *(node.op_type for node in place.after.nodes), types
+
+
+def _with_values(place: Place, edge: Edge, is_after: bool) -> Model | None:
+    """None if the place has no operand that can have such values."""
+    model, operands = place.after if is_after else place.before, next(Probes(place.operands).at(edge), None)
+    return None if operands is None else replace(model, samples={name: operands[name] for name in model.samples})

@@ -1,4 +1,4 @@
-"""Find the revisions that get past one blocker, the likeliest and least first."""
+"""Find the revisions that get past a blocker that was reduced to a repro, the likeliest and least first."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -19,16 +19,16 @@ from ..rewrites.caveats import Doubt
 from ..rewrites.rule import Rule
 from ..rewrites.site import operator_of
 from ..rewrites.whole import WholeChange
-from ..runners.job import OutOfTime
 from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
-from .revisions import Reviser, Revision, Unequal
+from .reviser import Reviser, Unequal, plan_for
+from .revisions import Revision, Rewrite
 from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 MOST_REWRITES = 4  # of one node, and of those that were written for it
 MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
-Rewrite: TypeAlias = Rule | WholeChange
+Way: TypeAlias = Rule | WholeChange
 
 
 def culprits(blocker: Blocker[Blocked]) -> list[int]:
@@ -86,7 +86,7 @@ class Cures:
         whole = [(change, ()) for change in changes_for(self._revision.model)]
         own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Cure]()
         for doubt in Doubt:
-            yield from (cure for cure in postponed if cure.revision.changes[-1].doubt == doubt)
+            yield from (cure for cure in postponed if cure.revision.latest_doubt == doubt)
             for cure in itertools.chain(
                 self._tier([(r, at) for r, at in own if r not in BARRIERS], doubt, Effect.CURES),
                 self._tier([(r, at) for r, at in own if r in BARRIERS and not r.caveat], doubt, Effect.CURES),
@@ -94,13 +94,18 @@ class Cures:
                 self._tier(own, doubt, Effect.CURES, Effect.PASSES),
                 self._tier([*own, *whole], doubt, Effect.UNKNOWN),
             ):
-                if cure.revision.changes[-1].doubt > doubt:  # for its other places, or for what the converter does
+                if cure.revision.latest_doubt > doubt:  # for its other places, or for what the converter does
                     postponed.append(cure)
                 else:
                     yield cure
-        specific = [(rule, at) for rule, at in own if rule.operators and not rule.caveat]
+        # These only prepare a cure. For a node that fails alone, the planner has been through such chains of rules.
+        specific = [(rule, at) for rule, at in own if rule.operators and not rule.caveat and self._blocker.reduced]
         for doubt in Doubt:
             yield from self._tier([*whole, *specific], doubt, Effect.CHANGES)
+
+    def instances(self) -> set[int]:
+        """The culprits, and the nodes that are just like them."""
+        return set().union(*itertools.islice(self._widening(tuple(culprits(self._blocker))), 2))
 
     def offers(self) -> Iterator[Offer]:
         """Rewrites that avoid the failure but change the outputs."""
@@ -108,8 +113,8 @@ class Cures:
             for numbers in self._widening(at) if self._effect(rule, at) in (Effect.CURES, Effect.PASSES) else ():
                 if revision := self._revised(rule, numbers):
                     with suppress(Died, NoVerdict):
-                        blocked = self._stages.check(revision) or self._stages.check(revision, fresh=True)
-                        if self._is_past(blocked):
+                        blocked = self._stages.check(revision) or self._stages.confirm(revision)
+                        if self._stages.is_past(self._blocked, blocked):
                             yield Offer(replace(revision, max_error=self._reviser.compare(revision).max_error), blocked)
                             break
 
@@ -127,41 +132,39 @@ class Cures:
             if len(fitting) > 1 and rule not in BARRIERS:
                 yield rule, tuple(fitting)
 
-    def _tier(
-        self, options: Sequence[tuple[Rewrite, tuple[int, ...]]], doubt: Doubt, *wanted: Effect
-    ) -> Iterator[Cure]:
+    def _tier(self, options: Sequence[tuple[Way, tuple[int, ...]]], doubt: Doubt, *wanted: Effect) -> Iterator[Cure]:
         for rewrite, at in (option for option in options if doubt is Doubt.ANY or not option[0].caveat):
             if (effect := self._effect(rewrite, at)) in wanted and self._doubt(rewrite, at) == doubt:
                 is_trusted = effect in (Effect.CURES, Effect.PASSES) or bool(getattr(rewrite, "through", ()))
                 if cure := self._on_whole(rewrite, at, is_trusted):
                     yield cure
 
-    def _doubt(self, rewrite: Rewrite, at: tuple[int, ...]) -> Doubt:
+    def _doubt(self, rewrite: Way, at: tuple[int, ...]) -> Doubt:
         """The caveat that the rewrite would earn at the culprits. onnxruntime shows it, with no run of the oracle."""
         if rewrite.caveat:
             return Doubt.ANY
         if (key := (rewrite.name, rewrite.summary, at)) not in self._doubts:
             self._doubts[key], old = Doubt.NONE, self._revision
             with suppress(Inapplicable, Died):
-                new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, at), "")
-                self._doubts[key] = new.changes[-1].doubt
+                new = self._reviser.revise(old, _applied(old.model, rewrite, at), self._blocked.failure)
+                self._doubts[key] = new.latest_doubt
         return self._doubts[key]
 
-    def _effect(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
+    def _effect(self, rewrite: Way, at: tuple[int, ...]) -> Effect:
         if (key := (rewrite.name, rewrite.summary, at)) not in self._effects:
             self._effects[key] = effect = self._on_repro(rewrite, at)
             if effect is not Effect.UNKNOWN:
                 self._detail(f"{self._label(rewrite, at)} on the repro: {effect.name.lower()}")
         return self._effects[key]
 
-    def _on_repro(self, rewrite: Rewrite, at: tuple[int, ...]) -> Effect:
+    def _on_repro(self, rewrite: Way, at: tuple[int, ...]) -> Effect:
         repro, stage = self._blocker.repro, self._blocked.stage
         if repro is None:
             return Effect.UNKNOWN
         if isinstance(rewrite, WholeChange) and rewrite.name == "static-shapes":
             return Effect.UNKNOWN  # cuts change which shapes are static
         try:
-            part = render(self._reviser.rewritten(repro, rewrite, _anchors(repro, rewrite, at)).model)
+            part = render(self._reviser.rewritten(repro, _applied(repro, rewrite, at)).model)
             if failure := self._stages.failure_of(part, self._revision, stage):
                 return Effect.NONE if self._stages.is_same(self._blocked.failure, failure) else Effect.CHANGES
             if any(self._stages.failure_of(part, self._revision, earlier) for earlier in range(stage)):
@@ -174,7 +177,7 @@ class Cures:
         except NoVerdict:
             return Effect.NONE
 
-    def _on_whole(self, rewrite: Rewrite, at: tuple[int, ...], is_trusted: bool) -> Cure | None:
+    def _on_whole(self, rewrite: Way, at: tuple[int, ...], is_trusted: bool) -> Cure | None:
         """Rewrite the whole model: at the culprits, and at more of their instances only while the failure stays."""
         stays: list[Cure] = []
         for numbers in self._widening(at):
@@ -205,15 +208,19 @@ class Cures:
             yield {n for culprit in at for n in parts[culprit] & every if looks(n) == looks(culprit)}.union(at)
             yield every.union(at)
 
-    def _trimmed(self, cure: Cure, rewrite: Rewrite, at: tuple[int, ...], more: list[int]) -> Cure:
+    def _trimmed(self, cure: Cure, rewrite: Way, at: tuple[int, ...], more: list[int]) -> Cure:
         """Leave alone each half of the nodes in `more` that the cure can do without."""
         for half in (more[: len(more) // 2], more[len(more) // 2 :]) if len(more) > 1 else ():
             smaller = self._try(rewrite, [*at, *half])
-            if smaller and smaller.is_gain and self._stage(smaller.blocked) >= self._stage(cure.blocked):
+            if (
+                smaller
+                and smaller.is_gain
+                and self._stages.reached(smaller.blocked) >= self._stages.reached(cure.blocked)
+            ):
                 return self._trimmed(smaller, rewrite, at, half)
         return cure
 
-    def _try(self, rewrite: Rewrite, numbers: Collection[int]) -> Cure | None:
+    def _try(self, rewrite: Way, numbers: Collection[int]) -> Cure | None:
         if not (revision := self._revised(rewrite, numbers)):
             return None
         try:
@@ -222,21 +229,20 @@ class Cures:
             self._detail(f"{self._label(rewrite, numbers)}: {error}")
             return None
         self._detail(f"{self._label(rewrite, numbers)}: {blocked.failure if blocked else 'it passes'}")
-        is_setback = self._stage(blocked) < self._blocked.stage
-        return None if is_setback else Cure(revision, blocked, self._is_past(blocked))
+        is_setback = self._stages.reached(blocked) < self._blocked.stage
+        return None if is_setback else Cure(revision, blocked, self._stages.is_past(self._blocked, blocked))
 
-    def _revised(self, rewrite: Rewrite, numbers: Collection[int]) -> Revision | None:
+    def _revised(self, rewrite: Way, numbers: Collection[int]) -> Revision | None:
         """None if the rewrite does not fit, or its result is invalid or has been tried."""
         old = self._revision
         if isinstance(rewrite, WholeChange) and any(c.rewrite.summary == rewrite.summary for c in old.changes[-3:]):
             return None
         try:
-            new = self._reviser.revise(old, rewrite, _anchors(old.model, rewrite, numbers), str(self._blocked.failure))
+            new = self._reviser.revise(old, _applied(old.model, rewrite, numbers), self._blocked.failure)
             if new.candidate.digest not in self._seen:
                 self._seen.add(new.candidate.digest)
-                if not (objection := self._reviser.objection(new)):
-                    return new
-                self._detail(f"{self._label(rewrite, numbers)}: it is not valid: {objection}")
+                self._reviser.require_valid(new)
+                return new
         except Unequal as error:
             self._detail(f"{self._label(rewrite, numbers)}: {error}")
         except (Inapplicable, Died):
@@ -245,25 +251,13 @@ class Cures:
 
     def _verified(self, cure: Cure) -> Cure | None:
         try:
-            comparison = self._reviser.compare(cure.revision)
-            objection = comparison.objection
-        except Died as death:
-            objection = f"onnxruntime gave no answer: {death}"
-        if objection:
-            self._detail(f"{cure.revision.changes[-1].rewrite.name} does not keep the results: {objection}")
+            revision = self._converted.checked(self._reviser.verified(cure.revision))
+        except Unequal as error:
+            self._detail(f"{cure.revision.latest[0].rewrite.name}: {error}")
             return None
-        revision = self._converted.checked(replace(cure.revision, max_error=comparison.max_error))
-        return replace(cure, revision=revision)
+        return replace(cure, revision=replace(revision, gains=revision.gains + cure.is_gain))
 
-    def _stage(self, blocked: Blocked | None) -> int:
-        return blocked.stage if blocked else len(self._stages.testbeds)
-
-    def _is_past(self, blocked: Blocked | None) -> bool:
-        if blocked and blocked.stage == self._blocked.stage:
-            return not self._stages.is_same(self._blocked.failure, blocked.failure)
-        return self._stage(blocked) > self._blocked.stage
-
-    def _label(self, rewrite: Rewrite, numbers: Collection[int]) -> str:
+    def _label(self, rewrite: Way, numbers: Collection[int]) -> str:
         if isinstance(rewrite, WholeChange):
             return rewrite.summary.removesuffix(".")
         first = self._revision.model.nodes[min(numbers)]
@@ -271,27 +265,15 @@ class Cures:
         return f"{rewrite.name} at {first.name or first.op_type}{more}"
 
 
-def without_early_rules(cured: Revision, reviser: Reviser, stages: Stages, converted: ConvertedPlaces) -> Revision:
-    """A change to the whole model may have made those to single nodes needless."""
-    whole, revision = [c for c in cured.changes if isinstance(c.rewrite, WholeChange)], reviser.original
-    if not whole or isinstance(cured.changes[0].rewrite, WholeChange):
-        return cured
-    with suppress(Inapplicable, Died, NoVerdict, OutOfTime):
-        for change in whole:
-            revision = converted.checked(reviser.revise(revision, change.rewrite, (), change.failure))
-        if max(change.doubt for change in revision.changes) > max(change.doubt for change in cured.changes):
-            return cured
-        if not (reviser.objection(revision) or stages.check(revision) or stages.check(revision, fresh=True)):
-            comparison = reviser.compare(revision)
-            return cured if comparison.objection else replace(revision, max_error=comparison.max_error)
-    return cured
+def _applied(model: Model, rewrite: Way, numbers: Collection[int]) -> Rewrite:
+    return plan_for(model, rewrite, _anchors(model, rewrite, numbers)) if isinstance(rewrite, Rule) else rewrite
 
 
-def _anchors(model: Model, rewrite: Rewrite, numbers: Collection[int]) -> set[int]:
+def _anchors(model: Model, rule: Rule, numbers: Collection[int]) -> set[int]:
     """A rule that takes in the nodes before its own is applied where they end."""
     found, passed_on = set(numbers), set[str]()
-    for node in model.proto.graph.node if isinstance(rewrite, Rule) and rewrite.through else ():
+    for node in model.proto.graph.node if rule.through else ():
         if node_id(node) in numbers or not passed_on.isdisjoint(node.input):
             found.add(node_id(node))
-            passed_on.update(node.output if isinstance(rewrite, Rule) and operator_of(node) in rewrite.through else ())
+            passed_on.update(node.output if operator_of(node) in rule.through else ())
     return found

@@ -1,91 +1,225 @@
-"""How `workaround` takes blockers out: it replaces their nodes, and goes back where that leads to a dead end."""
+"""The order of the search: normal forms, then the kinds that fail alone, then a reduction for each blocker that is left.
 
+A blocker with no cure is set aside, and the search goes on with the rest of the model.
+"""
+
+import math
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ..blockers.locate import Blocker, locate
 from ..blockers.loop import take_out_all
 from ..errors import Error, Stopped, UnusableOracle
-from ..model.graph.scopes import node_id
+from ..model.graph.scopes import node_id, reads
+from ..model.tensors.weights import Inapplicable
+from ..rewrites.caveats import Doubt
 from ..runners.job import OutOfTime
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
-from .cures import Cures, culprits, without_early_rules
-from .revisions import Change, Reviser, Revision
-from .stages import Blocked, NoVerdict, Stages
+from .cures import Cures, Offer, culprits
+from .forms import Forms
+from .knowledge import Knowledge
+from .lowering import Lowering
+from .probes import Probes
+from .reviser import Reviser
+from .revisions import Change
+from .stages import Attempt, Blocked, NoVerdict, Stages
+from .standing import Result, Standing, has_our_nodes
+from .undo import without_needless
 
-MOST_CHANGES, MOST_DEAD_ENDS, MOST_NAMED = 60, 5, 3
+MOST_CHANGES, MOST_DEAD_ENDS, MOST_SET_ASIDE, MOST_NAMED = 80, 5, 12, 3
 SHARE_OF_TIME = 0.5  # of what is left, for locating one blocker: a repro is of no use without time to cure it
+SHARE_FOR_DYNAMIC = 0.3  # and for curing a model without freezing its shapes
 
 
 class Replacer:
-    """After an interruption or an error, `furthest` still has the blocker of the model that got furthest."""
+    """Whatever ends the search, `standing` has what can be delivered."""
 
-    def __init__(self, reviser: Reviser, stages: Stages, first: Blocked, listener: Listener) -> None:
-        self._reviser, self._stages, self._listener = reviser, stages, listener
-        self._converted, self._first = ConvertedPlaces(stages), first
-        self.furthest = Blocker(first, None, first.failure, "the run was cut short")
-        self._furthest_rank: tuple[int, ...] = (-1,)
-        self._cured: Revision | None = None
-        self._gains = {first.revision: 0}  # the failures that have gone on the way to each revision
+    def __init__(
+        self, reviser: Reviser, stages: Stages, knowledge: Knowledge, first: Blocked, listener: Listener
+    ) -> None:
+        self._reviser, self._stages, self._listener, self._first = reviser, stages, listener, first
+        self.standing = Standing(first, stages, listener)
+        self._converted, self._probes = ConvertedPlaces(stages), Probes(reviser, stages, knowledge, listener)
+        self._forms = Forms(reviser, stages, self._probes, listener)
+        self._lowering = Lowering(reviser, stages, self._probes, self._converted, self.standing, listener)
         self._dead_ends: list[Blocker[Blocked]] = []
         self.oracle_error: UnusableOracle | None = None  # why the user's own model could not be reduced
 
-    def run(self) -> Revision | None:
-        """The cured model, or None if a blocker has no cure. Raises `OutOfTime`."""
-        if take_out_all(self, self._first) and self._cured:
-            return without_early_rules(self._cured, self._reviser, self._stages, self._converted)
-        return None
+    def run(self) -> None:
+        """Raises `OutOfTime`."""
+        attempt = self._forms.in_named_opset(self._first)
+        if not attempt.blocked:  # it has had the last check
+            self.standing.passed(self._converted.checked(attempt.revision))
+        elif blocked := self._through_forms(attempt.blocked):
+            for behind in self._lowered(blocked):
+                if behind is None or self.standing.passing or take_out_all(self, behind):
+                    return
+
+    def _through_forms(self, blocked: Blocked) -> Blocked | None:
+        """What is left for the other steps. A cure with a caveat is kept, while a better one is looked for."""
+        for step in (self._forms.normalized, self._or_simplified, self._forms.in_accepted_header):
+            self.standing.reached(blocked)
+            behind = self._finished(step(blocked), blocked)
+            if self.standing.passing and self.standing.passing.doubt is Doubt.NONE:
+                return None
+            blocked = behind or blocked
+        if not blocked.revision.model.dynamic_dims:
+            return blocked
+        frozen = self._forms.frozen(blocked)
+        if frozen.blocked and frozen.revision is not blocked.revision:
+            frozen = self._or_simplified(frozen.blocked)
+        behind = self._finished(frozen, blocked)
+        if not self._stages.is_pinned and self._forms.takes_any_model_like(blocked.revision):
+            with self._share_of_time(SHARE_FOR_DYNAMIC):
+                if not (lowered := self._lowering.run(blocked)).blocked and not self._finished(lowered, blocked):
+                    return None
+        return behind
+
+    def _or_simplified(self, blocked: Blocked) -> Attempt:
+        revision = self._forms.simplified(blocked)
+        return Attempt(revision, None) if revision else Attempt(blocked.revision, blocked)
+
+    def _finished(self, attempt: Attempt, start: Blocked) -> Blocked | None:
+        """Trim a passing revision and give it the last check. Returns what stops it, or `start` if that is unknown."""
+        if attempt.blocked:
+            return attempt.blocked
+        try:
+            whole = self._converted.checked(attempt.revision)
+            with self._share_of_time(SHARE_OF_TIME):
+                trimmed = without_needless(whole, self._reviser, self._stages, self._converted)
+            # What was set aside may have been cured along with a later blocker.
+            restored = [replace(trimmed, aside=frozenset())] if trimmed.aside else []
+            for revision in dict.fromkeys([*(r for r in restored if not self._stages.check(r)), trimmed, whole]):
+                if not (blocked := self._stages.confirm(revision)):
+                    self.standing.passed(revision)
+                    return None
+        except NoVerdict:
+            return start
+        return blocked
+
+    def _lowered(self, start: Blocked) -> Iterator[Blocked | None]:
+        """What stops the model without its illegal kinds. After a dead end, it is lowered in another way."""
+        self.standing.reached(start)
+        while True:
+            attempt = self._lowering.run(start)
+            yield self._finished(attempt, start)
+            ours = [made for made in attempt.revision.lineage() if made.gains > start.revision.gains]
+            blamed = _blamed(self._dead_ends[-1]) if 0 < len(self._dead_ends) < MOST_DEAD_ENDS else None
+            if not (blamed and any([self._lowering.avoid(made, blamed) for made in ours])):
+                return
+            self._listener.say("That led to a failure with no cure. Trying other rewrites.")
+
+    @contextmanager
+    def _share_of_time(self, share: float) -> Iterator[None]:
+        """End a step quietly when it has used this share of the time that is left."""
+        stages, end = self._stages, self._stages.policy.deadline
+        if math.isfinite(end):
+            stages.policy = replace(stages.policy, deadline=end - (1 - share) * (end - time.monotonic()))
+        try:
+            with suppress(OutOfTime):
+                yield
+        finally:
+            stages.policy = replace(stages.policy, deadline=end)
+
+    def offers(self, result: Result) -> Iterator[Offer]:
+        """For the first blocker that remains. They have the changes that were made before it was set aside."""
+        for blocker in result.blockers[:1]:
+            yield from self.cures(blocker).offers()
 
     def cures(self, blocker: Blocker[Blocked]) -> Cures:
         return Cures(blocker, self._reviser, self._stages, self._converted, self._listener)
 
     def locate(self, blocked: Blocked) -> Blocker[Blocked]:
-        opening = f"It converts, but fails in {blocked.testbed.oracle.label}" if blocked.stage else "It fails"
-        self._listener.say(f"{opening}: {blocked.failure}")
+        self.standing.reached(blocked)
         if time.monotonic() >= self._stages.policy.deadline:
             raise OutOfTime
+        blocker = self._lone_node(blocked) or self._reduced(blocked)
+        self.standing.located(blocker, is_at_cut=_is_at_cut(blocker))
+        return blocker
+
+    def _lone_node(self, blocked: Blocked) -> Blocker[Blocked] | None:
+        """A node that fails alone just as the model does needs no reduction. Wrong values all look alike."""
+        revision, probes = blocked.revision, self._probes
+        kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
+        examples = {kind: number for number, kind in reversed(kinds.items()) if number not in aside}
+        for kind, number in sorted(examples.items(), key=lambda item: item[1]):
+            is_suspect = probes.knowledge.is_legal(kind) is False and blocked.failure.signature.kind != "mismatch"
+            if is_suspect and self._stages.is_same(blocked.failure, probes.refusals.get(kind, blocked.failure)):
+                with suppress(Inapplicable, NoVerdict):
+                    repro, failure = probes.alone(revision, number)
+                    if failure and self._stages.is_same(blocked.failure, failure):
+                        return Blocker(blocked, repro, failure)
+        return None
+
+    def _reduced(self, blocked: Blocked) -> Blocker[Blocked]:
         self._stages.prepare(blocked.revision, blocked.stage)
         try:
             blocker = locate(replace(blocked, policy=self._stages.policy), self._listener, SHARE_OF_TIME)
         except Stopped:
             raise
         except Error as error:  # a change to the whole model may help even so
-            if isinstance(error, UnusableOracle) and not (blocked.revision.changes or blocked.stage):
+            if isinstance(error, UnusableOracle) and not (blocked.revision.gains or blocked.stage):
                 self.oracle_error = error
             blocker = Blocker(blocked, None, blocked.failure, str(error).partition("\n")[0])
         if blocker.reduced and blocker.reduced.repeat > self._stages.policy.repeat:
             # One pass does not show that a flaky failure has gone.
             self._stages.policy = replace(self._stages.policy, repeat=blocker.reduced.repeat, shortcuts=False)
-        is_users = not any(blocked.revision.histories[number] for number in culprits(blocker))
-        if (rank := (blocked.stage, is_users, self._gains[blocked.revision])) > self._furthest_rank:
-            self.furthest, self._furthest_rank = blocker, rank
         return blocker
 
     def take_out(self, blocker: Blocker[Blocked]) -> Iterator[Blocked | None]:
-        revision = blocker.obstacle.revision
-        for cure in self.cures(blocker).cures() if len(revision.changes) < MOST_CHANGES else ():
-            change = cure.revision.changes[-1]
+        start, cures = blocker.obstacle, self.cures(blocker)
+        can_change = len(start.revision.changes) < MOST_CHANGES and not _is_at_cut(blocker)
+        for cure in cures.cures() if can_change else ():
+            change, attempt = cure.revision.latest[0], Attempt.of(cure.revision, cure.blocked)
             self._listener.say(f"Trying {_label(change)}: {change.rewrite.summary}")
-            try:
-                behind = cure.blocked or self._stages.check(cure.revision, fresh=True)
-            except NoVerdict:
+            if (behind := self._finished(attempt, start)) is start:
                 continue
-            self._gains[cure.revision] = self._gains[revision] + cure.is_gain
-            if behind is None:
-                self._cured = cure.revision
-            yield behind and replace(behind, revision=cure.revision)
-            if len(self._dead_ends) >= MOST_DEAD_ENDS or not _may_have_caused(change, self._dead_ends[-1]):
+            yield from self._lowered(behind) if behind else [None]
+            if len(self._dead_ends) >= MOST_DEAD_ENDS:
+                break
+            if not _may_have_caused(change, self._dead_ends[-1]):
                 return  # another cure for this blocker would meet that dead end too
             self._listener.say(f"That led to a failure with no cure. Going back to before {change.rewrite.name}.")
+        is_ours = has_our_nodes(start.revision, culprits(blocker))
+        if is_ours and len(self._dead_ends) < MOST_DEAD_ENDS - 1:
+            self._dead_ends.append(blocker)
+        else:
+            yield from self._set_aside(blocker, cures.instances())
+
+    def _set_aside(self, blocker: Blocker[Blocked], numbers: set[int]) -> Iterator[Blocked | None]:
+        old = blocker.obstacle.revision
+        if numbers and len(self.standing.aside) < MOST_SET_ASIDE:
+            nodes = frozenset(old.addresses[number] for number in numbers)
+            self.standing.set_aside(blocker, nodes, is_listed=not _is_at_cut(blocker))
+            revision = replace(old, aside=old.aside | nodes)
+            with suppress(NoVerdict):
+                behind = self._finished(Attempt.of(revision, self._stages.check(revision)), blocker.obstacle)
+                if behind is not blocker.obstacle:
+                    yield from self._lowered(behind) if behind else [None]
+                    return
         self._dead_ends.append(blocker)
+
+
+def _is_at_cut(blocker: Blocker[Blocked]) -> bool:
+    """Whether the failure may be the doing of the edges that were made by setting nodes aside."""
+    revision = blocker.obstacle.revision
+    if not (revision.aside and (blocker.reduced or not blocker.repro)):
+        return False
+    nodes, found = revision.model.nodes, culprits(blocker)
+    edges = {name for number in revision.ids_aside for name in (*reads(nodes[number]), *nodes[number].output)}
+    return not found or any(not edges.isdisjoint([*reads(nodes[number]), *nodes[number].output]) for number in found)
+
+
+def _blamed(dead_end: Blocker[Blocked]) -> set[int]:
+    return {dead_end.obstacle.revision.origins[number] for number in culprits(dead_end)}
 
 
 def _may_have_caused(change: Change, dead_end: Blocker[Blocked]) -> bool:
     """Whether the change wrote a node of the dead end, or one of the two is about the whole model."""
-    blamed = {dead_end.obstacle.revision.origins[number] for number in culprits(dead_end)}
-    return not (blamed and change.nodes and blamed.isdisjoint(map(node_id, change.nodes)))
+    return not ((blamed := _blamed(dead_end)) and change.nodes and blamed.isdisjoint(map(node_id, change.nodes)))
 
 
 def _label(change: Change) -> str:

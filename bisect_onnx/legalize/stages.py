@@ -1,6 +1,6 @@
 """What a model must get through: the user's oracle, and then each way to run what that converted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,13 +8,16 @@ from ..blockers.locate import Obstacle
 from ..errors import UnusableOracle
 from ..failures.sameness import Rules, is_alike
 from ..failures.signature import CUT_SHORT, Failure
-from ..model.files.render import Candidate
+from ..model.files.render import Candidate, render
 from ..model.running.equivalence import Sample
+from ..model.tensors.weights import Inapplicable
+from ..runners.worker import Died
 from ..testbed.examination import Examination, examine, reader_for, remarks, with_controls
 from ..testbed.first_run import from_own_files, or_raise
 from ..testbed.policy import FRESH, PATIENT, Policy
 from ..testbed.testbed import Testbed
 from ..testbed.verdicts import Invalid, Unknown
+from .reviser import Reviser
 from .revisions import Revision
 
 
@@ -35,57 +38,106 @@ class Blocked(Obstacle):
     sample: Sample
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """A revision that gives the original's results, and what stops it."""
+
+    revision: Revision
+    blocked: Blocked | None
+
+    @classmethod
+    def of(cls, revision: Revision, blocked: Blocked | None) -> "Attempt":
+        return cls(revision, blocked and replace(blocked, revision=revision))
+
+
 class Stages:
-    def __init__(
-        self,
-        testbeds: Sequence[Testbed],
-        samples: Sequence[Sample],
-        further_samples: Callable[[], list[Sample]],
-        is_pinned: bool,
-        policy: Policy,
-    ) -> None:
+    def __init__(self, testbeds: Sequence[Testbed], reviser: Reviser, is_pinned: bool, policy: Policy) -> None:
         """If the shapes are pinned, the user wants the converted model for those of the first sample alone."""
-        self.testbeds, self.policy = testbeds, policy
+        self.testbeds, self.policy, self._reviser, samples = testbeds, policy, reviser, reviser.samples
         others = sorted((sample for sample in samples[1:] if not sample.is_resized), key=lambda sample: sample.is_flat)
-        self.samples = [samples[0], *others[:1], *(sample for sample in samples if sample.is_resized and not is_pinned)]
+        self.samples = [samples[0], *(sample for sample in samples if sample.is_resized and not is_pinned)]
+        self.is_pinned = is_pinned
+        self._second = others[0] if others else samples[0]  # for the last check
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
         self.given_up: list[float] = []  # for each run that was taken to hang, the seconds that it had
-        self._further_samples = cache(further_samples)
+        self.failures: list[Failure] = []  # that revisions have had
+        self._further_samples = cache(reviser.further_samples)
         self._gave_wrong_values: set[int] = set()  # stages
         self._slowest = 0.0  # of the runs that ended, at any stage
 
-    def check(self, revision: Revision, fresh: bool = False) -> Blocked | None:
-        """Find where the revision stops. `fresh` is the last check, with runs in a new process. Raises `NoVerdict`."""
+    @property
+    def calls(self) -> int:
+        return sum(testbed.calls for testbed in self.testbeds)
+
+    @property
+    def for_probes(self) -> int:
+        """The one stage that tells most about a small model. Only the first knows the failure of `--expect`."""
+        first = self.testbeds[0].settings
+        return int(len(self.testbeds) > 1 and not (first.compare or first.expect))
+
+    def reached(self, blocked: Blocked | None) -> int:
+        """The number of stages that a revision gets through."""
+        return blocked.stage if blocked else len(self.testbeds)
+
+    def is_past(self, earlier: Blocked, later: Blocked | None) -> bool:
+        """Whether the earlier failure has gone, with no setback."""
+        if later and later.stage == earlier.stage:
+            return not self.is_same(earlier.failure, later.failure)
+        return self.reached(later) > earlier.stage
+
+    def check(self, revision: Revision) -> Blocked | None:
+        """Find where the revision stops. Raises `NoVerdict`."""
         for stage, testbed in enumerate(self.testbeds):
-            samples = self.samples if testbed.settings.compare and not (fresh and stage) else self.samples[:1]
-            is_due = not (fresh and stage) or testbed.is_warm(self.policy)
-            if is_due and (blocked := self._check_stage(revision, stage, samples, fresh)):
-                return blocked
-        # Wrong values may come with only some inputs, and among many changes one passes a few samples by chance.
-        for stage in sorted(self._gave_wrong_values) if fresh else ():
-            if blocked := self._check_stage(revision, stage, self._further_samples(), fresh=False):
-                self.samples.append(blocked.sample)
+            if blocked := self._check_stage(revision, stage, self.samples[: None if testbed.settings.compare else 1]):
                 return blocked
         return None
 
-    def _check_stage(self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool) -> Blocked | None:
+    def confirm(self, revision: Revision) -> Blocked | None:
+        """The last check, which includes `check`. Each stage runs anew in a new process, and on a second sample."""
+        for stage, testbed in enumerate(self.testbeds):
+            usual, last = (self.samples, self._second) if testbed.settings.compare else ([], self.samples[0])
+            if blocked := self._check_stage(revision, stage, usual) or self._check_stage(revision, stage, [last], True):
+                return blocked
+        # Wrong values may come with only some inputs, and among many changes one passes a few samples by chance.
+        for stage in sorted(self._gave_wrong_values):
+            if blocked := self._check_stage(revision, stage, self._further_samples()):
+                return blocked
+        return None
+
+    def _check_stage(
+        self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool = False
+    ) -> Blocked | None:
         testbed, whole = self.testbeds[stage], self.prepare(revision, stage)
-        for sample in (sample for sample in samples if sample.fits(whole.model)):
-            candidate = replace(whole, model=replace(whole.model, samples=sample.values_for(whole.model)))
-            seen = self._examine(stage, candidate, fresh, is_original=not revision.changes)
+        candidates = [
+            (sample, replace(whole, model=replace(whole.model, samples=sample.values_for(whole.model))))
+            for sample in samples
+            if sample.fits(whole.model)
+        ]
+        if revision.aside:  # the edges of the cut have the values of the first sample
+            candidates = [(sample, rest) for sample, _ in candidates[:1] for rest in self._rest(revision)]
+        for sample, candidate in candidates:
+            seen = self._examine(stage, candidate, fresh, is_original=not (revision.parent or revision.aside))
             if seen.failure:
+                self.failures.append(seen.failure)
                 if seen.failure.signature.kind == "mismatch":
                     self._gave_wrong_values.add(stage)
+                    self.samples += [] if any(sample is known for known in self.samples) else [sample]
                 return Blocked(testbed, self.policy, candidate, seen.failure, revision, stage, sample)
             if stage == 0:
                 self.remarks = remarks(testbed, seen)
         return None
 
+    def _rest(self, revision: Revision) -> list[Candidate]:
+        try:
+            return [render(replace(rest, path=None)) for rest in [self._reviser.rest(revision)] if rest]
+        except (Inapplicable, Died):
+            raise NoVerdict("the blockers cannot be cut out of it") from None
+
     def prepare(self, revision: Revision, stage: int) -> Candidate:
         """From now on, the oracle's options speak of this revision. One without changes is the user's own files."""
         testbed, ours = self.testbeds[stage], revision.candidate
         model, _ = testbed.oracle.prepare(revision.model, testbed.settings.input_shapes)
-        return replace(ours, model=model) if revision.changes else from_own_files(replace(ours, model=model), testbed)
+        return replace(ours, model=model) if revision.parent else from_own_files(replace(ours, model=model), testbed)
 
     def failure_of(self, part: Candidate, revision: Revision, stage: int) -> Failure | None:
         """Run a small part of the revision, on the part's own samples. Raises `NoVerdict`."""

@@ -5,18 +5,17 @@ They ask onnx and onnxruntime about types and constants, so they are applied in 
 
 import importlib
 import pkgutil
-from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from types import ModuleType
 
 from ..model.model import Model
 from ..model.running.facts import Facts
-from ..model.tensors.weights import Inapplicable
 from . import catalogue, spellings
+from .kinds import Kind
 from .rewriter import Rewriter
 from .rule import Rule
-from .site import Site, need
+from .site import need
 from .whole import WholeChange, whole_changes
 
 
@@ -32,32 +31,35 @@ SPELLINGS = [found for found in _rules_in(spellings) if found not in (*BARRIERS,
 RULES = {found.name: found for found in (*SPELLINGS, *OPERATOR_RULES, spellings.function_body, *BARRIERS)}
 
 
+STAND_INS = [*(found for found in OPERATOR_RULES if not (found.caveat or found.alters)), spellings.function_body]
+
+
+@dataclass(frozen=True)
+class Trade:
+    """What was written for one node, and what that costs."""
+
+    steps: tuple[tuple[str, Kind], ...]  # each rule of the chain, with the kind that it was applied to
+    numbers: tuple[int, ...]  # the node, and then those that went with it
+    written: tuple[str, ...]  # operators
+    operations: int | None  # more than before. None if a size is not known
+    bytes: int  # of constants, more than before
+
+
 @dataclass(frozen=True)
 class Rewritten:
     model: Model  # a new node has the id of the one that it stands for
     replaced: list[int]
+    trades: Mapping[int, Trade] = field(default_factory=dict)
 
 
 def changes_for(model: Model) -> list[WholeChange]:
-    exact = [found for found in OPERATOR_RULES if not (found.caveat or found.alters)]
-    return list(whole_changes(model, [*exact, spellings.function_body]))
+    return list(whole_changes(model, STAND_INS))
 
 
-def apply_rule(model: Model, facts: Facts, name: str, numbers: Collection[int]) -> Rewritten:
-    """Apply the rule `name` wherever it fits among `numbers`, outside functions. Raises `Inapplicable` if nowhere."""
+def apply_change(model: Model, facts: Facts, change: WholeChange) -> Rewritten:
+    """Raises `Inapplicable` if the change fails or changes nothing."""
     rewriter = Rewriter(model, facts)
-    for node in rewriter.visit(numbers):
-        with suppress(Inapplicable):
-            RULES[name].apply(Site(rewriter, node))
-    need(rewriter.replaced)
-    return Rewritten(rewriter.finish(), list(rewriter.replaced))
-
-
-def apply_change(model: Model, facts: Facts, summary: str) -> Rewritten:
-    """Make the whole-model change with this `summary`. Raises `Inapplicable` if that fails or changes nothing."""
-    rewriter, fitting = Rewriter(model, facts), [change for change in changes_for(model) if change.summary == summary]
-    need(fitting)
-    fitting[0].body(rewriter)
+    change.body(rewriter)
     result = rewriter.finish()
     need(result.proto != model.proto or result.paired != model.paired)
     return Rewritten(result, list(rewriter.replaced))

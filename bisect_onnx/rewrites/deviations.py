@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import TypeProto
 
+from ..model.graph.scopes import reads
 from ..model.model import Model
 from ..model.running.allowance import EPSILON, MARGIN, finite_sizes
 from ..model.running.equivalence import agrees
@@ -60,7 +61,7 @@ class _Nodes:
     def run(self, operands: Operands) -> list[Array]:
         values = {**operands, **self.constants}
         for position, node in enumerate(self._model.proto.graph.node):
-            feeds = {name: values[name] for name in node.input if name}
+            feeds = {name: values[name] for name in reads(node)}
             if position not in self._sessions:
                 types: dict[str, TypeProto] = {name: tensor_type(value) for name, value in feeds.items()}
                 self._sessions[position] = open_nodes(self._model, [node], types)

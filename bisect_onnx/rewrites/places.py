@@ -4,7 +4,7 @@ Both are read from the finished models, so a mistake in putting a rewrite into i
 """
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,7 +22,6 @@ from ..model.tensors.fills import Array, is_float
 from ..model.tensors.values import dtype_of, is_tensor, shape_of
 from .site import need
 
-MOST_STEPS_BACK = 8  # from a node to the tensors that its rewrite starts from
 MOST_TELLING_ELEMENTS = 64  # a larger constant is a weight, whose values hardly change how a rewrite behaves
 STEPS = {
     *("Ceil", "Floor", "Mod", "Round", "Sign", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
@@ -64,45 +63,60 @@ class Places:
     def __init__(self, old: Analysis) -> None:
         self._old, self._stored = old, dict(constants(old.model.proto))
         self._structure = structural_names(old.model.proto)
+        self._made: dict[str, dict[str, tuple[int, NodeProto]]] = {}
 
     def changed_in(self, new: Model, numbers: Collection[int]) -> Iterator[tuple[NodeProto, Place | None]]:
         """Each of `numbers` whose results `new` still needs, with its place, or None if the place cannot be cut out."""
         stored = dict(constants(new.proto))
         for scope in scopes(new.proto):
             used = {*scope.outputs, *(name for node in scope.body.node for name in reads(node))}
-            written: dict[int, list[NodeProto]] = {}
-            for node in scope.body.node:
-                written.setdefault(node_id(node), []).append(node)
+            made = {name: (index, node) for index, node in enumerate(scope.body.node) for name in node.output if name}
+            # What was folded in the main graph is the same on every sample, so the whole model's check covers it.
+            wanted = made.keys() if scope.id == MAIN else made.keys() | used - {""}
             for number in (number for number in numbers if self._old.topology.scope_of[number].id == scope.id):
-                node, nodes = self._old.topology.nodes[number], written.get(number, [])
-                made = {name for new_node in nodes for name in new_node.output}
-                if results := [name for name in node.output if name and (name in used or name in made)]:
+                node = self._old.topology.nodes[number]
+                if results := [name for name in node.output if name in wanted]:
                     try:
-                        yield node, self._cut(node, results, nodes, scope, stored, new)
+                        yield node, self._cut(node, results, made, scope, stored, new)
                     except weights.Inapplicable:
                         yield node, None
+
+    def alone(self, number: int) -> Model:
+        """One node as a model, with the values that reach it and with its dynamic sizes. Raises `Inapplicable`."""
+        topology, trace = self._old.topology, self._old.trace
+        node, scope = topology.nodes[number], topology.scope_of[number]
+        keys = {name: scope.key(name) for name in reads(node)}
+        stored = {name: self._constant(key) for name, key in keys.items() if key in topology.foldable}
+        samples = {name: self._value(key) for name, key in keys.items() if name not in stored}
+        ends = {name: scope.key(name) for name in node.output if name in self._old.model.used}
+        need(samples and ends and not any(trace.fact(key).invented for key in ends.values()))
+        model = self._model(self._old.model, [node], stored, samples, ends)
+        for value in (*model.proto.graph.input, *model.proto.graph.output):
+            key = scope.key(value.name)
+            value.type.CopyFrom(trace.declared(key, key in topology.varying))
+        return model
 
     def _cut(
         self,
         node: NodeProto,
         results: list[str],
-        written: list[NodeProto],
+        made: Mapping[str, tuple[int, NodeProto]],
         new_scope: Scope,
         new_stored: dict[Key, TensorProto],
         new: Model,
     ) -> Place:
-        scope, read = self._old.topology.scope_of[node_id(node)], _operands(written, results)
+        """Both sides reach back to the nearest tensors that both models compute."""
+        scope = self._old.topology.scope_of[node_id(node)]
+        had = self._producers(scope)
+        written = _leading_to(results, made, lambda name: name in had)
+        read = _operands(written, results)
         theirs = {name: new_stored[new_scope.key(name)] for name in read if new_scope.key(name) in new_stored}
         starts = set(read) - set(theirs)
-        replaced = [*self._leading_to(node, starts - set(node.input), scope, MOST_STEPS_BACK), node]
-        replaced = list({node_id(found): found for found in replaced}.values())
+        replaced = _behind(starts, _leading_to(results, had, lambda name: name in starts), node)
         ours, samples = dict[str, TensorProto](), dict[str, Array]()
         for name in dict.fromkeys([*_operands(replaced, results), *sorted(starts)]):
-            if (key := scope.key(name)) in self._stored:
-                ours[name] = self._stored[key]
-            elif self._is_fixed(key, name in starts):
-                ours[name] = numpy_helper.from_array(self._value(key))
-                weights.hold(ours[name], new.store, new.seed)
+            if (key := scope.key(name)) in self._stored or self._is_fixed(key, name in starts):
+                ours[name] = self._constant(key)
             else:
                 samples[name] = self._sample(key)
         theirs = {name: ours[name] for name in starts & ours.keys()} | theirs
@@ -113,14 +127,18 @@ class Places:
         )
         return Place(node.op_type, *models, *self._readers(ends.values()))
 
-    def _leading_to(self, node: NodeProto, starts: set[str], scope: Scope, steps: int) -> Iterator[NodeProto]:
-        """The nodes between `starts` and `node`, for a rewrite that replaces them too."""
-        topology = self._old.topology
-        for name in node.input if starts and steps else ():
-            if name not in starts and (number := topology.producer((scope.id, name))) is not None:
-                earlier = list(self._leading_to(topology.nodes[number], starts, scope, steps - 1))
-                if earlier or not starts.isdisjoint(topology.nodes[number].input):
-                    yield from (*earlier, topology.nodes[number])
+    def _producers(self, scope: Scope) -> dict[str, tuple[int, NodeProto]]:
+        if scope.id not in self._made:
+            nodes = enumerate(scope.body.node)
+            self._made[scope.id] = {name: (index, node) for index, node in nodes for name in node.output if name}
+        return self._made[scope.id]
+
+    def _constant(self, key: Key) -> TensorProto:
+        if key in self._stored:
+            return self._stored[key]
+        tensor = numpy_helper.from_array(self._value(key))
+        weights.hold(tensor, self._old.model.store, self._old.model.seed)
+        return tensor
 
     def _is_fixed(self, key: Key, is_read_now: bool) -> bool:
         """Whether the tensor is a constant of the place. A dynamic size that was cast to float counts as data."""
@@ -198,6 +216,29 @@ class Places:
             if node.op_type not in PRODUCTS | SHAPE_READERS:
                 flow.add_edges_from((start, end) for start in operands for end in results)
         return flow
+
+
+def _leading_to(
+    results: Sequence[str], made: Mapping[str, tuple[int, NodeProto]], is_start: Callable[[str], bool]
+) -> list[NodeProto]:
+    """The nodes that give `results`, back to the tensors that are starts. `made` has each node with its position."""
+    found, pending = dict[int, NodeProto](), list(results)
+    while pending:
+        if (name := pending.pop()) in made and made[name][0] not in found:
+            position, node = made[name]
+            found[position] = node
+            pending += (read for read in reads(node) if read in results or not is_start(read))
+    return [found[position] for position in sorted(found)]
+
+
+def _behind(starts: Collection[str], nodes: Sequence[NodeProto], last: NodeProto) -> list[NodeProto]:
+    """`last`, and those of the nodes before it that depend on `starts`."""
+    reached, found = set(starts), []
+    for node in nodes:
+        if not reached.isdisjoint(reads(node)) or node_id(node) == node_id(last):
+            reached.update(node.output)
+            found.append(node)
+    return found
 
 
 def _is_step(node: NodeProto) -> bool:

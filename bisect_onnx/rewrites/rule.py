@@ -1,5 +1,6 @@
 """What a rewrite is. Its docstring's first line is what the user reads about it."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -29,6 +30,10 @@ class Rule:
     @property
     def summary(self) -> str:
         return (self.body.__doc__ or self.name).partition("\n")[0]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The decorator has put the rule where pickle would look for its function."""
+        return pkgutil.resolve_name, (f"{self.body.__module__}:{self.body.__name__}",)
 
     def fits(self, node: NodeProto) -> bool:
         return not self.operators or operator_of(node) in self.operators

@@ -43,8 +43,10 @@ class Store:
         self._lock = threading.Lock()
         self.distrusts_shortcuts = False
         # There is no telling whether a Python function, or a converter on another machine, is the one that it was.
-        if resume and not (runner.in_process or settings.remote or settings.cluster):
+        self._knows_files = not (runner.in_process or settings.remote or settings.cluster)
+        if resume and self._knows_files:
             self._resume()
+        self._own_files = list(map(str, oracle.files)) if oracle.spec.preset else None
         self._depend_on(map(str, oracle.files))
 
     def _resume(self) -> None:
@@ -103,6 +105,12 @@ class Store:
     def files(self) -> list[Path]:
         """Every file that the oracle is known to read."""
         return list(map(Path, self._stamps))
+
+    @property
+    def build(self) -> str:
+        """A text that changes with the converter's files. Empty if those are not known."""
+        files = self._stamps if self._own_files is None else self._own_files
+        return repr([(path, _stamp(path)) for path in sorted(files)]) if files and self._knows_files else ""
 
     def _depend_on(self, paths: Iterable[str]) -> None:
         if (new := {path: _stamp(path) for path in paths if path not in self._stamps}) or not self._offsets:

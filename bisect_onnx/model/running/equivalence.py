@@ -52,7 +52,9 @@ class Comparison:
     objection: str | None
 
 
-def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: Mapping[str, Value]) -> list[Sample]:
+def find_samples(
+    model: Model, path: Path, shapes: Mapping[str, Shape], given: Sequence[Mapping[str, Value]]
+) -> list[Sample]:
     """Several samples that the model runs on, the user's first. Raises `NoReference` if none can tell models apart."""
     problem = "every sample gives only NaN or infinity"
     try:
@@ -72,8 +74,14 @@ def find_samples(model: Model, path: Path, shapes: Mapping[str, Shape], given: M
                 return [Sample(label, values, is_resized, all(map(_is_flat, arrays)))]
         return []
 
-    found = first_usable("--inputs", made_up.guesses(model, shapes, given, STYLES[0])) if given else []
-    for style in STYLES if found or not given else ():
+    found: list[Sample] = []
+    for number, values in enumerate(given, 1):
+        label = "--inputs" if len(given) == 1 else f"sample {number} of --inputs"
+        if not (usable := first_usable(label, made_up.guesses(model, {} if found else shapes, values, STYLES[0]))):
+            raise NoReference(f"on {label}, {problem}")
+        is_resized = bool(found) and _shapes_of(usable[0], model) != _shapes_of(found[0], model)
+        found.append(replace(usable[0], is_resized=is_resized))
+    for style in STYLES:
         sizes = _shapes_of(found[0], model) if found else shapes
         found += first_usable(f"{style} values", made_up.guesses(model, sizes, {}, style))
     if not found:

@@ -14,7 +14,7 @@ from ...runners import scratch
 from ...runners.job import MODEL_FILE
 from .ownership import FAILURES, STATE, owned, set_aside
 
-DETAILS, OFFERS = "workaround.json", "offers"
+DETAILS, REPORT, OFFERS = "workaround.json", "report.html", "offers"
 COSTS = ("oracle_calls", "seconds")
 
 
@@ -69,5 +69,5 @@ def save_model(candidate: Candidate, folder: Path) -> Path:
 
 def _result_in(folder: Path) -> list[Path]:
     """Each entry comes before those that it describes or needs, so it is the first to go and the last to arrive."""
-    named = [folder / name for name in (DETAILS, MODEL_FILE, MODEL_FILE + PAIRED_SUFFIX, OFFERS, FAILURES)]
+    named = [folder / name for name in (DETAILS, REPORT, MODEL_FILE, MODEL_FILE + PAIRED_SUFFIX, OFFERS, FAILURES)]
     return [*filter(Path.exists, named), *folder.glob("weights-*.bin")]

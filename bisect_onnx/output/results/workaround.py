@@ -1,6 +1,7 @@
 """What `workaround` delivers, and its form in `workaround.json`."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,14 +18,14 @@ from ...rewrites.rule import Rule
 from ...runners import scratch
 from ...runners.job import MODEL_FILE
 from ..folder.ownership import FAILURES
-from ..folder.workaround_folder import OFFERS, WorkaroundFolder, save_model
+from ..folder.workaround_folder import OFFERS, REPORT, WorkaroundFolder, save_model
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Remaining:
-    """The blocker that has no cure."""
+    """A blocker that has no cure."""
 
     id: str
     failure: str
@@ -40,9 +41,11 @@ class Remaining:
 @dataclass(frozen=True)
 class Delivery:
     revision: Revision
+    source: Path
     status: str  # cured, blocked or stopped
     caveats: Sequence[str]  # besides those of the changes
-    remaining: Remaining | None
+    remaining: Sequence[Remaining]
+    is_complete: bool  # the model passes without their nodes
     offers: Sequence[Offer]
     samples: Sequence[str]
     run_by: Sequence[str]
@@ -53,7 +56,7 @@ class Delivery:
 
     @property
     def details(self) -> dict[str, Any]:
-        changes, remaining = self.revision.changes, [self.remaining] if self.remaining else []
+        changes, remaining = self.revision.changes, self.remaining
         caveats = [caveat.text for change in changes for caveat in change.caveats]
         return {
             "format": FORMAT,
@@ -69,38 +72,56 @@ class Delivery:
                 | {"nodes": list(map(_place, left.nodes))}
                 for left in remaining
             ],
+            "all_listed": self.is_complete,
             "offers": [
-                _change(offer.revision.changes[-1])
+                _change(offer.revision.latest[0])
                 | {"model": f"{OFFERS}/{number}/{MODEL_FILE}", "converts": offer.blocked is None}
                 | {"max_error": offer.revision.max_error if offer.revision.max_error < math.inf else None}
                 for number, offer in enumerate(self.offers, 1)
             ],
-            "blockers": len({change.failure for change in changes}.union(left.failure for left in remaining)),
+            "blockers": len({str(change.failure) for change in changes}.union(left.failure for left in remaining)),
             "oracle_calls": self.oracle_calls,
             "seconds": round(self.seconds, 1),
         }
 
 
 def _change(change: Change) -> dict[str, Any]:
+    counts = [trade.operations for trade in change.trades]
     return {
         "rewrite": change.rewrite.name,
         "description": change.rewrite.summary,
         "whole_model": not isinstance(change.rewrite, Rule),
         "nodes": list(map(_place, change.nodes)),
-        "failure": change.failure,
+        "failure": str(change.failure),
+        "then": list(dict.fromkeys(name for trade in change.trades for name, _ in trade.steps[1:])),
+        "written": dict(Counter(operator for trade in change.trades for operator in trade.written)),
+        "added_operations": None if None in counts or not counts else sum(filter(None, counts)),
+        "added_bytes": sum(trade.bytes for trade in change.trades) if change.trades else change.added_bytes,
     }
+
+
+def merged(remaining: Sequence[Remaining]) -> list[Remaining]:
+    """One entry for each failure, with the nodes of all its triggers."""
+    found: dict[str, Remaining] = {}
+    for left in remaining:
+        first = found.setdefault(left.id, left)
+        nodes = {node_id(node): node for node in (*first.nodes, *left.nodes)}
+        found[left.id] = replace(first, nodes=[nodes[number] for number in sorted(nodes)])
+    return list(found.values())
 
 
 def _place(node: NodeProto) -> dict[str, Any]:
     return {"name": node.name or f"#{node_id(node)}", "op_type": node.op_type, **asdict(provenance(node))}
 
 
-def save(delivery: Delivery, folder: WorkaroundFolder) -> Delivery:
-    """The repro of the blocker that remains is in `folder.next` already."""
+def save(delivery: Delivery, folder: WorkaroundFolder, page: str) -> Delivery:
+    """The repros of the blockers that remain are in `folder.next` already."""
     with atomic.uninterrupted():
         save_model(delivery.revision.candidate, folder.next)
         for number, offer in enumerate(delivery.offers, 1):
             save_model(offer.revision.candidate, folder.next / OFFERS / str(number))
-        if not (delivery.remaining and delivery.remaining.repro):
-            scratch.remove(folder.next / FAILURES)
+        finished = {folder.next / left.repro for left in delivery.remaining if left.repro}
+        for unfinished in set((folder.next / FAILURES).glob("*")) - finished if finished else [folder.next / FAILURES]:
+            scratch.remove(unfinished)
+        atomic.write_bytes(folder.next / REPORT, page.encode())
         return replace(delivery, earlier=folder.publish(delivery.details))

@@ -1,0 +1,172 @@
+"""Rid a model of the kinds of node that the converter refuses: learn, plan, convert, and again with what that shows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..failures.signature import Failure
+from ..model.editing.side_by_side import side_by_side
+from ..model.graph.scopes import node_id
+from ..model.tensors.weights import Inapplicable
+from ..rewrites import Trade
+from ..rewrites.caveats import Doubt
+from ..rewrites.kinds import Kind
+from ..rewrites.places import Place
+from ..rewrites.plans import MOST_STEPS, Plan
+from ..runners.worker import Died
+from ..testbed.progress import Listener
+from .converted_places import ConvertedPlaces
+from .hints import named_nodes
+from .planner import Penalties, Planner
+from .probes import Probes
+from .reviser import Reviser, Unequal
+from .revisions import Change, Revision
+from .stages import Attempt, Blocked, NoVerdict, Stages
+from .standing import Standing, has_our_nodes
+
+MOST_ROUNDS = 80
+
+
+class Lowering:
+    def __init__(
+        self,
+        reviser: Reviser,
+        stages: Stages,
+        probes: Probes,
+        converted: ConvertedPlaces,
+        standing: Standing,
+        listener: Listener,
+    ) -> None:
+        self._reviser, self._stages, self._probes, self._converted = reviser, stages, probes, converted
+        self._listener, self._standing, self._penalties = listener, standing, Penalties()
+        self._made: list[Revision] = []  # by the present planner
+
+    def run(self, start: Blocked) -> Attempt:
+        """The result passes, or has only nodes that pass alone or have no cure. It is never worse than `start`."""
+        base, best, passing = start.revision, Attempt(start.revision, start), list[Attempt]()
+        planner, is_thorough = self._planner(base), False  # then each kind is tried alone before the whole model
+        for _ in range(MOST_ROUNDS):
+            revision = self._planned(planner, base, start.failure)
+            self._standing.show(revision, len(self._illegal(revision)))
+            if is_thorough and self._probes.learn(revision):
+                continue
+            if not (attempt := best if revision is start.revision is best.revision else self._attempt(revision)):
+                continue
+            if not (blocked := attempt.blocked):
+                passing.append(Attempt(checked := self._converted.checked(attempt.revision), None))
+                if self._penalize_converted(attempt.revision, checked):
+                    continue
+                break
+            named = named_nodes(blocked.failure, revision.model, self._reviser.kinds(revision.model))
+            if self._probes.learn(revision, named):
+                if self._stages.is_past(start, blocked) and not has_our_nodes(revision, named):
+                    self._standing.reached(blocked)
+                continue
+            is_thorough = True
+            if self._probes.learn(revision):
+                continue
+            best = attempt if blocked.stage >= start.stage else best
+            # A rule may not fit every node of a kind, and what it writes may turn out to be of another kind.
+            if revision is base or not (planner := self._planner(base := attempt.revision)).plan().choices:
+                break
+        return min(passing, key=lambda found: found.revision.doubt, default=best)
+
+    def avoid(self, revision: Revision, origins: Collection[int]) -> bool:
+        """Never use again the rules that made this revision at these nodes. Returns whether there were any."""
+        changes = [c for c in revision.latest if not origins or any(node_id(node) in origins for node in c.nodes)]
+        return any([self._penalties.add(*trade.steps[0], None) for change in changes for trade in change.trades])
+
+    def _illegal(self, revision: Revision) -> set[str]:
+        kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
+        known = self._probes.knowledge
+        return {kind.operator for n, kind in kinds.items() if n not in aside and known.is_legal(kind) is False}
+
+    def _planner(self, base: Revision) -> Planner:
+        self._made.clear()
+        return Planner(base, self._reviser, self._probes.knowledge, self._penalties)
+
+    def _planned(self, planner: Planner, base: Revision, failure: Failure) -> Revision:
+        """The revision for the cheapest plan whose places were seen to be equal, and no less exact than was thought."""
+
+        def reason(trades: Sequence[Trade]) -> Failure:
+            kinds = self._reviser.kinds(base.model)
+            refused = (self._probes.refusals.get(kinds[n]) for trade in trades for n in trade.numbers)
+            return next(filter(None, refused), failure)
+
+        while (plan := planner.plan()).choices:
+            if made := next((revision for revision in self._made if revision.rewrite == plan), None):
+                return made
+            try:
+                revision = self._reviser.revise(base, plan, reason)
+            except Unequal as error:
+                self._listener.detail(f"{error.change and error.change.rewrite.name}: {error}")
+                if error.change and error.place and self._penalize(error.change, plan, [error.place], None):
+                    continue
+                break
+            except (Inapplicable, Died):
+                break
+            doubted = [change for change in revision.latest if change.doubt and change.places]
+            if not any([self._penalize(change, plan, change.places, change.doubt) for change in doubted]):
+                self._made.append(revision := replace(revision, gains=base.gains + len(revision.latest)))
+                return revision
+        return base
+
+    def _penalize(self, change: Change, plan: Plan, places: Sequence[Place], doubt: Doubt | None) -> bool:
+        """Find the steps of a chain that make it inexact, or unequal if `doubt` is None. Returns whether that is news."""
+        found = [step for place in places for step in self._inexact_steps(place, change, plan)]
+        if doubt is None:
+            found = [step for step in found if step[2] is None]
+        found = found or [(*trade.steps[0], doubt) for trade in change.trades]
+        return any([self._penalties.add(*step) for step in found])
+
+    def _inexact_steps(self, place: Place, change: Change, plan: Plan) -> Iterator[tuple[str, Kind, Doubt | None]]:
+        """Take the chain one level at a time, on the place alone."""
+        if all(len(trade.steps) == 1 for trade in change.trades):
+            return
+        revision = Revision.of(side_by_side([place.before]))
+        with suppress(Inapplicable, Died):
+            for level in range(MOST_STEPS):
+                kinds, at = self._reviser.kinds(revision.model), revision.addresses
+                rules = {at[number]: plan.chains[kind] for number, kind in kinds.items() if kind in plan.chains}
+                step = Plan(rules if level else {at[max(kinds)]: change.rewrite.name})
+                try:
+                    revision = self._reviser.revise(revision, step, change.failure)
+                except Unequal as error:
+                    yield from ((*trade.steps[0], None) for trade in (error.change.trades if error.change else ()))
+                    return
+                for done in (done for done in revision.latest if done.doubt):
+                    yield from ((*trade.steps[0], done.doubt) for trade in done.trades)
+
+    def _penalize_converted(self, revision: Revision, checked: Revision) -> bool:
+        """Blame the first rule of a chain for what the converter makes of it. Returns whether that is news."""
+        worse = [new for old, new in zip(revision.latest, checked.latest, strict=True) if new.doubt > old.doubt]
+        return any([self._penalties.add(*trade.steps[0], change.doubt) for change in worse for trade in change.trades])
+
+    def _attempt(self, revision: Revision) -> Attempt | None:
+        """None if the revision is no good for a reason that says nothing of kinds. Then the next plan is another."""
+        try:
+            revision = self._reviser.verified(revision) if revision.parent else revision
+            blocked = self._stages.check(revision)
+        except (Unequal, NoVerdict) as error:
+            self._listener.detail(f"{_label(revision)}: {error}")
+            if isinstance(error, Unequal) or not self._probes.learn(revision):
+                self.avoid(revision, self._to_blame(revision) if isinstance(error, Unequal) else ())
+            return None
+        self._listener.detail(f"{_label(revision)}: {blocked.failure if blocked else 'it passes'}")
+        return Attempt.of(revision, blocked)
+
+    def _to_blame(self, revision: Revision) -> set[int]:
+        """The nodes of the first change that does not keep the results alone. None of them means all."""
+        plan, base = revision.rewrite, revision.parent
+        for change in revision.latest if base and isinstance(plan, Plan) and len(revision.latest) > 1 else ():
+            assert base and isinstance(plan, Plan)
+            alone = Plan({at: rule for at, rule in plan.choices.items() if at in change.at}, plan.chains)
+            try:
+                self._reviser.verified(self._reviser.revise(base, alone, change.failure, examine=False))
+            except (Inapplicable, Died):
+                return set(map(node_id, change.nodes))
+        return set()
+
+
+def _label(revision: Revision) -> str:
+    return ", ".join(dict.fromkeys(change.rewrite.name for change in revision.latest)) or "No change"

@@ -1,0 +1,138 @@
+"""Ask the converter which kinds of node it takes: many at once in one small model, and in halves where that fails."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from ..failures.signature import Failure, Signature
+from ..model.editing.side_by_side import prefix, side_by_side
+from ..model.files.render import render
+from ..model.model import Model
+from ..model.samples.controls import control_candidates
+from ..model.samples.properties import Properties
+from ..model.tensors.weights import Inapplicable
+from ..rewrites.kinds import Kind
+from ..testbed.progress import Listener
+from .hints import names_operator
+from .knowledge import Knowledge
+from .reviser import Reviser
+from .revisions import Revision
+from .stages import NotRunnable, NoVerdict, Stages
+
+T = TypeVar("T")
+HANG = Failure(Signature("timeout", "timeout"), "")
+MOST_PARTS = 48  # of one model
+
+
+def sifted(
+    parts: Sequence[tuple[T, Model]], run: Callable[[Model], Failure | None], is_settled: Callable[[T], bool]
+) -> Iterator[tuple[T, Failure | None]]:
+    """Yield each part with the failure that it has alone, or with None if it passes alone or among others.
+
+    Parts that onnxruntime does not run are left out, and so are those that are settled by the time of their turn.
+    """
+    pending = [list(parts[start : start + MOST_PARTS]) for start in range(0, len(parts), MOST_PARTS)]
+    while pending:
+        if not (group := [part for part in pending.pop() if not is_settled(part[0])]):
+            continue
+        failure: Failure | None = HANG
+        try:
+            failure = run(side_by_side([model for _, model in group]))
+        except NotRunnable:
+            if len(group) == 1:
+                continue
+        except NoVerdict:
+            pass
+        if failure is None or len(group) == 1:
+            yield from ((item, failure) for item, _ in group)
+            continue
+        named = _named(group, failure)
+        first = named if 0 < len(named) < len(group) else range(len(group) // 2)
+        pending += [[part for n, part in enumerate(group) if n not in first], [group[n] for n in first]]
+
+
+def _named(group: Sequence[tuple[object, Model]], failure: Failure) -> list[int]:
+    """The positions of the parts that the failure names, or else of those whose operators it names."""
+    text = "\n".join([failure.line, *failure.cause])
+    own = [position for position in range(len(group)) if re.search(rf"(?<![a-z]){prefix(position)}", text)]
+    operators = [{node.op_type for node in model.nodes} for _, model in group]
+    return own or [n for n, used in enumerate(operators) if any(names_operator(failure, name) for name in used)]
+
+
+class Probes:
+    def __init__(self, reviser: Reviser, stages: Stages, knowledge: Knowledge, listener: Listener) -> None:
+        self._reviser, self._stages, self.knowledge, self._listener = reviser, stages, knowledge, listener
+        self.refusals: dict[Kind, Failure] = {}  # those of this run
+        self._controls: dict[Properties, Failure | None] = {}
+        self._untestable: set[Kind] = set()
+
+    def failure_of_any(self, revision: Revision, properties: Properties) -> Failure | None:
+        """How ordinary one-layer models with these properties fail, if they all do."""
+        if properties not in self._controls:
+            failure: Failure | None = None
+            for control in reversed(list(control_candidates(revision.model, properties))):
+                try:
+                    failure = self._stages.failure_of(control, revision, self._stages.for_probes)
+                except NoVerdict:
+                    failure = HANG
+                if failure is None:
+                    break
+            self._controls[properties] = failure
+        return self._controls[properties]
+
+    def learn(self, revision: Revision, numbers: Collection[int] | None = None) -> bool:
+        """Try the kinds of these nodes, or of all, that are not known yet. Returns whether any was refused."""
+        parts = self._examples(revision, numbers)
+        if not parts or not self._can_probe(revision):
+            return False
+        self._listener.detail(f"Trying alone: {', '.join(dict.fromkeys(kind.operator for kind, _ in parts))}")
+        before = len(self.refusals)
+        for kind, failure in sifted(parts, lambda model: self._run(model, revision), self._is_settled):
+            self._note(kind, failure)
+            # Kinds of one family mostly fare alike, and each would take up to two calls.
+            is_telling = (
+                failure and names_operator(failure, kind.operator) and not self.knowledge.has_legal_family(kind)
+            )
+            for other, _ in parts if is_telling else ():
+                if other[:2] == kind[:2] and not self._is_settled(other):
+                    self._note(other, failure, is_guess=True)
+        self._untestable.update(kind for kind, _ in parts if not self._is_settled(kind))
+        return len(self.refusals) > before
+
+    def alone(self, revision: Revision, number: int) -> tuple[Model, Failure | None]:
+        """One node as a model, under its own names, and how that fails. Raises `Inapplicable` and `NoVerdict`."""
+        model = self._reviser.places(revision.model).alone(number)
+        failure = self._run(side_by_side([model]), revision)
+        self._note(self._reviser.kinds(revision.model)[number], failure)
+        return model, failure
+
+    def _note(self, kind: Kind, failure: Failure | None, is_guess: bool = False) -> None:
+        if is_guess:
+            self.knowledge.assume_illegal(kind)
+        else:
+            self.knowledge.learn(kind, not failure, bool(failure and names_operator(failure, kind.operator)))
+        if failure:
+            self.refusals[kind] = failure
+            self._listener.detail(f"{kind.operator} ({kind.family}) {'may fail' if is_guess else 'fails'}: {failure}")
+
+    def _is_settled(self, kind: Kind) -> bool:
+        return self.knowledge.is_legal(kind) is not None or kind in self._untestable
+
+    def _can_probe(self, revision: Revision) -> bool:
+        """A script that takes only the user's own inputs, or a converter that refuses the opset, fails every probe."""
+        if self._stages.testbeds[0].oracle.traits.single_input:
+            return False
+        return not self.failure_of_any(revision, Properties.of(revision.model.proto))
+
+    def _examples(self, revision: Revision, numbers: Collection[int] | None) -> list[tuple[Kind, Model]]:
+        found, aside = dict[Kind, Model](), revision.ids_aside
+        for number, kind in self._reviser.kinds(revision.model).items():
+            is_wanted = (numbers is None or number in numbers) and number not in aside
+            if is_wanted and kind not in found and not self._is_settled(kind):
+                with suppress(Inapplicable):
+                    found[kind] = self._reviser.places(revision.model).alone(number)
+        return sorted(found.items(), key=lambda item: (self.knowledge.cost(item[0]), item[0]), reverse=True)
+
+    def _run(self, model: Model, revision: Revision) -> Failure | None:
+        return self._stages.failure_of(render(model), revision, self._stages.for_probes)

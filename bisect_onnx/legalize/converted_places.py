@@ -14,6 +14,7 @@ from ..rewrites.caveats import Caveat, caveats_for
 from ..rewrites.deviations import LARGE, Deviation
 from ..rewrites.places import Place
 from ..rewrites.rewriter import opset_of
+from .hints import names_operator
 from .probes import sifted
 from .revisions import Change, Revision
 from .stages import Stages
@@ -58,12 +59,17 @@ class ConvertedPlaces:
         def run(model: Model) -> Failure | None:
             return self._stages.failure_of(render(model), revision, self._stage or 0)
 
+        pairs = ((change, place) for change in revision.changes for place in change.places)
+        refused = {_key(place) for change, place in pairs if names_operator(change.failure, place.operator)}
         wrong = failures([(key, edge) for key in places for edge in EDGES])
-        suspects = [(key, ORDINARY) for key in dict.fromkeys(key for key, _ in wrong)]
-        unknown = failures(suspects)
-        suspects = [trial for trial in suspects if trial not in unknown]
+        suspects = list(dict.fromkeys(key for key, _ in wrong))
+        kinds = {key: {wrong[key, e].signature.kind if (key, e) in wrong else "" for e in EDGES} for key in suspects}
+        unknown = failures(
+            [(key, ORDINARY) for key in suspects if "" not in kinds[key] or kinds[key] - {"", "mismatch"}]
+        )
         # What the user's own nodes would get wrong too is not our doing.
-        theirs = {key for key, _ in set(suspects) - failures(suspects, is_after=False).keys()}
+        ours = [(key, ORDINARY) for key in suspects if (key, ORDINARY) not in unknown and key not in refused]
+        theirs = {key for key, _ in set(ours) - failures(ours, is_after=False).keys()}
         excused = failures([trial for trial in wrong if trial[0] in theirs], is_after=False)
         runtime = self._stages.testbeds[self._stage or 0].oracle.label
         for key, place in places.items():

@@ -1,7 +1,7 @@
 """Find the revisions that get past a blocker that was reduced to a repro, the likeliest and least first."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -74,7 +74,10 @@ class Cures:
         stages: Stages,
         converted: ConvertedPlaces,
         listener: Listener,
+        is_ruled_out: Callable[[str, int], bool],
     ) -> None:
+        """`is_ruled_out` knows the rules that were seen to be no good at a node."""
+        self._is_ruled_out = is_ruled_out
         self._converted, self._doubts = converted, dict[tuple[str, str, tuple[int, ...]], Doubt]()
         self._blocker, self._revision, self._blocked = blocker, blocker.obstacle.revision, blocker.obstacle
         self._reviser, self._stages, self._detail = reviser, stages, listener.detail
@@ -126,6 +129,7 @@ class Cures:
                 for number in culprits(self._blocker)
                 if (rule.fits(nodes[number]) or operator_of(nodes[number]) in rule.through)
                 and rule.name not in histories[number]
+                and not self._is_ruled_out(rule.name, number)
                 and len(histories[number]) < MOST_REWRITES
             ]
             yield from ((rule, (number,)) for number in fitting)

@@ -1,6 +1,7 @@
 """Rid a model of the kinds of node that the converter refuses: learn, plan, convert, and again with what that shows."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,14 +11,13 @@ from ..model.graph.scopes import node_id
 from ..model.tensors.weights import Inapplicable
 from ..rewrites import Trade
 from ..rewrites.caveats import Doubt
-from ..rewrites.kinds import Kind
 from ..rewrites.places import Place
 from ..rewrites.plans import MOST_STEPS, Plan
 from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
 from .hints import named_nodes
-from .planner import Penalties, Planner
+from .planner import Finding, Penalties, Planner
 from .probes import Probes
 from .reviser import Reviser, Unequal
 from .revisions import Change, Revision
@@ -71,10 +71,15 @@ class Lowering:
                 break
         return min(passing, key=lambda found: found.revision.doubt, default=best)
 
-    def avoid(self, revision: Revision, origins: Collection[int]) -> bool:
-        """Never use again the rules that made this revision at these nodes. Returns whether there were any."""
-        changes = [c for c in revision.latest if not origins or any(node_id(node) in origins for node in c.nodes)]
-        return any([self._penalties.add(*trade.steps[0], None) for change in changes for trade in change.trades])
+    def avoid(self, revisions: Iterable[Revision], origins: Collection[int]) -> bool:
+        """Never use again the rules that made these revisions at these nodes. Returns whether there were any."""
+        made = (change for revision in revisions for change in revision.latest)
+        changes = [c for c in made if not origins or any(node_id(node) in origins for node in c.nodes)]
+        return self._penalties.add((*trade.steps[0], None) for change in changes for trade in change.trades)
+
+    def is_ruled_out(self, revision: Revision, rule: str, number: int) -> bool:
+        kind = self._reviser.kinds(revision.model).get(number)
+        return bool(kind and math.isinf(self._penalties.of(rule, kind)))
 
     def _illegal(self, revision: Revision) -> set[str]:
         kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
@@ -100,26 +105,24 @@ class Lowering:
                 revision = self._reviser.revise(base, plan, reason)
             except Unequal as error:
                 self._listener.detail(f"{error.change and error.change.rewrite.name}: {error}")
-                if error.change and error.place and self._penalize(error.change, plan, [error.place], None):
+                if error.change and error.place and self._penalties.add(self._blame(error.change, plan, [error.place])):
                     continue
                 break
             except (Inapplicable, Died):
                 break
             doubted = [change for change in revision.latest if change.doubt and change.places]
-            if not any([self._penalize(change, plan, change.places, change.doubt) for change in doubted]):
+            if not self._penalties.add(step for c in doubted for step in self._blame(c, plan, c.places, c.doubt)):
                 self._made.append(revision := replace(revision, gains=base.gains + len(revision.latest)))
                 return revision
         return base
 
-    def _penalize(self, change: Change, plan: Plan, places: Sequence[Place], doubt: Doubt | None) -> bool:
-        """Find the steps of a chain that make it inexact, or unequal if `doubt` is None. Returns whether that is news."""
+    def _blame(self, change: Change, plan: Plan, places: Sequence[Place], doubt: Doubt | None = None) -> list[Finding]:
+        """The steps of a chain that give it this `doubt`, or that make it unequal. If none does alone, the first."""
         found = [step for place in places for step in self._inexact_steps(place, change, plan)]
-        if doubt is None:
-            found = [step for step in found if step[2] is None]
-        found = found or [(*trade.steps[0], doubt) for trade in change.trades]
-        return any([self._penalties.add(*step) for step in found])
+        found = [step for step in found if doubt is not None or step[2] is None]
+        return found or [(*trade.steps[0], doubt) for trade in change.trades]
 
-    def _inexact_steps(self, place: Place, change: Change, plan: Plan) -> Iterator[tuple[str, Kind, Doubt | None]]:
+    def _inexact_steps(self, place: Place, change: Change, plan: Plan) -> Iterator[Finding]:
         """Take the chain one level at a time, on the place alone."""
         if all(len(trade.steps) == 1 for trade in change.trades):
             return
@@ -140,7 +143,7 @@ class Lowering:
     def _penalize_converted(self, revision: Revision, checked: Revision) -> bool:
         """Blame the first rule of a chain for what the converter makes of it. Returns whether that is news."""
         worse = [new for old, new in zip(revision.latest, checked.latest, strict=True) if new.doubt > old.doubt]
-        return any([self._penalties.add(*trade.steps[0], change.doubt) for change in worse for trade in change.trades])
+        return self._penalties.add((*trade.steps[0], change.doubt) for change in worse for trade in change.trades)
 
     def _attempt(self, revision: Revision) -> Attempt | None:
         """None if the revision is no good for a reason that says nothing of kinds. Then the next plan is another."""
@@ -150,7 +153,7 @@ class Lowering:
         except (Unequal, NoVerdict) as error:
             self._listener.detail(f"{_label(revision)}: {error}")
             if isinstance(error, Unequal) or not self._probes.learn(revision):
-                self.avoid(revision, self._to_blame(revision) if isinstance(error, Unequal) else ())
+                self.avoid([revision], self._to_blame(revision) if isinstance(error, Unequal) else ())
             return None
         self._listener.detail(f"{_label(revision)}: {blocked.failure if blocked else 'it passes'}")
         return Attempt.of(revision, blocked)

@@ -1,7 +1,7 @@
 """Choose, without the converter, the cheapest chain of rules from each illegal node into kinds that may be legal."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import networkx as nx
@@ -22,6 +22,7 @@ MOST_KINDS = 600  # that rules are tried on, for one model
 USABLE = [rule for rule in RULES.values() if not rule.alters and rule not in BARRIERS]
 NODE_RULES = [rule.name for rule in USABLE if not rule.through]
 REGION_RULES = [rule for rule in USABLE if rule.through]
+Finding = tuple[str, Kind, Doubt | None]  # how exact a rule is at a kind
 
 
 @dataclass
@@ -34,12 +35,13 @@ class Penalties:
         usual = PENALTIES[Doubt.ANY if RULES[rule].caveat else Doubt.NONE]
         return max(usual, self._known.get((rule, kind.operator, kind.family), 0.0))
 
-    def add(self, rule: str, kind: Kind, doubt: Doubt | None) -> bool:
-        """Without a `doubt`, the rule is never used there. Returns whether this is news."""
-        penalty = math.inf if doubt is None else PENALTIES[doubt]
-        if is_news := penalty > self.of(rule, kind):
-            self._known[rule, kind.operator, kind.family] = penalty
-        return is_news
+    def add(self, findings: Iterable[Finding]) -> bool:
+        """A rule without a doubt is never used there again. Returns whether any finding is news."""
+        before = dict(self._known)
+        for rule, kind, doubt in findings:
+            if (penalty := math.inf if doubt is None else PENALTIES[doubt]) > self.of(rule, kind):
+                self._known[rule, kind.operator, kind.family] = penalty
+        return self._known != before
 
 
 class Planner:

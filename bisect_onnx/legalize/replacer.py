@@ -1,4 +1,4 @@
-"""The order of the search: normal forms, then the kinds that fail alone, then a reduction for each blocker that is left.
+"""The order of the search: normal forms, then the kinds that fail alone, then a reduction for each other blocker.
 
 A blocker with no cure is set aside, and the search goes on with the rest of the model.
 """
@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from ..blockers.locate import Blocker, locate
 from ..blockers.loop import take_out_all
@@ -108,7 +109,7 @@ class Replacer:
             yield self._finished(attempt, start)
             ours = [made for made in attempt.revision.lineage() if made.gains > start.revision.gains]
             blamed = _blamed(self._dead_ends[-1]) if 0 < len(self._dead_ends) < MOST_DEAD_ENDS else None
-            if not (blamed and any([self._lowering.avoid(made, blamed) for made in ours])):
+            if not (blamed and self._lowering.avoid(ours, blamed)):
                 return
             self._listener.say("That led to a failure with no cure. Trying other rewrites.")
 
@@ -130,7 +131,8 @@ class Replacer:
             yield from self.cures(blocker).offers()
 
     def cures(self, blocker: Blocker[Blocked]) -> Cures:
-        return Cures(blocker, self._reviser, self._stages, self._converted, self._listener)
+        is_ruled_out = partial(self._lowering.is_ruled_out, blocker.obstacle.revision)
+        return Cures(blocker, self._reviser, self._stages, self._converted, self._listener, is_ruled_out)
 
     def locate(self, blocked: Blocked) -> Blocker[Blocked]:
         self.standing.reached(blocked)

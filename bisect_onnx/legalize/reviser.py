@@ -31,7 +31,7 @@ from ..rewrites.kinds import Kind, kinds_in
 from ..rewrites.places import Place, Places
 from ..rewrites.plans import Option, Plan, Route, addresses, apply_plan, options
 from ..rewrites.rule import Rule
-from ..rewrites.whole import WholeChange
+from ..rewrites.whole import WholeChange, merge_duplicates
 from ..runners import worker
 from ..runners.job import OutOfTime
 from ..testbed.progress import Listener
@@ -125,7 +125,7 @@ class Reviser:
             self._listener.fault(f"The rewrite {name} raised {error:.300}, so it is left out there.")
 
     def revise(self, old: Revision, rewrite: Rewrite, reason: Reason, examine: bool = True) -> Revision:
-        """Rewrite, and `examine` each changed place but not yet the whole. Raises as `rewritten` does, and `Unequal`."""
+        """Rewrite, and `examine` each changed place but not the whole. Raises as `rewritten` does, and `Unequal`."""
         result, changes, made_by = self.rewritten(old.model, rewrite), list[Change](), dict[int, str]()
         first = next((revision.parent for revision in old.lineage() if revision.parent), old)
         for done, numbers in _grouped(rewrite, result):
@@ -137,12 +137,15 @@ class Reviser:
             with self._one_try(rewrite):
                 changes.append(self._examined(change, old.model, result.model, numbers if examine else ()))
             made_by |= dict.fromkeys(numbers, done.name)
-        proto, origins, histories = copy_of(result.model.proto), [], []
+        model = result.model
+        if sum(len(trade.numbers) > 1 for trade in result.trades.values()) > 1:  # regions may have nodes in common
+            model = worker.call(self.bound, merge_duplicates, model, result.replaced)
+        proto, origins, histories = copy_of(model.proto), [], []
         for position, node in enumerate(all_nodes(proto)):
             number, node.metadata_props[-1].value = node_id(node), str(position)
             origins.append(old.origins[number])
             histories.append((*old.histories[number], made_by[number]) if number in made_by else old.histories[number])
-        model = replace(result.model, proto=proto)
+        model = replace(model, proto=proto)
         new = Revision(model, origins, histories, old, rewrite, tuple(changes), old.aside, old.gains)
         if old.aside:  # a change to the whole model may have taken such nodes out
             new = replace(new, aside=old.aside.intersection(new.addresses.values()))

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from ..model.graph.operators import REDUCTIONS, schema_of
+from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.running.facts import Facts
-from ..model.graph.scopes import node_id
 from ..model.tensors.fills import is_float
 from .rewriter import Rewriter
 from .site import operator_of

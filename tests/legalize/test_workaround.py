@@ -17,7 +17,7 @@ from scripted import error, passes, segfault
 
 import bisect_onnx
 from bisect_onnx.commands.workaround import Workaround
-from bisect_onnx.legalize import revisions
+from bisect_onnx.legalize import reviser
 from bisect_onnx.model.running import equivalence
 from bisect_onnx.output.reports.render import terminal_lines
 from bisect_onnx.rewrites import RULES
@@ -187,7 +187,7 @@ def test_a_model_that_converts_into_wrong_values_is_not_cured():
     assert result.status == "blocked" and result.details["remaining"][0]["after_conversion"]
 
 
-@pytest.mark.parametrize(("further", "status"), [(0, "cured"), (revisions.FURTHER_SAMPLES, "blocked")])
+@pytest.mark.parametrize(("further", "status"), [(0, "cured"), (reviser.FURTHER_SAMPLES, "blocked")])
 def test_a_cure_of_wrong_values_must_hold_on_further_samples(further, status, monkeypatch):
     """Every other spelling of Neg is wrong too, but only on some inputs."""
     Path("convert.py").write_text(
@@ -197,7 +197,7 @@ def test_a_cure_of_wrong_values_must_hold_on_further_samples(further, status, mo
         "is_wrong = b'\"\\x03Neg' in model or x.argmax() == 1\n"
         "np.save(sys.argv[3] + '/output_0.npy', x + 1 if is_wrong else -x)\n"
     )
-    monkeypatch.setattr(revisions, "FURTHER_SAMPLES", further)
+    monkeypatch.setattr(reviser, "FURTHER_SAMPLES", further)
     oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}}"
     assert bisect_onnx.workaround(chain("Neg"), oracle, compare=True, strategy="quick").status == status
 
@@ -257,7 +257,7 @@ def test_a_rewrite_that_raises_costs_one_try_and_fails_any_other_test(monkeypatc
             raise KeyError("a bug")
         return function(*arguments)
 
-    monkeypatch.setattr(revisions.worker, "call", call)
+    monkeypatch.setattr(reviser.worker, "call", call)
     with pytest.raises(RuntimeWarning, match="tanh-as-sigmoid raised KeyError"):
         work_around(rejects("Tanh"), chain("Tanh"))
     with pytest.warns(RuntimeWarning, match="tanh-as-sigmoid raised KeyError"):

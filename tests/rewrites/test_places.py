@@ -17,7 +17,8 @@ from onnx.reference import ReferenceEvaluator
 from rewrite_cases import NOT_FINITE, OPSETS, build
 from rule_cases import CASES, INEXACT
 
-from bisect_onnx.legalize.revisions import Reviser, Unequal
+from bisect_onnx.failures.signature import Failure, Signature
+from bisect_onnx.legalize.reviser import Reviser, Unequal, plan_for
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.running.runtime import open_session
 from bisect_onnx.model.tensors.weights import Inapplicable
@@ -51,7 +52,10 @@ def reviser_for(model, feeds):
 
 def revised(model, feeds, name):
     reviser = reviser_for(model, feeds)
-    return reviser.revise(reviser.original, RULES[name], range(len(reviser.original.model.nodes)), "")
+    model = reviser.original.model
+    return reviser.revise(
+        reviser.original, plan_for(model, RULES[name], model.ids), Failure(Signature("error", ""), "")
+    )
 
 
 def caveats(text, name, opset=17, **operands):
@@ -60,7 +64,8 @@ def caveats(text, name, opset=17, **operands):
 
 
 def conditions(revision):
-    texts = (caveat.text.partition(" an operand is ")[2].rstrip(".") for caveat in revision.changes[-1].caveats)
+    caveats = (caveat for change in revision.changes for caveat in change.caveats)
+    texts = (caveat.text.partition(" an operand is ")[2].rstrip(".") for caveat in caveats)
     return {re.sub(r"±[\d,e]*\d", "±N", text) for text in texts}
 
 
@@ -170,9 +175,10 @@ def test_no_rewrite_raises_on_the_tests_of_onnx():
     made = 0
     for model, feeds in onnx_tests().values():
         reviser = reviser_for(model, feeds)
-        for rewrite in (*RULES.values(), *changes_for(reviser.original.model)):
+        loaded = reviser.original.model
+        for rewrite in (*(plan_for(loaded, rule, [0]) for rule in RULES.values()), *changes_for(loaded)):
             with suppress(Inapplicable):
-                made += bool(reviser.rewritten(reviser.original.model, rewrite, [0]))
+                made += bool(reviser.rewritten(loaded, rewrite))
     assert made > 1000
 
 

@@ -10,14 +10,26 @@ from models import op_types, parse, save
 from rewrite_cases import OPSETS, ROW, X, build, case, floats, ints, positive, run
 from rule_cases import CASES
 
+from bisect_onnx import rewrites
+from bisect_onnx.legalize.reviser import plan_for
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.running.facts import Facts
 from bisect_onnx.model.tensors.weights import Inapplicable
-from bisect_onnx.rewrites import OPERATOR_RULES, RULES, apply_change, apply_rule, changes_for
+from bisect_onnx.rewrites import OPERATOR_RULES, RULES, changes_for
+from bisect_onnx.rewrites.plans import apply_plan
 
 pytestmark = pytest.mark.quick
 SEEDS = range(2)
+
+
+def apply_rule(model, facts, name, numbers):
+    return apply_plan(model, facts, plan_for(model, RULES[name], numbers))
+
+
+def apply_change(model, facts, summary):
+    [change] = [change for change in changes_for(model) if change.summary == summary]
+    return rewrites.apply_change(model, facts, change)
 
 
 def rewritten(model, feeds, apply, *arguments):
@@ -44,7 +56,7 @@ def test_a_rule_keeps_the_results_in_the_models_own_opset(name):
         for opset in (opset for opset in OPSETS if since <= opset <= until):
             for seed in SEEDS:
                 model, feeds = build(text, opset, operands, 100 * seed + opset, ir=3 if (opset, seed) == (9, 1) else 8)
-                new = rewritten(model, feeds, apply_rule, name, range(9))
+                new = rewritten(model, feeds, apply_rule, name, range(99))
                 assert new.graph != model.graph and new.opset_import == model.opset_import
                 assert_equivalent(model, new, feeds)
 
@@ -62,7 +74,7 @@ def test_a_rule_keeps_the_results_in_the_models_own_opset(name):
 )
 def test_a_rule_keeps_out_where_it_would_be_wrong(name, example):
     with pytest.raises(Inapplicable):
-        rewritten(*build(example[0], 13, example[3], 0), apply_rule, name, range(9))
+        rewritten(*build(example[0], 13, example[3], 0), apply_rule, name, range(99))
 
 
 @pytest.mark.parametrize(("opset", "target"), [(20, 19), (20, 17), (20, 13), (20, 11), (11, 13), (11, 17)])
@@ -118,7 +130,7 @@ def test_a_rule_reaches_into_bodies_that_share_their_names(condition):
         then_branch = t () => (float[2,3] r) { k = Constant<value=float {3}>() p = Pow(x, k) r = Relu(p) },
         else_branch = e () => (float[2,3] r) { k = Constant<value=float {2}>() r = Pow(x, k) }>"""
     model, feeds = build(text, 13, {"x": "f2,3", "c": np.array(condition)}, 0)
-    new = rewritten(model, feeds, apply_rule, "pow-as-products", range(9))
+    new = rewritten(model, feeds, apply_rule, "pow-as-products", range(99))
     bodies = [[node.op_type for node in found.g.node] for found in new.graph.node[0].attribute]
     assert bodies == [["Mul", "Mul", "Relu"], ["Mul"]]
     assert_equivalent(model, new, feeds)

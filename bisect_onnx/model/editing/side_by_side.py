@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from ..graph.scopes import Scope, all_nodes, function_key, scopes
 from ..model import Model, copy_of
 from ..tensors import weights
+from ..tensors.values import Value
 
 SHARED_FROM = 1 << 20  # bytes of a weight that is stored once, however many parts read it
 
@@ -19,8 +20,8 @@ def prefix(position: int) -> str:
 
 def side_by_side(parts: Sequence[Model]) -> Model:
     """The parts must have the same opsets. They share no node, input or output."""
-    first, graph, samples, origins = parts[0].proto, GraphProto(name="parts"), {}, {}
-    shared, functions = dict[tuple[object, ...], str](), {}
+    first, graph, shared = parts[0].proto, GraphProto(name="parts"), dict[tuple[object, ...], str]()
+    samples, origins, functions = dict[str, Value](), dict[str, str](), dict[object, FunctionProto]()
     for position, part in enumerate(parts):
         proto, names = copy_of(part.proto), dict[str, str]()
         for tensor in proto.graph.initializer:

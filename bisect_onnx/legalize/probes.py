@@ -1,9 +1,9 @@
 """Ask the converter which kinds of node it takes: many at once in one small model, and in halves where that fails."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from ..failures.signature import Failure, Signature
 from ..model.editing.side_by_side import prefix, side_by_side
@@ -21,41 +21,51 @@ from .revisions import Revision
 from .stages import NotRunnable, NoVerdict, Stages
 
 T = TypeVar("T")
+Sifted: TypeAlias = tuple[T, Failure | None]
 HANG = Failure(Signature("timeout", "timeout"), "")
 MOST_PARTS = 48  # of one model
 
 
 def sifted(
     parts: Sequence[tuple[T, Model]], run: Callable[[Model], Failure | None], is_settled: Callable[[T], bool]
-) -> Iterator[tuple[T, Failure | None]]:
+) -> Iterator[Sifted[T]]:
     """Yield each part with the failure that it has alone, or with None if it passes alone or among others.
 
     Parts that onnxruntime does not run are left out, and so are those that are settled by the time of their turn.
     """
-    pending = [list(parts[start : start + MOST_PARTS]) for start in range(0, len(parts), MOST_PARTS)]
-    while pending:
-        if not (group := [part for part in pending.pop() if not is_settled(part[0])]):
-            continue
-        failure: Failure | None = HANG
+
+    def sift(given: Sequence[tuple[T, Model]], known: Failure | None = None) -> Generator[Sifted[T], None, bool]:
+        """Returns whether all pass. A `known` failure is one that these parts are to blame for."""
+        if not (group := [part for part in given if not is_settled(part[0])]):
+            return False
+        failure: Failure | None = known or HANG
         try:
-            failure = run(side_by_side([model for _, model in group]))
+            failure = known if known and len(group) > 1 else run(side_by_side([model for _, model in group]))
         except NotRunnable:
             if len(group) == 1:
-                continue
+                return False
         except NoVerdict:
             pass
         if failure is None or len(group) == 1:
             yield from ((item, failure) for item, _ in group)
-            continue
-        named = _named(group, failure)
+            return failure is None
+        named = [] if known else _named(group, failure)
         first = named if 0 < len(named) < len(group) else range(len(group) // 2)
-        pending += [[part for n, part in enumerate(group) if n not in first], [group[n] for n in first]]
+        passes = yield from sift([group[n] for n in first])
+        yield from sift([part for n, part in enumerate(group) if n not in first], failure if passes else None)
+        return False
+
+    for start in range(0, len(parts), MOST_PARTS):
+        yield from sift(parts[start : start + MOST_PARTS])
 
 
 def _named(group: Sequence[tuple[object, Model]], failure: Failure) -> list[int]:
     """The positions of the parts that the failure names, or else of those whose operators it names."""
     text = "\n".join([failure.line, *failure.cause])
-    own = [position for position in range(len(group)) if re.search(rf"(?<![a-z]){prefix(position)}", text)]
+    if failure.signature.kind == "mismatch" and (output := re.match(r"output (\d+)", failure.line)):
+        owners = [position for position, (_, model) in enumerate(group) for _ in model.proto.graph.output]
+        return owners[int(output[1]) :][:1]
+    own = [position for position in range(len(group)) if prefix(position) in text]
     operators = [{node.op_type for node in model.nodes} for _, model in group]
     return own or [n for n, used in enumerate(operators) if any(names_operator(failure, name) for name in used)]
 

@@ -88,21 +88,23 @@ class Cures:
         """A change with a caveat comes after all those without one that are seen to help."""
         whole = [(change, ()) for change in changes_for(self._revision.model)]
         own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Cure]()
+        # For a node that fails alone, the planner has been through the rules that only prepare a cure.
+        partial = own if self._blocker.reduced else []
         for doubt in Doubt:
             yield from (cure for cure in postponed if cure.revision.latest_doubt == doubt)
             for cure in itertools.chain(
                 self._tier([(r, at) for r, at in own if r not in BARRIERS], doubt, Effect.CURES),
                 self._tier([(r, at) for r, at in own if r in BARRIERS and not r.caveat], doubt, Effect.CURES),
                 self._tier(whole, doubt, Effect.CURES, Effect.PASSES),
-                self._tier(own, doubt, Effect.CURES, Effect.PASSES),
-                self._tier([*own, *whole], doubt, Effect.UNKNOWN),
+                self._tier(own, doubt, Effect.CURES),
+                self._tier(partial, doubt, Effect.PASSES),
+                self._tier([*partial, *whole], doubt, Effect.UNKNOWN),
             ):
                 if cure.revision.latest_doubt > doubt:  # for its other places, or for what the converter does
                     postponed.append(cure)
                 else:
                     yield cure
-        # These only prepare a cure. For a node that fails alone, the planner has been through such chains of rules.
-        specific = [(rule, at) for rule, at in own if rule.operators and not rule.caveat and self._blocker.reduced]
+        specific = [(rule, at) for rule, at in partial if rule.operators and not rule.caveat]
         for doubt in Doubt:
             yield from self._tier([*whole, *specific], doubt, Effect.CHANGES)
 

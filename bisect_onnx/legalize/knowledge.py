@@ -22,26 +22,31 @@ FOLDER_VARIABLE = "ONNX_BISECT_KINDS"
 # The operators of the first convolutional networks and perceptrons, which hardly a converter lacks.
 COMMON = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Conv", "MatMul", "Reshape", "Transpose", "Concat", "Slice"}
 # What it costs to write a node of a kind that was not tried, where one that is known to pass costs 1.
-LIKELY, UNTRIED, FIRST_DOUBT, GROWTH = 1.25, 2.5, 8.0, 4.0
-MOST_REFUSALS = 4  # among kinds like it, with no pass. Then a kind is not tried
+LIKELY, UNTRIED, FIRST_DOUBT, GROWTH, MOST_DOUBT = 1.25, 2.5, 8.0, 3.0, 3000.0
+MOST_OF_FAMILY, MOST_OF_OPERATOR = 6, 12  # refusals with no pass. Then no further kind of it is tried
 
 
 class _Key(NamedTuple):
-    """Digests of a kind's operator, its family and itself, so that the file tells nothing of a model."""
+    """Digests of a kind and of the groups that it is in, so that the file tells nothing of a model."""
 
+    kind: str
     operator: str
     family: str
-    kind: str
+    traits: tuple[str, ...]
 
     @classmethod
     def of(cls, kind: Kind) -> "_Key":
-        return cls(*(digest_of(ascii(kind[:length]).encode())[:16] for length in (1, 2, 3)))
+        def digest(value: object) -> str:
+            return digest_of(ascii(value).encode())[:16]
+
+        return cls(digest(kind[:3]), digest(kind[:1]), digest(kind[:2]), tuple(map(digest, kind.traits)))
 
 
 class Knowledge:
     def __init__(self, path: Path | None = None) -> None:
-        self._path, self._seen, self._keys = path, dict[_Key, int](), dict[Kind, _Key]()
-        self._passes, self._refusals = Counter[str](), Counter[str]()  # by operator, and by family
+        self._path, self._keys = path, dict[Kind, _Key]()
+        self._seen: dict[_Key, int] = {}  # 0 for a pass, and else the weight of the refusal
+        self._passes, self._refusals = Counter[str](), Counter[str]()  # by group
         self._assumed: set[Kind] = set()
         for key, weight in self._stored().items():
             self._set(key, weight)
@@ -67,10 +72,16 @@ class Knowledge:
         if (is_legal := self.is_legal(kind)) is not None:
             return 1.0 if is_legal else math.inf
         key = self._key(kind)
-        like = key.family if self._passes[key.operator] else key.operator
-        if self._passes[like] or not self._refusals[like]:
-            return LIKELY if self._passes[key.operator] or kind.operator in COMMON else UNTRIED
-        return FIRST_DOUBT * GROWTH ** (self._refusals[like] - 1) if self._refusals[like] < MOST_REFUSALS else math.inf
+        operator, family = self._only_refusals(key.operator), self._only_refusals(key.family)
+        if operator >= MOST_OF_OPERATOR or family >= MOST_OF_FAMILY:
+            return math.inf
+        # One refusal of a type or a rank is rather the operator's doing.
+        if (refusals := max(operator, family, *(self._only_refusals(trait) - 2 for trait in key.traits))) > 0:
+            return min(MOST_DOUBT, FIRST_DOUBT * GROWTH ** min(MOST_OF_OPERATOR, refusals - 1))
+        return LIKELY if self._passes[key.operator] or kind.operator in COMMON else UNTRIED
+
+    def _only_refusals(self, group: str) -> int:
+        return 0 if self._passes[group] else self._refusals[group]
 
     def _key(self, kind: Kind) -> _Key:
         if kind not in self._keys:
@@ -79,14 +90,14 @@ class Knowledge:
 
     def _set(self, key: _Key, weight: int) -> None:
         for sign, counted in ((-1, self._seen.get(key)), (1, weight)):
-            for like in key[:2] if counted is not None else ():
+            for like in (key.operator, key.family, *key.traits) if counted is not None else ():
                 (self._refusals if counted else self._passes)[like] += sign * (counted or 1)
         self._seen[key] = weight
 
     def _stored(self) -> dict[_Key, int]:
         with suppress(OSError, ValueError, KeyError, TypeError):
             if self._path and (data := json.loads(self._path.read_bytes()))["format"] == FORMAT:
-                return {_Key(*map(str, row[:3])): int(row[3]) for row in data["kinds"]}
+                return {_Key(a, b, c, tuple(traits)): int(weight) for a, b, c, traits, weight in data["kinds"]}
         return {}
 
     def save(self) -> None:

@@ -17,12 +17,12 @@ from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
 from .hints import named_nodes
-from .planner import Finding, Penalties, Planner
+from .planner import LAST_RESORT, Finding, Penalties, Planner
 from .probes import Probes
 from .reviser import Reviser, Unequal
 from .revisions import Change, Revision
 from .stages import Attempt, Blocked, NoVerdict, Stages
-from .standing import Standing, has_our_nodes
+from .standing import Standing
 
 MOST_ROUNDS = 80
 
@@ -59,11 +59,14 @@ class Lowering:
                 break
             named = named_nodes(blocked.failure, revision.model, self._reviser.kinds(revision.model))
             if self._probes.learn(revision, named):
-                if self._stages.is_past(start, blocked) and not has_our_nodes(revision, named):
+                if self._stages.is_past(start, blocked) and not revision.has_our_nodes(named):
                     self._standing.reached(blocked)
                 continue
             is_thorough = True
             if self._probes.learn(revision):
+                continue
+            failing = self._probes.changes_that_fail(blocked) if revision is not base else []
+            if self._penalties.add(((*trade.steps[0], None) for c in failing for trade in c.trades), LAST_RESORT):
                 continue
             best = attempt if blocked.stage >= start.stage else best
             # A rule may not fit every node of a kind, and what it writes may turn out to be of another kind.

@@ -11,16 +11,15 @@ from ..rewrites import BARRIERS, RULES
 from ..rewrites.caveats import Doubt
 from ..rewrites.kinds import Kind
 from ..rewrites.plans import MOST_STEPS, Option, Plan, Route
-from .knowledge import FIRST_DOUBT, Knowledge
+from .knowledge import FIRST_DOUBT, MOST_DOUBT, Knowledge
 from .reviser import Reviser
 from .revisions import Revision
 
 # Costs count nodes, so these say how many further nodes it is worth to be rid of a caveat.
 PENALTIES = {Doubt.NONE: 0.5, Doubt.NOT_FINITE: 100.0, Doubt.ANY: 2000.0}
-NO_CURE = 1e9
+LAST_RESORT, NO_CURE = 1e5, 1e9
 MOST_KINDS = 600  # that rules are tried on, for one model
 USABLE = [rule for rule in RULES.values() if not rule.alters and rule not in BARRIERS]
-NODE_RULES = [rule.name for rule in USABLE if not rule.through]
 REGION_RULES = [rule for rule in USABLE if rule.through]
 Finding = tuple[str, Kind, Doubt | None]  # how exact a rule is at a kind
 
@@ -35,11 +34,11 @@ class Penalties:
         usual = PENALTIES[Doubt.ANY if RULES[rule].caveat else Doubt.NONE]
         return max(usual, self._known.get((rule, kind.operator, kind.family), 0.0))
 
-    def add(self, findings: Iterable[Finding]) -> bool:
-        """A rule without a doubt is never used there again. Returns whether any finding is news."""
+    def add(self, findings: Iterable[Finding], unusable: float = math.inf) -> bool:
+        """A finding without a doubt costs what is `unusable`. Returns whether any finding is news."""
         before = dict(self._known)
         for rule, kind, doubt in findings:
-            if (penalty := math.inf if doubt is None else PENALTIES[doubt]) > self.of(rule, kind):
+            if (penalty := unusable if doubt is None else PENALTIES[doubt]) > self.of(rule, kind):
                 self._known[rule, kind.operator, kind.family] = penalty
         return self._known != before
 
@@ -66,7 +65,7 @@ class Planner:
         costs, best = self._cheapest()
 
         def alone(number: int) -> float:
-            return min(NO_CURE, costs[self._kinds[number]]) if number in illegal else 1.0
+            return min(NO_CURE if number in illegal else MOST_DOUBT, costs[self._kinds[number]])
 
         chosen: dict[int, Option] = {}
         for number, kind in self._kinds.items():
@@ -104,10 +103,10 @@ class Planner:
             doubted = sorted(kind for kind, parent in level.items() if self._is_worth_lowering(kind, parent))
             seen.update(doubted)
             new = [kind for kind in doubted if kind not in self._options][: max(0, MOST_KINDS - len(self._options))]
-            wanted = dict.fromkeys((self._routes[kind] for kind in new), NODE_RULES)
+            wanted = dict.fromkeys((self._routes[kind] for kind in new), [rule.name for rule in USABLE])
             found = self._reviser.options(self._revision.model, wanted) if wanted else {}
             for kind in new:
-                self._options[kind] = [option for option in found[self._routes[kind]] if kind not in option.writes]
+                self._options[kind] = [o for o in found[self._routes[kind]] if not (o.takes_in or kind in o.writes)]
                 self._add_routes(self._routes[kind], self._options[kind])
             level = {}
             for kind in doubted:

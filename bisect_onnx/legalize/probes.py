@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 from ..failures.signature import Failure, Signature
 from ..model.editing.side_by_side import prefix, side_by_side
 from ..model.files.render import render
+from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.samples.controls import control_candidates
 from ..model.samples.properties import Properties
@@ -15,15 +16,16 @@ from ..model.tensors.weights import Inapplicable
 from ..rewrites.kinds import Kind
 from ..testbed.progress import Listener
 from .hints import names_operator
-from .knowledge import Knowledge
+from .knowledge import FIRST_DOUBT, GROWTH, Knowledge
 from .reviser import Reviser
-from .revisions import Revision
-from .stages import NotRunnable, NoVerdict, Stages
+from .revisions import Change, Revision
+from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 T = TypeVar("T")
 Sifted: TypeAlias = tuple[T, Failure | None]
 HANG = Failure(Signature("timeout", "timeout"), "")
 MOST_PARTS = 48  # of one model
+MOST_SINGLES = 2  # kinds that are likely to fail get a run of their own, before the others
 
 
 def sifted(
@@ -92,27 +94,43 @@ class Probes:
         return self._controls[properties]
 
     def learn(self, revision: Revision, numbers: Collection[int] | None = None) -> bool:
-        """Try the kinds of these nodes, or of all, that are not known yet. Returns whether any was refused."""
-        parts = self._examples(revision, numbers)
-        if not parts or not self._can_probe(revision):
+        """Try the kinds of these nodes, or of all, that are not known yet. Returns whether any was refused.
+
+        The first refusal of a node that a rule wrote ends it, since the next plan may not need the other kinds.
+        """
+        examples = self._examples(revision, numbers)
+        if not examples or not self._can_probe(revision):
             return False
-        self._listener.detail(f"Trying alone: {', '.join(dict.fromkeys(kind.operator for kind, _ in parts))}")
-        before = len(self.refusals)
-        for kind, failure in sifted(parts, lambda model: self._run(model, revision), self._is_settled):
-            self._note(kind, failure)
-            # Kinds of one family mostly fare alike, and each would take up to two calls.
-            is_telling = (
-                failure and names_operator(failure, kind.operator) and not self.knowledge.has_legal_family(kind)
-            )
-            for other, _ in parts if is_telling else ():
-                if other[:2] == kind[:2] and not self._is_settled(other):
-                    self._note(other, failure, is_guess=True)
-        self._untestable.update(kind for kind, _ in parts if not self._is_settled(kind))
+        self._listener.detail(f"Trying alone: {', '.join(dict.fromkeys(kind.operator for kind in examples))}")
+        before, parts = len(self.refusals), [(kind, model) for kind, (_, model) in examples.items()]
+        doubted = [[part] for part in parts if self.knowledge.cost(part[0]) >= FIRST_DOUBT * GROWTH]
+        for group in (*doubted[:MOST_SINGLES], parts):
+            for kind, failure in sifted(group, lambda model: self._run(model, revision), self._is_settled):
+                self._note(kind, failure)
+                if failure and revision.has_our_nodes([examples[kind][0]]):
+                    return True
+                # Kinds of one family mostly fare alike, and each would take up to two calls.
+                if failure and names_operator(failure, kind.operator) and not self.knowledge.has_legal_family(kind):
+                    for other in [other for other in examples if other[:2] == kind[:2] and not self._is_settled(other)]:
+                        self._note(other, failure, is_guess=True)
+        self._untestable.update(kind for kind in examples if not self._is_settled(kind))
         return len(self.refusals) > before
+
+    def changes_that_fail(self, blocked: Blocked) -> list[Change]:
+        """The latest changes whose nodes fail together as the model does, though each passes alone."""
+        revision, parts = blocked.revision, []
+        for change in revision.latest if self._can_probe(revision) else ():
+            origins = set(map(node_id, change.nodes))
+            ours = [n for n, origin in enumerate(revision.origins) if origin in origins]
+            if len(ours := [n for n in ours if revision.histories[n][-1:] == (change.rewrite.name,)]) > 1:
+                with suppress(Inapplicable):
+                    parts.append((change, self._reviser.places(revision.model).alone(ours)))
+        found = sifted(parts, lambda model: self._run(model, revision), lambda _: False)
+        return [change for change, failure in found if failure and self._stages.is_same(blocked.failure, failure)]
 
     def alone(self, revision: Revision, number: int) -> tuple[Model, Failure | None]:
         """One node as a model, under its own names, and how that fails. Raises `Inapplicable` and `NoVerdict`."""
-        model = self._reviser.places(revision.model).alone(number)
+        model = self._reviser.places(revision.model).alone([number])
         failure = self._run(side_by_side([model]), revision)
         self._note(self._reviser.kinds(revision.model)[number], failure)
         return model, failure
@@ -135,14 +153,15 @@ class Probes:
             return False
         return not self.failure_of_any(revision, Properties.of(revision.model.proto))
 
-    def _examples(self, revision: Revision, numbers: Collection[int] | None) -> list[tuple[Kind, Model]]:
-        found, aside = dict[Kind, Model](), revision.ids_aside
+    def _examples(self, revision: Revision, numbers: Collection[int] | None) -> dict[Kind, tuple[int, Model]]:
+        """A node for each kind, the most doubted first."""
+        found, aside = dict[Kind, tuple[int, Model]](), revision.ids_aside
         for number, kind in self._reviser.kinds(revision.model).items():
             is_wanted = (numbers is None or number in numbers) and number not in aside
             if is_wanted and kind not in found and not self._is_settled(kind):
                 with suppress(Inapplicable):
-                    found[kind] = self._reviser.places(revision.model).alone(number)
-        return sorted(found.items(), key=lambda item: (self.knowledge.cost(item[0]), item[0]), reverse=True)
+                    found[kind] = number, self._reviser.places(revision.model).alone([number])
+        return dict(sorted(found.items(), key=lambda item: (self.knowledge.cost(item[0]), item[0]), reverse=True))
 
     def _run(self, model: Model, revision: Revision) -> Failure | None:
         return self._stages.failure_of(render(model), revision, self._stages.for_probes)

@@ -27,7 +27,7 @@ from .probes import Probes
 from .reviser import Reviser
 from .revisions import Change
 from .stages import Attempt, Blocked, NoVerdict, Stages
-from .standing import Result, Standing, has_our_nodes
+from .standing import Result, Standing
 from .undo import without_needless
 
 MOST_CHANGES, MOST_DEAD_ENDS, MOST_SET_ASIDE, MOST_NAMED = 80, 5, 12, 3
@@ -185,7 +185,7 @@ class Replacer:
             if not _may_have_caused(change, self._dead_ends[-1]):
                 return  # another cure for this blocker would meet that dead end too
             self._listener.say(f"That led to a failure with no cure. Going back to before {change.rewrite.name}.")
-        is_ours = has_our_nodes(start.revision, culprits(blocker))
+        is_ours = start.revision.has_our_nodes(culprits(blocker))
         if is_ours and len(self._dead_ends) < MOST_DEAD_ENDS - 1:
             self._dead_ends.append(blocker)
         else:

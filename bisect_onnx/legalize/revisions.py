@@ -1,6 +1,6 @@
 """The user's whole model with some changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -10,7 +10,7 @@ from onnx import NodeProto
 from ..failures.signature import Failure
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.model import Model
-from ..rewrites import Trade
+from ..rewrites import RULES, Trade
 from ..rewrites.caveats import Caveat, Doubt
 from ..rewrites.places import Place
 from ..rewrites.plans import Address, Plan, addresses
@@ -67,6 +67,10 @@ class Revision:
     @property
     def ids_aside(self) -> set[int]:
         return {number for number, at in self.addresses.items() if at in self.aside} if self.aside else set()
+
+    def has_our_nodes(self, numbers: Iterable[int]) -> bool:
+        """Whether a rule wrote any of these nodes."""
+        return any(name in RULES for number in numbers for name in self.histories[number])
 
     def lineage(self) -> Iterator["Revision"]:
         """The revisions that led to this one, from the first that has a change."""

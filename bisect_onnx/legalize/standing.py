@@ -1,22 +1,15 @@
 """How far the search has got: the model that would be delivered now, and the blockers that it has left."""
 
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..blockers.locate import Blocker
-from ..rewrites import RULES
 from ..rewrites.plans import Address
 from ..testbed.progress import Listener, Progress
 from .cures import culprits
 from .revisions import Revision
 from .stages import Blocked, Stages
-
-
-def has_our_nodes(revision: Revision, numbers: Collection[int]) -> bool:
-    """Whether a rule wrote any of these nodes."""
-    return any(name in RULES for number in numbers for name in revision.histories[number])
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ class Standing:
         A failure at nodes of ours is no progress, whatever it has taken the place of.
         """
         blocked, revision = blocker.obstacle, blocker.obstacle.revision
-        is_users = not has_our_nodes(revision, culprits(blocker))
+        is_users = not revision.has_our_nodes(culprits(blocker))
         rank = is_users, revision.gains, len(revision.aside), blocked.stage, is_located
         if is_located or (revision.candidate.digest, len(revision.aside)) not in self._steps:
             self._steps[revision.candidate.digest, len(revision.aside)] = _Step(rank, blocker, is_listed)

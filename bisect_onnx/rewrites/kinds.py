@@ -20,7 +20,7 @@ SETTINGS: dict[str, tuple[int, ...]] = {
     "Slice": (3, 4),
 }
 SIZE_ATTRIBUTES = {"group", "hidden_size", "split", "num_outputs", "num_groups", "starts", "ends"}
-MOST_SETTING_ELEMENTS = 8
+MOST_SETTING_ELEMENTS, USUAL_RANK = 8, 4
 LARGEST_HALF = 65504.0
 
 
@@ -28,6 +28,7 @@ class Kind(NamedTuple):
     operator: str
     family: str  # its modes, and its tensors' types and ranks
     detail: str  # the other attributes, the dimensions of 1, and the constants that matter
+    traits: tuple[str, ...] = ()  # what some converters refuse in any operator, such as "reads BOOL"
 
 
 def kind_of(node: NodeProto, facts: Facts, proto: ModelProto) -> Kind:
@@ -37,7 +38,7 @@ def kind_of(node: NodeProto, facts: Facts, proto: ModelProto) -> Kind:
     shapes = [_shape(name, facts) for name in (*node.input, *node.output) if name]
     constants = [_constant(node, slot, facts) for slot, name in enumerate(node.input) if facts.is_constant(name)]
     detail = [str(schema and schema.since_version), *sorted(map(_attribute, node.attribute)), *shapes, *constants]
-    return Kind(operator_of(node), " ".join([*modes, *tensors]), " ".join(detail))
+    return Kind(operator_of(node), " ".join([*modes, *tensors]), " ".join(detail), _traits(node, facts))
 
 
 def kinds_in(model: Model, facts: Facts) -> dict[int, Kind]:
@@ -45,6 +46,17 @@ def kinds_in(model: Model, facts: Facts) -> dict[int, Kind]:
     rewriter = Rewriter(model, facts)
     nodes = (node for node in rewriter.visit(set(model.ids)) if node.op_type != "Constant")
     return {node_id(node): kind_of(node, rewriter.facts, model.proto) for node in nodes}
+
+
+def _traits(node: NodeProto, facts: Facts) -> tuple[str, ...]:
+    found = set()
+    for verb, names in (("reads", node.input), ("writes", node.output)):
+        for name in (name for name in names if name in facts.types and not facts.is_constant(name)):
+            if (element := facts.types[name].tensor_type.elem_type) != TensorProto.FLOAT:
+                found.add(f"{verb} {TensorProto.DataType.Name(element)}")
+            if (rank := len(facts.dims(name) or ())) > USUAL_RANK:
+                found.add(f"{verb} rank {rank}")
+    return tuple(sorted(found))
 
 
 def _tensor(name: str, facts: Facts) -> str:

@@ -17,7 +17,7 @@ from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
 from .hints import named_nodes
-from .planner import LAST_RESORT, Finding, Penalties, Planner
+from .planner import SECOND_CHOICE, Finding, Penalties, Planner
 from .probes import Probes
 from .reviser import Reviser, Unequal
 from .revisions import Change, Revision
@@ -45,6 +45,7 @@ class Lowering:
         """The result passes, or has only nodes that pass alone or have no cure. It is never worse than `start`."""
         base, best, passing = start.revision, Attempt(start.revision, start), list[Attempt]()
         planner, is_thorough = self._planner(base), False  # then each kind is tried alone before the whole model
+        has_retried = False
         for _ in range(MOST_ROUNDS):
             revision = self._planned(planner, base, start.failure)
             self._standing.show(revision, len(self._illegal(revision)))
@@ -65,20 +66,27 @@ class Lowering:
             is_thorough = True
             if self._probes.learn(revision):
                 continue
-            failing = self._probes.changes_that_fail(blocked) if revision is not base else []
-            if self._penalties.add(((*trade.steps[0], None) for c in failing for trade in c.trades), LAST_RESORT):
+            if (
+                best.blocked
+                and blocked.stage >= start.stage
+                and (best.revision is base or self._stages.is_past(best.blocked, blocked))
+            ):
+                best = attempt
+            # Nodes that pass alone may fail together, so rules that are about as cheap get one try before a reduction.
+            if not has_retried and revision is not base:
+                has_retried = True
+                self.avoid([revision], (), SECOND_CHOICE)
                 continue
-            best = attempt if blocked.stage >= start.stage else best
             # A rule may not fit every node of a kind, and what it writes may turn out to be of another kind.
-            if revision is base or not (planner := self._planner(base := attempt.revision)).plan().choices:
+            if best.revision is base or not (planner := self._planner(base := best.revision)).plan().choices:
                 break
         return min(passing, key=lambda found: found.revision.doubt, default=best)
 
-    def avoid(self, revisions: Iterable[Revision], origins: Collection[int]) -> bool:
-        """Never use again the rules that made these revisions at these nodes. Returns whether there were any."""
+    def avoid(self, revisions: Iterable[Revision], origins: Collection[int], cost: float = math.inf) -> bool:
+        """Raise the cost of the rules that made these revisions at these nodes, or at all. Returns whether any rose."""
         made = (change for revision in revisions for change in revision.latest)
         changes = [c for c in made if not origins or any(node_id(node) in origins for node in c.nodes)]
-        return self._penalties.add((*trade.steps[0], None) for change in changes for trade in change.trades)
+        return self._penalties.add(((*trade.steps[0], None) for change in changes for trade in change.trades), cost)
 
     def is_ruled_out(self, revision: Revision, rule: str, number: int) -> bool:
         kind = self._reviser.kinds(revision.model).get(number)

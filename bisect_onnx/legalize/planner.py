@@ -17,7 +17,7 @@ from .revisions import Revision
 
 # Costs count nodes, so these say how many further nodes it is worth to be rid of a caveat.
 PENALTIES = {Doubt.NONE: 0.5, Doubt.NOT_FINITE: 100.0, Doubt.ANY: 2000.0}
-LAST_RESORT, NO_CURE = 1e5, 1e9
+SECOND_CHOICE, LAST_RESORT, NO_CURE = 4.0, 1e5, 1e9
 MOST_KINDS = 600  # that rules are tried on, for one model
 USABLE = [rule for rule in RULES.values() if not rule.alters and rule not in BARRIERS]
 REGION_RULES = [rule for rule in USABLE if rule.through]
@@ -103,7 +103,7 @@ class Planner:
             doubted = sorted(kind for kind, parent in level.items() if self._is_worth_lowering(kind, parent))
             seen.update(doubted)
             new = [kind for kind in doubted if kind not in self._options][: max(0, MOST_KINDS - len(self._options))]
-            wanted = dict.fromkeys((self._routes[kind] for kind in new), [rule.name for rule in USABLE])
+            wanted = {self._routes[kind]: [rule.name for rule in USABLE] for kind in new}
             found = self._reviser.options(self._revision.model, wanted) if wanted else {}
             for kind in new:
                 self._options[kind] = [o for o in found[self._routes[kind]] if not (o.takes_in or kind in o.writes)]
@@ -143,8 +143,9 @@ class Planner:
     def _unread(self, chosen: Mapping[int, Option]) -> set[int]:
         """The nodes whose readers all go, or are rewritten so that they do without them."""
         topology, gone = self._topology, set[int]()
+        taken_in = set[int]().union(*(option.takes_in for option in chosen.values()))
         for scope, node in reversed(list(topology.in_order())):
-            if (number := node_id(node)) in self._kinds and set(node.output).isdisjoint(scope.outputs):
+            if (number := node_id(node)) in taken_in and set(node.output).isdisjoint(scope.outputs):
                 readers = set(topology.dag(scope).successors(number)) - gone
                 if all(reader in chosen and number in chosen[reader].takes_in for reader in readers):
                     gone.add(number)

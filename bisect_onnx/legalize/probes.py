@@ -8,7 +8,6 @@ from typing import TypeAlias, TypeVar
 from ..failures.signature import Failure, Signature
 from ..model.editing.side_by_side import prefix, side_by_side
 from ..model.files.render import render
-from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.samples.controls import control_candidates
 from ..model.samples.properties import Properties
@@ -18,8 +17,8 @@ from ..testbed.progress import Listener
 from .hints import names_operator
 from .knowledge import FIRST_DOUBT, GROWTH, Knowledge
 from .reviser import Reviser
-from .revisions import Change, Revision
-from .stages import Blocked, NotRunnable, NoVerdict, Stages
+from .revisions import Revision
+from .stages import NotRunnable, NoVerdict, Stages
 
 T = TypeVar("T")
 Sifted: TypeAlias = tuple[T, Failure | None]
@@ -116,21 +115,9 @@ class Probes:
         self._untestable.update(kind for kind in examples if not self._is_settled(kind))
         return len(self.refusals) > before
 
-    def changes_that_fail(self, blocked: Blocked) -> list[Change]:
-        """The latest changes whose nodes fail together as the model does, though each passes alone."""
-        revision, parts = blocked.revision, []
-        for change in revision.latest if self._can_probe(revision) else ():
-            origins = set(map(node_id, change.nodes))
-            ours = [n for n, origin in enumerate(revision.origins) if origin in origins]
-            if len(ours := [n for n in ours if revision.histories[n][-1:] == (change.rewrite.name,)]) > 1:
-                with suppress(Inapplicable):
-                    parts.append((change, self._reviser.places(revision.model).alone(ours)))
-        found = sifted(parts, lambda model: self._run(model, revision), lambda _: False)
-        return [change for change, failure in found if failure and self._stages.is_same(blocked.failure, failure)]
-
     def alone(self, revision: Revision, number: int) -> tuple[Model, Failure | None]:
         """One node as a model, under its own names, and how that fails. Raises `Inapplicable` and `NoVerdict`."""
-        model = self._reviser.places(revision.model).alone([number])
+        model = self._reviser.places(revision.model).alone(number)
         failure = self._run(side_by_side([model]), revision)
         self._note(self._reviser.kinds(revision.model)[number], failure)
         return model, failure
@@ -160,7 +147,7 @@ class Probes:
             is_wanted = (numbers is None or number in numbers) and number not in aside
             if is_wanted and kind not in found and not self._is_settled(kind):
                 with suppress(Inapplicable):
-                    found[kind] = number, self._reviser.places(revision.model).alone([number])
+                    found[kind] = number, self._reviser.places(revision.model).alone(number)
         return dict(sorted(found.items(), key=lambda item: (self.knowledge.cost(item[0]), item[0]), reverse=True))
 
     def _run(self, model: Model, revision: Revision) -> Failure | None:

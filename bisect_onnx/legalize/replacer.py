@@ -23,9 +23,10 @@ from .cures import Cures, Offer, culprits
 from .forms import Forms
 from .knowledge import Knowledge
 from .lowering import Lowering
+from .planner import LAST_RESORT
 from .probes import Probes
 from .reviser import Reviser
-from .revisions import Change
+from .revisions import Change, Revision
 from .stages import Attempt, Blocked, NoVerdict, Stages
 from .standing import Result, Standing
 from .undo import without_needless
@@ -47,6 +48,8 @@ class Replacer:
         self._forms = Forms(reviser, stages, self._probes, listener)
         self._lowering = Lowering(reviser, stages, self._probes, self._converted, self.standing, listener)
         self._dead_ends: list[Blocker[Blocked]] = []
+        self._lowered_last: list[Revision] = []  # the revisions that the latest lowering made
+        self._is_put_off = False  # their rules have got dearer, so the model is to be lowered again
         self.oracle_error: UnusableOracle | None = None  # why the user's own model could not be reduced
 
     def run(self) -> None:
@@ -102,16 +105,18 @@ class Replacer:
         return blocked
 
     def _lowered(self, start: Blocked) -> Iterator[Blocked | None]:
-        """What stops the model without its illegal kinds. After a dead end, it is lowered in another way."""
+        """What stops the model without its illegal kinds. If that is at nodes of ours, it is lowered in another way."""
         self.standing.reached(start)
         while True:
             attempt = self._lowering.run(start)
+            made = [revision for revision in attempt.revision.lineage() if revision.gains > start.revision.gains]
+            self._lowered_last = made
             yield self._finished(attempt, start)
-            ours = [made for made in attempt.revision.lineage() if made.gains > start.revision.gains]
-            blamed = _blamed(self._dead_ends[-1]) if 0 < len(self._dead_ends) < MOST_DEAD_ENDS else None
-            if not (blamed and self._lowering.avoid(ours, blamed)):
+            blamed = _blamed(self._dead_ends[-1]) if 0 < len(self._dead_ends) < MOST_DEAD_ENDS else set()
+            was_put_off, self._is_put_off = self._is_put_off, False
+            if not (was_put_off or (blamed and self._lowering.avoid(made, blamed))):
                 return
-            self._listener.say("That led to a failure with no cure. Trying other rewrites.")
+            self._listener.say("That failure is at rewritten nodes. Trying other rewrites.")
 
     @contextmanager
     def _share_of_time(self, share: float) -> Iterator[None]:
@@ -173,6 +178,10 @@ class Replacer:
 
     def take_out(self, blocker: Blocker[Blocked]) -> Iterator[Blocked | None]:
         start, cures = blocker.obstacle, self.cures(blocker)
+        ours = {start.revision.origins[n] for n in culprits(blocker) if start.revision.has_our_nodes([n])}
+        if ours and self._lowering.avoid(self._lowered_last, ours, LAST_RESORT):
+            self._is_put_off = True  # another way down is likelier to help than a rewrite of a rewrite
+            return
         can_change = len(start.revision.changes) < MOST_CHANGES and not _is_at_cut(blocker)
         for cure in cures.cures() if can_change else ():
             change, attempt = cure.revision.latest[0], Attempt.of(cure.revision, cure.blocked)
@@ -185,8 +194,7 @@ class Replacer:
             if not _may_have_caused(change, self._dead_ends[-1]):
                 return  # another cure for this blocker would meet that dead end too
             self._listener.say(f"That led to a failure with no cure. Going back to before {change.rewrite.name}.")
-        is_ours = start.revision.has_our_nodes(culprits(blocker))
-        if is_ours and len(self._dead_ends) < MOST_DEAD_ENDS - 1:
+        if ours and len(self._dead_ends) < MOST_DEAD_ENDS - 1:
             self._dead_ends.append(blocker)
         else:
             yield from self._set_aside(blocker, cures.instances())

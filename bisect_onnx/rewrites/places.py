@@ -81,18 +81,16 @@ class Places:
                     except weights.Inapplicable:
                         yield node, None
 
-    def alone(self, numbers: Collection[int]) -> Model:
-        """These nodes of one graph as a model, with the values that reach them and with their dynamic sizes."""
+    def alone(self, number: int) -> Model:
+        """One node as a model, with the values that reach it and with its dynamic sizes. Raises `Inapplicable`."""
         topology, trace = self._old.topology, self._old.trace
-        nodes, scope = [topology.nodes[number] for number in sorted(numbers)], topology.scope_of[min(numbers)]
-        need(all(topology.scope_of[number] is scope for number in numbers))
-        keys = {name: scope.key(name) for name in _operands(nodes, ())}
+        node, scope = topology.nodes[number], topology.scope_of[number]
+        keys = {name: scope.key(name) for name in reads(node)}
         stored = {name: self._constant(key) for name, key in keys.items() if key in topology.foldable}
         samples = {name: self._value(key) for name, key in keys.items() if name not in stored}
-        results = {name: scope.key(name) for node in nodes for name in node.output if name}
-        ends = {n: key for n, key in results.items() if n in scope.outputs or set(topology.readers(key)) - set(numbers)}
+        ends = {name: scope.key(name) for name in node.output if name in self._old.model.used}
         need(samples and ends and not any(trace.fact(key).invented for key in ends.values()))
-        model = self._model(self._old.model, nodes, stored, samples, ends)
+        model = self._model(self._old.model, [node], stored, samples, ends)
         for value in (*model.proto.graph.input, *model.proto.graph.output):
             key = scope.key(value.name)
             value.type.CopyFrom(trace.declared(key, key in topology.varying))

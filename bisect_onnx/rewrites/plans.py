@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from onnx import NodeProto, helper
 
-from ..model.graph.scopes import node_id, reads
+from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.running.facts import Facts
 from ..model.running.work import operations
@@ -76,7 +76,7 @@ def options(
                 try:
                     written = _written(rewriter, node, name)
                     kinds = Counter(kind_of(new, rewriter.facts, model.proto) for new in written)
-                    taken = _taken_in(rewriter, node, written) if RULES[name].through else []
+                    taken = _taken_in(rewriter, node, written, name)
                     found[route].append(Option(name, kinds, frozenset(map(node_id, taken))))
                 except Inapplicable:
                     continue
@@ -118,25 +118,19 @@ def _lowered(
         yield node
 
 
-def _taken_in(rewriter: Rewriter, node: NodeProto, written: Sequence[NodeProto]) -> list[NodeProto]:
-    """The nodes before `node` that led to it, and do not lead to what was written for it."""
-    still = _ancestors(rewriter, [name for new in written for name in new.input], ())
-    return list(_ancestors(rewriter, reads(node), still).values())
-
-
-def _ancestors(rewriter: Rewriter, names: Sequence[str], but: Collection[int]) -> dict[int, NodeProto]:
-    found, pending = dict[int, NodeProto](), list(names)
+def _taken_in(rewriter: Rewriter, node: NodeProto, written: Sequence[NodeProto], rule: str) -> list[NodeProto]:
+    """The nodes between `node` and the tensors that the rule read in its place."""
+    read, found, pending = {name for new in written for name in new.input}, dict[int, NodeProto](), list(node.input)
     while pending:
-        node = rewriter.producers.get(pending.pop())
-        if node is not None and (number := node_id(node)) not in found and number not in but:
-            found[number] = node
-            pending += filter(None, node.input)
-    return found
+        earlier = None if (name := pending.pop()) in read else rewriter.producers.get(name)
+        if earlier is not None and node_id(earlier) not in found and operator_of(earlier) in RULES[rule].through:
+            found[node_id(earlier)] = earlier
+            pending += filter(None, earlier.input)
+    return list(found.values())
 
 
 def _trade(rewriter: Rewriter, node: NodeProto, written: list[NodeProto], steps: tuple[tuple[str, Kind], ...]) -> Trade:
-    taken = _taken_in(rewriter, node, written) if RULES[steps[0][0]].through else []
-    old, facts = [node, *(found for found in taken if found.op_type != "Constant")], rewriter.facts
+    old, facts = [node, *_taken_in(rewriter, node, written, steps[0][0])], rewriter.facts
 
     def constants(nodes: Sequence[NodeProto]) -> int:
         names = {name for found in nodes for name in found.input if facts.is_constant(name)}

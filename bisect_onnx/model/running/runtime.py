@@ -25,6 +25,7 @@ def open_session(model: str | bytes) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1  # the same sums in the same order on every run, and no pool to start
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the default computes all constants first
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.disable_prepacking", "1")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

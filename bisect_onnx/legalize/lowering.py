@@ -8,11 +8,14 @@ from dataclasses import replace
 from ..failures.signature import Failure
 from ..model.editing.side_by_side import side_by_side
 from ..model.graph.scopes import node_id
+from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
-from ..rewrites import Trade
+from ..rewrites import STAND_INS, Trade
 from ..rewrites.caveats import Doubt
 from ..rewrites.places import Place
 from ..rewrites.plans import MOST_STEPS, Plan
+from ..rewrites.rewriter import opset_of
+from ..rewrites.whole import BRANCHES_AS_WHERE, NEWER_OPSETS, UNROLL, WholeChange, opset_change
 from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
@@ -43,15 +46,31 @@ class Lowering:
 
     def run(self, start: Blocked) -> Attempt:
         """The result passes, or has only nodes that pass alone or have no cure. It is never worse than `start`."""
-        base, best, passing = start.revision, Attempt(start.revision, start), list[Attempt]()
-        planner, is_thorough = self._planner(base), False  # then each kind is tried alone before the whole model
-        has_retried = False
-        for _ in range(MOST_ROUNDS):
+        best = self._from(Attempt(start.revision, start), start)
+        for change in _preparations(start.revision.model):
+            if not (best.blocked and (left := self._illegal(best.revision))):
+                break
+            with suppress(Inapplicable, Died):
+                prepared = self._reviser.revise(best.revision, change, best.blocked.failure)
+                planned = self._planned(self._planner(prepared), prepared, best.blocked.failure)
+                if left - self._operators(planned) and (attempt := self._attempt(prepared)):
+                    attempt = self._from(attempt, start)
+                    is_as_far = self._stages.reached(attempt.blocked) >= best.blocked.stage
+                    if not attempt.blocked or (is_as_far and self._illegal(attempt.revision) < left):
+                        best = Attempt.of(replace(attempt.revision, gains=attempt.revision.gains + 1), attempt.blocked)
+        return best
+
+    def _from(self, first: Attempt, start: Blocked) -> Attempt:
+        """Each round makes the cheapest plan for what is known, and learns from the revision that it gives."""
+        base, best, passing = first.revision, first, list[Attempt]()
+        planner, has_retried = self._planner(base), False
+        is_thorough = False  # each kind is tried alone before the whole model is converted
+        for _ in range(MOST_ROUNDS if first.blocked else 0):
             revision = self._planned(planner, base, start.failure)
             self._standing.show(revision, len(self._illegal(revision)))
             if is_thorough and self._probes.learn(revision):
                 continue
-            if not (attempt := best if revision is start.revision is best.revision else self._attempt(revision)):
+            if not (attempt := best if revision is best.revision else self._attempt(revision)):
                 continue
             if not (blocked := attempt.blocked):
                 passing.append(Attempt(checked := self._converted.checked(attempt.revision), None))
@@ -66,14 +85,10 @@ class Lowering:
             is_thorough = True
             if self._probes.learn(revision):
                 continue
-            if (
-                best.blocked
-                and blocked.stage >= start.stage
-                and (best.revision is base or self._stages.is_past(best.blocked, blocked))
-            ):
-                best = attempt
+            is_better = best.revision is base or self._stages.is_past(best.blocked or start, blocked)
+            best = attempt if is_better and blocked.stage >= start.stage else best
             # Nodes that pass alone may fail together, so rules that are about as cheap get one try before a reduction.
-            if not has_retried and revision is not base:
+            if not (has_retried or revision is base or self._illegal(revision)):
                 has_retried = True
                 self.avoid([revision], (), SECOND_CHOICE)
                 continue
@@ -91,6 +106,9 @@ class Lowering:
     def is_ruled_out(self, revision: Revision, rule: str, number: int) -> bool:
         kind = self._reviser.kinds(revision.model).get(number)
         return bool(kind and math.isinf(self._penalties.of(rule, kind)))
+
+    def _operators(self, revision: Revision) -> set[str]:
+        return {kind.operator for kind in self._reviser.kinds(revision.model).values()}
 
     def _illegal(self, revision: Revision) -> set[str]:
         kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
@@ -180,6 +198,12 @@ class Lowering:
             except (Inapplicable, Died):
                 return set(map(node_id, change.nodes))
         return set()
+
+
+def _preparations(model: Model) -> list[WholeChange]:
+    """Changes that take out what no rule does, or that give the rules the operators which they write."""
+    newer = [opset_change(target, STAND_INS) for target in NEWER_OPSETS if target > opset_of(model.proto)]
+    return [UNROLL, BRANCHES_AS_WHERE, *newer]
 
 
 def _label(revision: Revision) -> str:

@@ -17,7 +17,7 @@ from .revisions import Revision
 
 # Costs count nodes, so these say how many further nodes it is worth to be rid of a caveat.
 PENALTIES = {Doubt.NONE: 0.5, Doubt.NOT_FINITE: 100.0, Doubt.ANY: 2000.0}
-SECOND_CHOICE, LAST_RESORT, NO_CURE = 4.0, 1e5, 1e9
+SECOND_CHOICE, SUSPECT, NO_CURE = 4.0, 500.0, 1e9  # the first two are for rules whose nodes may fail together
 MOST_KINDS = 600  # that rules are tried on, for one model
 USABLE = [rule for rule in RULES.values() if not rule.alters and rule not in BARRIERS]
 REGION_RULES = [rule for rule in USABLE if rule.through]

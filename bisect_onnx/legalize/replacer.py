@@ -23,7 +23,7 @@ from .cures import Cures, Offer, culprits
 from .forms import Forms
 from .knowledge import Knowledge
 from .lowering import Lowering
-from .planner import LAST_RESORT
+from .planner import SUSPECT
 from .probes import Probes
 from .reviser import Reviser
 from .revisions import Change, Revision
@@ -179,7 +179,7 @@ class Replacer:
     def take_out(self, blocker: Blocker[Blocked]) -> Iterator[Blocked | None]:
         start, cures = blocker.obstacle, self.cures(blocker)
         ours = {start.revision.origins[n] for n in culprits(blocker) if start.revision.has_our_nodes([n])}
-        if ours and self._lowering.avoid(self._lowered_last, ours, LAST_RESORT):
+        if ours and self._lowering.avoid(self._lowered_last, ours, SUSPECT):
             self._is_put_off = True  # another way down is likelier to help than a rewrite of a rewrite
             return
         can_change = len(start.revision.changes) < MOST_CHANGES and not _is_at_cut(blocker)

@@ -8,14 +8,13 @@ import onnx
 import pytest
 from models import op_types, parse, save
 from onnx.reference import ReferenceEvaluator
-from rewrite_cases import build, codes, ints, run
+from rewrite_cases import apply_change, apply_rule, build, codes, ints, run
 from rule_cases.recurrent import small
 
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.running.facts import Facts
 from bisect_onnx.model.running.runtime import open_session
-from bisect_onnx.rewrites import apply_change, apply_rule
 
 pytestmark = pytest.mark.quick
 

@@ -6,11 +6,11 @@ import pytest
 from models import op_types
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from rewrite_cases import OPSETS, X, build, case, ints, run
+from rewrite_cases import OPSETS, X, apply_rule, build, case, ints, run
 from rule_cases import CASES
 from rule_cases.fusions import ERF, RMS, SHUFFLE
 from rule_cases.whole_numbers import F
-from test_rewrites import apply_rule, assert_equivalent, rewritten
+from test_rewrites import assert_equivalent, rewritten
 
 from bisect_onnx.model.tensors.weights import Inapplicable
 

@@ -7,29 +7,17 @@ import numpy as np
 import onnx
 import pytest
 from models import op_types, parse, save
-from rewrite_cases import OPSETS, ROW, X, build, case, floats, ints, positive, run
+from rewrite_cases import OPSETS, ROW, X, apply_change, apply_rule, build, case, floats, ints, positive, run
 from rule_cases import CASES
 
-from bisect_onnx import rewrites
-from bisect_onnx.legalize.reviser import plan_for
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.running.facts import Facts
 from bisect_onnx.model.tensors.weights import Inapplicable
 from bisect_onnx.rewrites import OPERATOR_RULES, RULES, changes_for
-from bisect_onnx.rewrites.plans import apply_plan
 
 pytestmark = pytest.mark.quick
 SEEDS = range(2)
-
-
-def apply_rule(model, facts, name, numbers):
-    return apply_plan(model, facts, plan_for(model, RULES[name], numbers))
-
-
-def apply_change(model, facts, summary):
-    [change] = [change for change in changes_for(model) if change.summary == summary]
-    return rewrites.apply_change(model, facts, change)
 
 
 def rewritten(model, feeds, apply, *arguments):

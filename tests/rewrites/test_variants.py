@@ -6,13 +6,12 @@ import numpy as np
 import onnx
 import pytest
 from models import save
-from rewrite_cases import X, build, floats, ints, run
+from rewrite_cases import X, apply_rule, build, floats, ints, run
 
 from bisect_onnx.model.files.load import load
 from bisect_onnx.model.files.render import render
 from bisect_onnx.model.running.facts import Facts
 from bisect_onnx.model.tensors.weights import Inapplicable
-from bisect_onnx.rewrites import apply_rule
 
 pytestmark = pytest.mark.quick
 SPECIAL = floats(0, 1, -2.5, 7, np.inf, -np.inf, np.nan)

@@ -5,7 +5,11 @@ import onnx
 from models import parse
 from onnx import numpy_helper
 
+from bisect_onnx import rewrites
+from bisect_onnx.legalize.reviser import plan_for
 from bisect_onnx.model.running.runtime import open_session
+from bisect_onnx.rewrites import RULES, changes_for
+from bisect_onnx.rewrites.plans import apply_plan
 
 OPSETS = (9, 11, 13, 18, 21)
 ELEMENTS = {"f": np.float32, "h": np.float16, "i": np.int64, "b": np.bool_}
@@ -67,3 +71,12 @@ def build(text, opset, operands, seed, ir=8):
 
 def run(model, feeds):
     return open_session(model.SerializeToString()).run(["y"], feeds)[0]
+
+
+def apply_rule(model, facts, name, numbers):
+    return apply_plan(model, facts, plan_for(model, RULES[name], numbers))
+
+
+def apply_change(model, facts, summary):
+    [change] = [change for change in changes_for(model) if change.summary == summary]
+    return rewrites.apply_change(model, facts, change)

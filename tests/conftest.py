@@ -32,6 +32,13 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
 
 
+@pytest.fixture(autouse=True)
+def kinds_folder(tmp_path, monkeypatch):
+    """No test uses what `workaround` has learnt of a converter in another."""
+    monkeypatch.setenv("ONNX_BISECT_KINDS", str(tmp_path / "kinds"))
+    return tmp_path / "kinds"
+
+
 @pytest.fixture
 def nothing_installed(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -160,10 +160,11 @@ class Workaround:
             return left
         if time.monotonic() >= self._stages.policy.deadline:
             return replace(left, why_no_repro="--max-time was used up")
-        self._stages.prepare(blocked.revision, blocked.stage)
+        whole = self._stages.prepare(blocked.revision, blocked.stage)
+        whole = whole if blocked.revision.aside else blocked.candidate  # the reports speak of all its nodes
         reduction, place = Reduction(blocked.testbed.settings, Quiet(self._listener)), f"{FAILURES}/{left.id}"
         try:
-            outcome = write_repro(reduction, blocker, folder.next / place, source, blocked.candidate)
+            outcome = write_repro(reduction, blocker, folder.next / place, source, whole)
         except Error as error:
             return replace(left, why_no_repro=str(error).partition("\n")[0])
         return replace(left, repro=place, advice=outcome.advice, why_no_repro=None)
@@ -173,17 +174,18 @@ class Workaround:
     ) -> Delivery:
         testbeds, revision = self._stages.testbeds, result.revision
         run_by = [_describe(testbed.oracle.describe()) for testbed in testbeds if testbed.settings.compare]
+        unsteady = self._stages.unsteady_outputs(revision) if result.is_cured and not self._is_lossy else []
         delivery = Delivery(
             revision=revision,
             source=self._source,
             status="cured" if result.is_cured else status,
-            caveats=self._given_up() if left else self._caveats(),
+            caveats=self._given_up() if left else [*self._caveats(), *map(_unsteady_caveat, unsteady)],
             remaining=merged(left),
             is_complete=result.is_complete,
             offers=offers,
             samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
             run_by=[] if left else run_by,
-            is_compared=bool(run_by) and not (left or self._is_lossy),
+            is_compared=bool(run_by) and not (left or unsteady or self._is_lossy),
             oracle_calls=self._stages.calls,
             seconds=time.monotonic() - self._began,
         )
@@ -208,6 +210,13 @@ class Workaround:
         why = self._unchecked or " The oracle gives no outputs."
         unrun = f"What was converted has not been run, so check that it loads and agrees.{why}"
         return [unrun, *filter(None, [" ".join(line.strip() for line in self._stages.remarks)])]
+
+
+def _unsteady_caveat(output: str) -> str:
+    return (
+        f"The converter's rounding alone can change the output {output} by much of its range, as when TopK or ArgMax "
+        "chooses among nearly equal values. So it was not shown to agree, and may well differ."
+    )
 
 
 def _describe(rows: dict[str, str]) -> str:

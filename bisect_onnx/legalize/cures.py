@@ -1,7 +1,7 @@
 """Find the revisions that get past a blocker that was reduced to a repro, the likeliest and least first."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -27,6 +27,7 @@ from .revisions import Revision, Rewrite
 from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 MOST_REWRITES = 4  # of one node, and of those that were written for it
+REGION_COST = 20.0  # in nodes, of a rule that takes a culprit in and ends further on
 MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
 Way: TypeAlias = Rule | WholeChange
 
@@ -35,7 +36,8 @@ def culprits(blocker: Blocker[Blocked]) -> list[int]:
     """The revision's nodes that are worth rewriting. There are none if the failure is one of the whole model."""
     if not blocker.repro or (blocker.reduced and blocker.reduced.whole_model):
         return []
-    found = list(map(node_id, nodes_within(blocker.repro.proto.graph.node)))
+    nodes = blocker.repro.proto.graph.node
+    found = list(map(node_id, nodes_within(nodes) if blocker.reduced else nodes))  # bodies count if they were reduced
     return found if len(found) <= MOST_CULPRITS else []
 
 
@@ -74,10 +76,10 @@ class Cures:
         stages: Stages,
         converted: ConvertedPlaces,
         listener: Listener,
-        is_ruled_out: Callable[[str, int], bool],
+        costs: Callable[[Collection[int]], Mapping[tuple[str, int], float]],
     ) -> None:
-        """`is_ruled_out` knows the rules that were seen to be no good at a node."""
-        self._is_ruled_out = is_ruled_out
+        """`costs` has those of the rules that are worth a try at some nodes."""
+        self._costs = costs
         self._converted, self._doubts = converted, dict[tuple[str, str, tuple[int, ...]], Doubt]()
         self._blocker, self._revision, self._blocked = blocker, blocker.obstacle.revision, blocker.obstacle
         self._reviser, self._stages, self._detail = reviser, stages, listener.detail
@@ -87,14 +89,13 @@ class Cures:
     def cures(self) -> Iterator[Cure]:
         """A change with a caveat comes after all those without one that are seen to help."""
         whole = [(change, ()) for change in changes_for(self._revision.model)]
-        own, postponed = list(self._places([rule for rule in RULES.values() if not rule.alters])), list[Cure]()
+        own, postponed = self._places([rule for rule in RULES.values() if not rule.alters]), list[Cure]()
         # For a node that fails alone, the planner has been through the rules that only prepare a cure.
         partial = own if self._blocker.reduced else []
         for doubt in Doubt:
             yield from (cure for cure in postponed if cure.revision.latest_doubt == doubt)
             for cure in itertools.chain(
-                self._tier([(r, at) for r, at in own if r not in BARRIERS], doubt, Effect.CURES),
-                self._tier([(r, at) for r, at in own if r in BARRIERS and not r.caveat], doubt, Effect.CURES),
+                self._tier([(r, at) for r, at in own if not (r in BARRIERS and r.caveat)], doubt, Effect.CURES),
                 self._tier(whole, doubt, Effect.CURES, Effect.PASSES),
                 self._tier(own, doubt, Effect.CURES),
                 self._tier(partial, doubt, Effect.PASSES),
@@ -123,20 +124,23 @@ class Cures:
                             yield Offer(replace(revision, max_error=self._reviser.compare(revision).max_error), blocked)
                             break
 
-    def _places(self, rules: Sequence[Rule]) -> Iterator[tuple[Rule, tuple[int, ...]]]:
+    def _places(self, rules: Sequence[Rule]) -> list[tuple[Rule, tuple[int, ...]]]:
+        """Each rule at each culprit that it fits, and at all of them. What writes least comes first."""
         nodes, histories = self._revision.model.nodes, self._revision.histories
+        found: list[tuple[float, Rule, tuple[int, ...]]] = []
+        numbers = [number for number in culprits(self._blocker) if len(histories[number]) < MOST_REWRITES]
+        costs = self._costs(numbers)
         for rule in rules:
-            fitting = [
-                number
-                for number in culprits(self._blocker)
-                if (rule.fits(nodes[number]) or operator_of(nodes[number]) in rule.through)
+            fitting = {
+                number: costs.get((rule.name, number), REGION_COST)
+                for number in numbers
+                if ((rule.name, number) in costs or operator_of(nodes[number]) in rule.through)
                 and rule.name not in histories[number]
-                and not self._is_ruled_out(rule.name, number)
-                and len(histories[number]) < MOST_REWRITES
-            ]
-            yield from ((rule, (number,)) for number in fitting)
+            }
+            found += [(cost, rule, (number,)) for number, cost in fitting.items()]
             if len(fitting) > 1 and rule not in BARRIERS:
-                yield rule, tuple(fitting)
+                found.append((sum(fitting.values()), rule, tuple(fitting)))
+        return [(rule, at) for _, rule, at in sorted(found, key=lambda option: option[0])]
 
     def _tier(self, options: Sequence[tuple[Way, tuple[int, ...]]], doubt: Doubt, *wanted: Effect) -> Iterator[Cure]:
         for rewrite, at in (option for option in options if doubt is Doubt.ANY or not option[0].caveat):

@@ -10,10 +10,10 @@ from ..model.editing.side_by_side import side_by_side
 from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
-from ..rewrites import STAND_INS, Trade
+from ..rewrites import RULES, STAND_INS, Trade
 from ..rewrites.caveats import Doubt
 from ..rewrites.places import Place
-from ..rewrites.plans import MOST_STEPS, Plan
+from ..rewrites.plans import MOST_STEPS, Plan, Route
 from ..rewrites.rewriter import opset_of
 from ..rewrites.whole import BRANCHES_AS_WHERE, NEWER_OPSETS, UNROLL, WholeChange, opset_change
 from ..runners.worker import Died
@@ -78,7 +78,7 @@ class Lowering:
                     continue
                 break
             named = named_nodes(blocked.failure, revision.model, self._reviser.kinds(revision.model))
-            if self._probes.learn(revision, named):
+            if self._probes.learn_named(blocked):
                 if self._stages.is_past(start, blocked) and not revision.has_our_nodes(named):
                     self._standing.reached(blocked)
                 continue
@@ -101,11 +101,22 @@ class Lowering:
         """Raise the cost of the rules that made these revisions at these nodes, or at all. Returns whether any rose."""
         made = (change for revision in revisions for change in revision.latest)
         changes = [c for c in made if not origins or any(node_id(node) in origins for node in c.nodes)]
-        return self._penalties.add(((*trade.steps[0], None) for change in changes for trade in change.trades), cost)
+        steps = [trade.steps[0] for change in changes for trade in change.trades]
+        has_risen = self._penalties.add(((*step, None) for step in steps), cost)
+        if has_risen and origins:
+            self._penalties.count_dead_end(kind for _, kind in steps)
+        return has_risen
 
-    def is_ruled_out(self, revision: Revision, rule: str, number: int) -> bool:
-        kind = self._reviser.kinds(revision.model).get(number)
-        return bool(kind and math.isinf(self._penalties.of(rule, kind)))
+    def costs(self, revision: Revision, numbers: Collection[int]) -> dict[tuple[str, int], float]:
+        """What each rule that fits these nodes would write, without chains. Rules that were no good are left out."""
+        kinds, known, found = self._reviser.kinds(revision.model), self._probes.knowledge, {}
+        wanted: dict[Route, list[str]] = {(number, ()): list(RULES) for number in numbers if number in kinds}
+        for (number, _), options in self._reviser.options(revision.model, wanted).items():
+            for option in options:
+                if math.isfinite(self._penalties.of(option.rule, kinds[number])):
+                    costs = {kind: known.cost(kind) for kind in option.writes} | {kinds[number]: 1.0}
+                    found[option.rule, number] = sum(count * costs[kind] for kind, count in option.writes.items())
+        return found
 
     def _operators(self, revision: Revision) -> set[str]:
         return {kind.operator for kind in self._reviser.kinds(revision.model).values()}
@@ -181,8 +192,7 @@ class Lowering:
             blocked = self._stages.check(revision)
         except (Unequal, NoVerdict) as error:
             self._listener.detail(f"{_label(revision)}: {error}")
-            if isinstance(error, Unequal) or not self._probes.learn(revision):
-                self.avoid([revision], self._to_blame(revision) if isinstance(error, Unequal) else ())
+            self.avoid([revision], self._to_blame(revision) if isinstance(error, Unequal) else ())
             return None
         self._listener.detail(f"{_label(revision)}: {blocked.failure if blocked else 'it passes'}")
         return Attempt.of(revision, blocked)

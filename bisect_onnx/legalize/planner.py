@@ -1,6 +1,7 @@
 """Choose, without the converter, the cheapest chain of rules from each illegal node into kinds that may be legal."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ from .revisions import Revision
 # Costs count nodes, so these say how many further nodes it is worth to be rid of a caveat.
 PENALTIES = {Doubt.NONE: 0.5, Doubt.NOT_FINITE: 100.0, Doubt.ANY: 2000.0}
 SECOND_CHOICE, SUSPECT, NO_CURE = 4.0, 500.0, 1e9  # the first two are for rules whose nodes may fail together
+MOST_DEAD_ENDS = 3
 MOST_KINDS = 600  # that rules are tried on, for one model
 USABLE = [rule for rule in RULES.values() if not rule.alters and rule not in BARRIERS]
 REGION_RULES = [rule for rule in USABLE if rule.through]
@@ -29,10 +31,17 @@ class Penalties:
     """What rules have turned out to cost in exactness, at a family of kinds."""
 
     _known: dict[tuple[str, str, str], float] = field(default_factory=dict)
+    _dead_ends: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def of(self, rule: str, kind: Kind) -> float:
+        if self._dead_ends[kind.operator, kind.family] >= MOST_DEAD_ENDS:
+            return math.inf
         usual = PENALTIES[Doubt.ANY if RULES[rule].caveat else Doubt.NONE]
         return max(usual, self._known.get((rule, kind.operator, kind.family), 0.0))
+
+    def count_dead_end(self, kinds: Iterable[Kind]) -> None:
+        """After a few, each of which took a reduction, these nodes stay as they are."""
+        self._dead_ends.update({(kind.operator, kind.family) for kind in kinds})
 
     def add(self, findings: Iterable[Finding], unusable: float = math.inf) -> bool:
         """A finding without a doubt costs what is `unusable`. Returns whether any finding is news."""
@@ -64,15 +73,21 @@ class Planner:
         self._explore({self._kinds[number] for number in illegal}.union(*(option.writes for option in regions)))
         costs, best = self._cheapest()
 
-        def alone(number: int) -> float:
-            return min(NO_CURE if number in illegal else MOST_DOUBT, costs[self._kinds[number]])
+        def alone(number: int) -> tuple[float, Option | None]:
+            """The cost of a node that no region takes in. What a rule for regions does depends on the very node."""
+            kind = self._kinds[number]
+            if number not in illegal:
+                return min(MOST_DOUBT, costs[kind]), None
+            own = (option for option in self._options.get(kind, ()) if not RULES[option.rule].through)
+            return min([(NO_CURE, None), *((self._cost(o, kind, costs), o) for o in own)], key=lambda offer: offer[0])
 
-        chosen: dict[int, Option] = {}
+        chosen, separately = dict[int, Option](), {number: alone(number) for number in self._kinds}
         for number, kind in self._kinds.items():
-            offers = [(alone(number), best.get(kind) if number in illegal else None)]
+            offers = [separately[number]]
             for option in self._regions.get(number, ()):
                 if number in illegal or illegal & option.takes_in:
-                    offers.append((self._cost(option, kind, costs) - sum(map(alone, option.takes_in)), option))
+                    saved = sum(separately[taken][0] for taken in option.takes_in if taken in separately)
+                    offers.append((self._cost(option, kind, costs) - saved, option))
             if choice := min(offers, key=lambda offer: offer[0])[1]:
                 chosen[number] = choice
         chosen = {number: chosen[number] for number in sorted(chosen.keys() - self._unread(chosen))}
@@ -106,7 +121,7 @@ class Planner:
             wanted = {self._routes[kind]: [rule.name for rule in USABLE] for kind in new}
             found = self._reviser.options(self._revision.model, wanted) if wanted else {}
             for kind in new:
-                self._options[kind] = [o for o in found[self._routes[kind]] if not (o.takes_in or kind in o.writes)]
+                self._options[kind] = [o for o in found[self._routes[kind]] if kind not in o.writes]
                 self._add_routes(self._routes[kind], self._options[kind])
             level = {}
             for kind in doubted:

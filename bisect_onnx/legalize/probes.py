@@ -14,11 +14,11 @@ from ..model.samples.properties import Properties
 from ..model.tensors.weights import Inapplicable
 from ..rewrites.kinds import Kind
 from ..testbed.progress import Listener
-from .hints import names_operator
+from .hints import named_nodes, names_operator
 from .knowledge import FIRST_DOUBT, GROWTH, Knowledge
 from .reviser import Reviser
 from .revisions import Revision
-from .stages import NotRunnable, NoVerdict, Stages
+from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 T = TypeVar("T")
 Sifted: TypeAlias = tuple[T, Failure | None]
@@ -114,6 +114,17 @@ class Probes:
                         self._note(other, failure, is_guess=True)
         self._untestable.update(kind for kind in examples if not self._is_settled(kind))
         return len(self.refusals) > before
+
+    def learn_named(self, blocked: Blocked) -> bool:
+        """As `learn`, for the nodes that the failure names. A named operator that cannot be tried alone is suspect."""
+        revision, failure = blocked.revision, blocked.failure
+        kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
+        if self.learn(revision, named := named_nodes(failure, revision.model, kinds) - aside):
+            return True
+        untried = {kinds[number] for number in named if self.knowledge.is_legal(kinds[number]) is None}
+        for kind in (suspects := sorted(kind for kind in untried if names_operator(failure, kind.operator))):
+            self._note(kind, failure, is_guess=True)
+        return bool(suspects)
 
     def alone(self, revision: Revision, number: int) -> tuple[Model, Failure | None]:
         """One node as a model, under its own names, and how that fails. Raises `Inapplicable` and `NoVerdict`."""

@@ -31,7 +31,7 @@ from .stages import Attempt, Blocked, NoVerdict, Stages
 from .standing import Result, Standing
 from .undo import without_needless
 
-MOST_CHANGES, MOST_DEAD_ENDS, MOST_SET_ASIDE, MOST_NAMED = 80, 5, 12, 3
+MOST_CHANGES, MOST_TRIES, MOST_DEAD_ENDS, MOST_SET_ASIDE, MOST_NAMED = 80, 4, 12, 12, 3
 SHARE_OF_TIME = 0.5  # of what is left, for locating one blocker: a repro is of no use without time to cure it
 SHARE_FOR_DYNAMIC = 0.3  # and for curing a model without freezing its shapes
 
@@ -112,7 +112,7 @@ class Replacer:
             made = [revision for revision in attempt.revision.lineage() if revision.gains > start.revision.gains]
             self._lowered_last = made
             yield self._finished(attempt, start)
-            blamed = _blamed(self._dead_ends[-1]) if 0 < len(self._dead_ends) < MOST_DEAD_ENDS else set()
+            blamed = _blamed(self._dead_ends[-1]) if self._dead_ends else set()
             was_put_off, self._is_put_off = self._is_put_off, False
             if not (was_put_off or (blamed and self._lowering.avoid(made, blamed))):
                 return
@@ -136,8 +136,8 @@ class Replacer:
             yield from self.cures(blocker).offers()
 
     def cures(self, blocker: Blocker[Blocked]) -> Cures:
-        is_ruled_out = partial(self._lowering.is_ruled_out, blocker.obstacle.revision)
-        return Cures(blocker, self._reviser, self._stages, self._converted, self._listener, is_ruled_out)
+        costs = partial(self._lowering.costs, blocker.obstacle.revision)
+        return Cures(blocker, self._reviser, self._stages, self._converted, self._listener, costs)
 
     def locate(self, blocked: Blocked) -> Blocker[Blocked]:
         self.standing.reached(blocked)
@@ -183,18 +183,18 @@ class Replacer:
             self._is_put_off = True  # another way down is likelier to help than a rewrite of a rewrite
             return
         can_change = len(start.revision.changes) < MOST_CHANGES and not _is_at_cut(blocker)
-        for cure in cures.cures() if can_change else ():
+        for tries, cure in enumerate(cures.cures() if can_change else (), 1):
             change, attempt = cure.revision.latest[0], Attempt.of(cure.revision, cure.blocked)
             self._listener.say(f"Trying {_label(change)}: {change.rewrite.summary}")
             if (behind := self._finished(attempt, start)) is start:
                 continue
             yield from self._lowered(behind) if behind else [None]
-            if len(self._dead_ends) >= MOST_DEAD_ENDS:
-                break
             if not _may_have_caused(change, self._dead_ends[-1]):
                 return  # another cure for this blocker would meet that dead end too
+            if tries >= MOST_TRIES or len(self._dead_ends) >= MOST_DEAD_ENDS:
+                break
             self._listener.say(f"That led to a failure with no cure. Going back to before {change.rewrite.name}.")
-        if ours and len(self._dead_ends) < MOST_DEAD_ENDS - 1:
+        if ours:  # a node of ours is never left to the user
             self._dead_ends.append(blocker)
         else:
             yield from self._set_aside(blocker, cures.instances())

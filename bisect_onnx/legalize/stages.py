@@ -1,6 +1,8 @@
 """What a model must get through: the user's oracle, and then each way to run what that converted."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,6 +12,7 @@ from ..failures.sameness import Rules, is_alike
 from ..failures.signature import CUT_SHORT, Failure
 from ..model.files.render import Candidate, render
 from ..model.running.equivalence import Sample
+from ..model.running.reference import NoReference, unsteady_outputs
 from ..model.tensors.weights import Inapplicable
 from ..runners.worker import Died
 from ..testbed.examination import Examination, examine, reader_for, remarks, with_controls
@@ -103,6 +106,16 @@ class Stages:
             if blocked := self._check_stage(revision, stage, self._further_samples()):
                 return blocked
         return None
+
+    def unsteady_outputs(self, revision: Revision) -> list[str]:
+        """The outputs for which the sharpest comparison has to allow so much for rounding that it shows nothing."""
+        found, policy = list[str](), replace(self.policy, deadline=math.inf)
+        for testbed in [testbed for testbed in self.testbeds if testbed.settings.compare][:1]:
+            for sample in (sample for sample in (self.samples[0], self._second) if sample.fits(revision.model)):
+                model = replace(revision.model, samples=sample.values_for(revision.model))
+                with suppress(NoReference, Died):
+                    found += unsteady_outputs(testbed.expected(replace(revision.candidate, model=model), policy))
+        return list(dict.fromkeys(found))
 
     def _check_stage(
         self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool = False

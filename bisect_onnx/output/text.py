@@ -63,5 +63,11 @@ def plain(text: str) -> str:
     return re.sub(markup, lambda found: f"&#{ord(found[0])};", printable(text))
 
 
+def listed(items: Sequence[str], most: int = 6) -> str:
+    """As in "Mul, Sigmoid and Sub"."""
+    *first, last = [*items[: most - 1], f"{len(items) - most + 1} more"] if len(items) > most else items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def first_few(items: Sequence[str], most: int = 5) -> list[str]:
     return [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else list(items)

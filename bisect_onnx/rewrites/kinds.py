@@ -56,7 +56,8 @@ def _traits(node: NodeProto, facts: Facts) -> tuple[str, ...]:
                 found.add(f"{verb} {TensorProto.DataType.Name(element)}")
             if (rank := len(facts.dims(name) or ())) > USUAL_RANK:
                 found.add(f"{verb} rank {rank}")
-    return tuple(sorted(found))
+    read, written = ({trait.partition(" ")[2] for trait in found if trait.startswith(verb)} for verb in "rw")
+    return tuple(sorted(found | {f"keeps {both}" for both in read & written}))
 
 
 def _tensor(name: str, facts: Facts) -> str:

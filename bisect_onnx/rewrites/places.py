@@ -89,7 +89,7 @@ class Places:
         stored = {name: self._constant(key) for name, key in keys.items() if key in topology.foldable}
         samples = {name: self._value(key) for name, key in keys.items() if name not in stored}
         ends = {name: scope.key(name) for name in node.output if name in self._old.model.used}
-        need(samples and ends and not any(trace.fact(key).invented for key in ends.values()))
+        need(samples and ends)
         model = self._model(self._old.model, [node], stored, samples, ends)
         for value in (*model.proto.graph.input, *model.proto.graph.output):
             key = scope.key(value.name)

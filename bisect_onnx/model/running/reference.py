@@ -1,7 +1,8 @@
 """What a model should give: its outputs from unoptimized onnxruntime, and how far rounding can move each."""
 
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from .runtime import open_session, run_session
 DEFAULTS, HALF_DEFAULTS = (1e-3, 1e-5), (1e-2, 1e-3)  # rtol, atol
 INTEGER_SLACK = 0.01  # so that an integer that is off by one is far outside the tolerance
 RANDOM_RUNS = 16  # so that even a single random bit is seen to change
+UNSTEADY_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,15 @@ def reference_files(
         raise
     except worker.Died as death:
         raise NoReference(str(death)) from None
+
+
+def unsteady_outputs(files: Mapping[str, bytes]) -> Iterator[str]:
+    """The names of those in an `expected` folder for which rounding excuses an error of much of their range."""
+    for entry in json.loads(files["tolerances.json"]):
+        if entry["allows_rounding"] and (name := f"rounding_{entry['position']}.npy") in files:
+            allowed, value = (np.load(io.BytesIO(files[n])) for n in (name, name.replace("rounding", "output")))
+            if allowed.max(initial=0) > max(entry["atol"], UNSTEADY_SHARE * finite_sizes(value).max(initial=0)):
+                yield entry["name"]
 
 
 def _ending_at(ends: Sequence[str], path: Path) -> Path:

@@ -48,7 +48,7 @@ def _environment(suffix: str) -> Environment:
         keep_trailing_newline=True,
         finalize=finalize,
     )
-    filters = text.shortened, text.count, text.code, text.cell, text.fenced, text.plain, text.first_few
+    filters = text.shortened, text.count, text.code, text.cell, text.fenced, text.plain, text.first_few, text.listed
     environment.filters.update({function.__name__: function for function in (*filters, gist, node_id, tally)})
     environment.filters.update(quoted=lambda path: shlex.quote(str(path)), grouped="{:,}".format)
     environment.globals.update(charts=charts, diagram=diagram, excerpts=excerpts, findings=findings, night=night)

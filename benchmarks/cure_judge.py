@@ -27,6 +27,7 @@ SIDES, INTEGERS = (32, 256, 512), (None, 16000)  # tried in turn for dynamic siz
 HALF_PRECISION, NEED_SHAPES = ("rknn-build",), ("rknn-build", "tvm", "onnx2tf")
 NO_RESULTS = ("tensorrt", "onnxruntime-quantize")  # the first needs a GPU, and the second changes them on purpose
 HANG_SECONDS = 1800
+RESULTS_DIFFER = "the converted model's results differ"
 FUNCTIONS = {"pnnx": "ncnn", "rknn-build": "rknn", "nnpack": "onnxruntime"}  # in by_hand.py, where not of its name
 
 
@@ -135,7 +136,7 @@ def conversion_objection(case, python, model, feeds, expected):
     if "expect" in case and re.search(case["expect"], log, re.MULTILINE):
         return f"the converter still says: {case['expect']}"
     share = HALF_SHARE if preset in HALF_PRECISION else 1e-4 if preset == "onnxruntime" else SHARE
-    return None if preset in NO_RESULTS or agree(expected, actual, share) else "the converted model's results differ"
+    return None if preset in NO_RESULTS or agree(expected, actual, share) else RESULTS_DIFFER
 
 
 def guard_objection(case, python, original, changed):

@@ -23,7 +23,7 @@ from bisect_onnx.presets import PRESETS
 
 from . import cases, zoo
 from .baselines import SIMPLIFIERS, works_as_it_is, works_simplified
-from .cure_judge import objection
+from .cure_judge import RESULTS_DIFFER, objection
 from .footprint import watch
 
 PUBLISHED = ("ocr_det_bicubic", "ocr_rec", "magika", "minilm", "minilm_quantized", "squeezenet", "silero_vad")
@@ -50,7 +50,7 @@ TABLES = {
     "large": (zoo.LARGE, "distilgpt2 on ncnn and rknn"),
 }
 COLUMNS = ("Case", "Result", "Blockers", "Rewrites", "Caveats", "Calls", "Seconds", "MB")
-PASSES, FALSE_CURE = "passes", "FALSE CURE"
+PASSES, FALSE_CURE, DIFFERS_AS_SAID = "passes", "FALSE CURE", "converts, not shown to agree"
 
 
 def install(case, options):
@@ -85,8 +85,10 @@ def our_cells(name, case, options, folder):
         return row | {"Result": f"exit {code}"}
     result = json.loads((output / "workaround.json").read_text())
     why = objection(case, options.models, output / "model.onnx") if result["status"] == "cured" else None
+    # The judge's objection stands, and the pair is not counted as cured. But the result did not claim that it agrees.
+    was_said = why == RESULTS_DIFFER and result["run_by"] and not result["compared"]
     return row | {
-        "Result": FALSE_CURE if why else result["status"],
+        "Result": DIFFERS_AS_SAID if was_said else FALSE_CURE if why else result["status"],
         "Objection": why,
         "Blockers": result["blockers"],
         "Rewrites": ", ".join(dict.fromkeys(change["rewrite"] for change in result["changes"])),
@@ -128,7 +130,7 @@ def summarize(rows):
             numbers = [row[column] for row in searched]
             print(f"{column}: median {statistics.median(numbers):g}, most {max(numbers)}")
     for row in rows:
-        if row.get("Objection"):
+        if row.get("Result") == FALSE_CURE:
             print(f"{row['Case']} is a false cure: {row['Objection']:.300}")
 
 

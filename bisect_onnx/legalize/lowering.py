@@ -8,14 +8,11 @@ from dataclasses import replace
 from ..failures.signature import Failure
 from ..model.editing.side_by_side import side_by_side
 from ..model.graph.scopes import node_id
-from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
-from ..rewrites import RULES, STAND_INS, Trade
+from ..rewrites import RULES, Trade
 from ..rewrites.caveats import Doubt
 from ..rewrites.places import Place
 from ..rewrites.plans import MOST_STEPS, Plan, Route
-from ..rewrites.rewriter import opset_of
-from ..rewrites.whole import BRANCHES_AS_WHERE, NEWER_OPSETS, UNROLL, WholeChange, opset_change
 from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
@@ -87,8 +84,10 @@ class Lowering:
                 continue
             is_better = best.revision is base or self._stages.is_past(best.blocked or start, blocked)
             best = attempt if is_better and blocked.stage >= start.stage else best
-            # Nodes that pass alone may fail together, so rules that are about as cheap get one try before a reduction.
+            # Nodes that pass alone may fail together. Before a reduction, plans that are about as cheap get one try.
             if not (has_retried or revision is base or self._illegal(revision)):
+                if lesser := self._with_one_change_less(revision):
+                    return lesser
                 has_retried = True
                 self.avoid([revision], (), SECOND_CHOICE)
                 continue
@@ -199,21 +198,22 @@ class Lowering:
 
     def _to_blame(self, revision: Revision) -> set[int]:
         """The nodes of the first change that does not keep the results alone. None of them means all."""
-        plan, base = revision.rewrite, revision.parent
-        for change in revision.latest if base and isinstance(plan, Plan) and len(revision.latest) > 1 else ():
-            assert base and isinstance(plan, Plan)
-            alone = Plan({at: rule for at, rule in plan.choices.items() if at in change.at}, plan.chains)
+        for change in revision.latest if len(revision.latest) > 1 else ():
             try:
-                self._reviser.verified(self._reviser.revise(base, alone, change.failure, examine=False))
+                self._reviser.verified(self._reviser.again(revision, [change]))
             except (Inapplicable, Died):
                 return set(map(node_id, change.nodes))
         return set()
 
-
-def _preparations(model: Model) -> list[WholeChange]:
-    """Changes that take out what no rule does, or that give the rules the operators which they write."""
-    newer = [opset_change(target, STAND_INS) for target in NEWER_OPSETS if target > opset_of(model.proto)]
-    return [UNROLL, BRANCHES_AS_WHERE, *newer]
+    def _with_one_change_less(self, revision: Revision) -> Attempt | None:
+        """A node that fails alone may pass in its place, where what was written for it does not."""
+        doubtful = [change for change in revision.latest if not self._stages.was_asked_for(change)]
+        for change in doubtful if len(revision.latest) > 1 else ():
+            with suppress(Inapplicable, Died, NoVerdict):
+                lesser = self._reviser.again(revision, [other for other in revision.latest if other is not change])
+                if not self._stages.check(lesser):
+                    return Attempt(replace(self._reviser.verified(lesser), gains=revision.gains - 1), None)
+        return None
 
 
 def _label(revision: Revision) -> str:

@@ -153,6 +153,16 @@ class Reviser:
             return replace(new, latest=(replace(changes[0], added_bytes=new.candidate.size - old.candidate.size),))
         return new
 
+    def again(self, made: Revision, kept: Sequence[Change], start: Revision | None = None) -> Revision:
+        """Make some of a revision's latest changes once more, to its parent or to `start`. Raises as `revise` does."""
+        rewrite, start = made.rewrite, start or made.parent
+        assert rewrite and start
+        if isinstance(rewrite, Plan):
+            rewrite = Plan({at: rewrite.choices[at] for change in kept for at in sorted(change.at)}, rewrite.chains)
+        failures = {_group(change.trades[0]): change.failure for change in kept if change.trades}
+        usual = kept[0].failure
+        return self.revise(start, rewrite, lambda trades: failures.get(_group(trades[0]), usual) if trades else usual)
+
     def _examined(self, change: Change, old: Model, new: Model, numbers: Sequence[int]) -> Change:
         """Add the caveats. Each place gets ordinary values, and the first of each kind gets all the others too."""
         chained = (RULES[name] for trade in change.trades for name, _ in trade.steps)
@@ -236,6 +246,10 @@ def _grouped(rewrite: Rewrite, result: Rewritten) -> list[tuple[Rule | WholeChan
         return [(rewrite, result.replaced)]
     groups: dict[tuple[str, str], list[int]] = {}
     for number, trade in result.trades.items():
-        name, kind = trade.steps[0]
-        groups.setdefault((name, kind.operator), []).append(number)
+        groups.setdefault(_group(trade), []).append(number)
     return [(RULES[name], numbers) for (name, _), numbers in groups.items()]
+
+
+def _group(trade: Trade) -> tuple[str, str]:
+    rule, kind = trade.steps[0]
+    return rule, kind.operator

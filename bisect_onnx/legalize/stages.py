@@ -20,8 +20,9 @@ from ..testbed.first_run import from_own_files, or_raise
 from ..testbed.policy import FRESH, PATIENT, Policy
 from ..testbed.testbed import Testbed
 from ..testbed.verdicts import Invalid, Unknown
+from .hints import names_operator
 from .reviser import Reviser
-from .revisions import Revision
+from .revisions import Change, Revision
 
 
 class NoVerdict(Exception):
@@ -63,7 +64,7 @@ class Stages:
         self._second = others[0] if others else samples[0]  # for the last check
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
         self.given_up: list[float] = []  # for each run that was taken to hang, the seconds that it had
-        self.failures: list[Failure] = []  # that revisions have had
+        self._failures: list[Failure] = []  # that revisions have had
         self._further_samples = cache(reviser.further_samples)
         self._gave_wrong_values: set[int] = set()  # stages
         self._slowest = 0.0  # of the runs that ended, at any stage
@@ -81,6 +82,11 @@ class Stages:
     def reached(self, blocked: Blocked | None) -> int:
         """The number of stages that a revision gets through."""
         return blocked.stage if blocked else len(self.testbeds)
+
+    def was_asked_for(self, change: Change) -> bool:
+        """Whether a revision as a whole had a failure that names the operators which this change takes out."""
+        is_named = any(names_operator(change.failure, node.op_type) for node in change.nodes)
+        return is_named and any(self.is_same(change.failure, failure) for failure in self._failures)
 
     def is_past(self, earlier: Blocked, later: Blocked | None) -> bool:
         """Whether the earlier failure has gone, with no setback."""
@@ -131,7 +137,7 @@ class Stages:
         for sample, candidate in candidates:
             seen = self._examine(stage, candidate, fresh, is_original=not (revision.parent or revision.aside))
             if seen.failure:
-                self.failures.append(seen.failure)
+                self._failures.append(seen.failure)
                 if seen.failure.signature.kind == "mismatch":
                     self._gave_wrong_values.add(stage)
                     self.samples += [] if any(sample is known for known in self.samples) else [sample]

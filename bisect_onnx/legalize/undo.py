@@ -4,16 +4,13 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ..failures.signature import Failure
 from ..model.tensors.weights import Inapplicable
-from ..rewrites import Trade
-from ..rewrites.plans import Plan
 from ..rewrites.rewriter import opset_of
 from ..rewrites.whole import WholeChange, normal_forms
 from ..runners.job import OutOfTime
 from ..runners.worker import Died
 from .converted_places import ConvertedPlaces
-from .hints import named_opset, names_operator
+from .hints import named_opset
 from .reviser import Reviser, Unequal
 from .revisions import Change, Revision
 from .stages import NoVerdict, Stages
@@ -51,8 +48,7 @@ def _was_asked_for(changes: Sequence[Change], reviser: Reviser, stages: Stages) 
         )
     if change.doubt or any(isinstance(other.rewrite, WholeChange) for other in later):
         return False
-    is_named = any(names_operator(change.failure, node.op_type) for node in change.nodes)
-    return is_named and any(stages.is_same(change.failure, failure) for failure in stages.failures)
+    return stages.was_asked_for(change)
 
 
 def _replayed(passing: Revision, left_out: Collection[Hashable], reviser: Reviser) -> Revision:
@@ -63,25 +59,12 @@ def _replayed(passing: Revision, left_out: Collection[Hashable], reviser: Revise
         if revision is None and len(kept) == len(made.latest):
             continue
         revision = revision or made.parent
-        assert revision and made.rewrite
-        rewrite = made.rewrite
-        if isinstance(rewrite, Plan):
-            rewrite = Plan({at: rewrite.choices[at] for change in kept for at in sorted(change.at)}, rewrite.chains)
-
-        def reason(trades: Sequence[Trade], kept: Sequence[Change] = kept) -> Failure:
-            alike = (c for c in kept if trades and c.trades and _first_step(c.trades) == _first_step(trades))
-            return next(alike, kept[0]).failure
-
+        assert revision
         try:
-            revision = reviser.revise(revision, rewrite, reason) if kept else revision
+            revision = reviser.again(made, kept, revision) if kept else revision
         except Unequal:
             raise
         except Inapplicable:
             continue
     assert revision
     return replace(revision, aside=passing.aside, gains=passing.gains)
-
-
-def _first_step(trades: Sequence[Trade]) -> tuple[str, str]:
-    rule, kind = trades[0].steps[0]
-    return rule, kind.operator

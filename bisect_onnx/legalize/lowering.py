@@ -8,11 +8,14 @@ from dataclasses import replace
 from ..failures.signature import Failure
 from ..model.editing.side_by_side import side_by_side
 from ..model.graph.scopes import node_id
+from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
-from ..rewrites import RULES, Trade
+from ..rewrites import RULES, STAND_INS, Trade
 from ..rewrites.caveats import Doubt
 from ..rewrites.places import Place
 from ..rewrites.plans import MOST_STEPS, Plan, Route
+from ..rewrites.rewriter import opset_of
+from ..rewrites.whole import BRANCHES_AS_WHERE, NEWER_OPSETS, UNROLL, WholeChange, opset_change
 from ..runners.worker import Died
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
@@ -214,6 +217,12 @@ class Lowering:
                 if not self._stages.check(lesser):
                     return Attempt(replace(self._reviser.verified(lesser), gains=revision.gains - 1), None)
         return None
+
+
+def _preparations(model: Model) -> list[WholeChange]:
+    """Changes that take out what no rule does, or that give the rules the operators which they write."""
+    newer = [opset_change(target, STAND_INS) for target in NEWER_OPSETS if target > opset_of(model.proto)]
+    return [UNROLL, BRANCHES_AS_WHERE, *newer]
 
 
 def _label(revision: Revision) -> str:

@@ -1,6 +1,7 @@
 """`workaround`: load the model, find samples, replace its blockers, and deliver the result."""
 
 import math
+import os
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from ..legalize.standing import Result
 from ..model.files.load import load
 from ..model.files.render import identity
 from ..model.samples.given import read_all_inputs
+from ..oracles import environments
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
 from ..output.folder.workaround_folder import WorkaroundFolder, claim
@@ -67,7 +69,8 @@ class Workaround:
             policy = Policy.of(settings, shortcuts=True)
             self._stages = Stages(testbeds, reviser, bool(shapes), policy)
             first = self._first_failure()
-            knowledge = knowledge_of(testbeds[0])
+            kinds = Path(os.environ.get("ONNX_BISECT_KINDS") or environments.root().with_name("kinds"))
+            knowledge = knowledge_of(testbeds[0], kinds)
             stack.callback(knowledge.save)
             replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
             self._standing = replacer.standing

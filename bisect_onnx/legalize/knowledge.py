@@ -5,7 +5,6 @@ It only steers the search. Every result is put to the converter, so what has gon
 
 import json
 import math
-import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +12,10 @@ from typing import NamedTuple
 
 from .. import atomic
 from ..model.files.render import digest_of
-from ..oracles import environments
 from ..rewrites.kinds import Kind
 from ..testbed.testbed import Testbed
 
 FORMAT = 1
-FOLDER_VARIABLE = "ONNX_BISECT_KINDS"
 # The operators of the first convolutional networks and perceptrons, which hardly a converter lacks.
 COMMON = {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Conv", "MatMul", "Reshape", "Transpose", "Concat", "Slice"}
 # What it costs to write a node of a kind that was not tried, where one that is known to pass costs 1.
@@ -109,7 +106,7 @@ class Knowledge:
                 atomic.write_bytes(self._path, json.dumps({"format": FORMAT, "kinds": rows}).encode())
 
 
-def knowledge_of(testbed: Testbed) -> Knowledge:
+def knowledge_of(testbed: Testbed, folder: Path) -> Knowledge:
     """What is kept for this build and these options. Nothing is, where the build cannot be told from its files."""
     if not (build := testbed.store.build):
         return Knowledge()
@@ -123,5 +120,4 @@ def knowledge_of(testbed: Testbed) -> Knowledge:
         settings.memory_limit,
     )
     name = digest_of(ascii((build, oracle.template.argv, sorted(oracle.spec.options.items()), conditions)).encode())
-    folder = Path(os.environ.get(FOLDER_VARIABLE) or environments.root().with_name("kinds"))
     return Knowledge(folder / f"{name[:32]}.json")

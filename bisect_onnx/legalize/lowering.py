@@ -60,15 +60,22 @@ class Lowering:
                         best = Attempt.of(replace(attempt.revision, gains=attempt.revision.gains + 1), attempt.blocked)
         return best
 
-    def _from(self, first: Attempt, start: Blocked) -> Attempt:
+    def cure(self, start: Blocked) -> Revision | None:
+        """A revision that passes. It gives up at the first kind of node that has no cure."""
+        attempt = self._from(Attempt(start.revision, start), start, is_all_or_nothing=True)
+        return None if attempt.blocked else attempt.revision
+
+    def _from(self, first: Attempt, start: Blocked, is_all_or_nothing: bool = False) -> Attempt:
         """Each round makes the cheapest plan for what is known, and learns from the revision that it gives."""
         base, best, passing = first.revision, first, list[Attempt]()
         planner, has_retried = self._planner(base), False
         is_thorough = False  # each kind is tried alone before the whole model is converted
         for _ in range(MOST_ROUNDS if first.blocked else 0):
             revision = self._planned(planner, base, start.failure)
-            self._standing.show(revision, len(self._illegal(revision)))
-            if is_thorough and self._probes.learn(revision):
+            self._standing.show(revision, len(left := self._illegal(revision)))
+            if left and is_all_or_nothing:
+                break
+            if is_thorough and self._probes.learn(revision, is_one_enough=is_all_or_nothing):
                 continue
             if not (attempt := best if revision is best.revision else self._attempt(revision)):
                 continue
@@ -83,12 +90,12 @@ class Lowering:
                     self._standing.reached(blocked)
                 continue
             is_thorough = True
-            if self._probes.learn(revision):
+            if self._probes.learn(revision, is_one_enough=is_all_or_nothing):
                 continue
             is_better = best.revision is base or self._stages.is_past(best.blocked or start, blocked)
             best = attempt if is_better and blocked.stage >= start.stage else best
             # Nodes that pass alone may fail together. Before a reduction, plans that are about as cheap get one try.
-            if not (has_retried or revision is base or self._illegal(revision)):
+            if not (has_retried or revision is base or left):
                 if lesser := self._with_one_change_less(revision):
                     return lesser
                 has_retried = True

@@ -92,7 +92,7 @@ class Probes:
             self._controls[properties] = failure
         return self._controls[properties]
 
-    def learn(self, revision: Revision, numbers: Collection[int] | None = None) -> bool:
+    def learn(self, revision: Revision, numbers: Collection[int] | None = None, is_one_enough: bool = False) -> bool:
         """Try the kinds of these nodes, or of all, that are not known yet. Returns whether any was refused.
 
         The first refusal of a node that a rule wrote ends it, since the next plan may not need the other kinds.
@@ -106,7 +106,7 @@ class Probes:
         for group in (*doubted[:MOST_SINGLES], parts):
             for kind, failure in sifted(group, lambda model: self._run(model, revision), self._is_settled):
                 self._note(kind, failure)
-                if failure and revision.has_our_nodes([examples[kind][0]]):
+                if failure and (is_one_enough or revision.has_our_nodes([examples[kind][0]])):
                     return True
                 # Kinds of one family mostly fare alike, and each would take up to two calls.
                 if failure and names_operator(failure, kind.operator) and not self.knowledge.has_legal_family(kind):

@@ -78,7 +78,7 @@ class Replacer:
         behind = self._finished(frozen, blocked)
         if not self._stages.is_pinned and self._forms.takes_any_model_like(blocked.revision):
             with self._share_of_time(SHARE_FOR_DYNAMIC):
-                if not (lowered := self._lowering.run(blocked)).blocked and not self._finished(lowered, blocked):
+                if (cured := self._lowering.cure(blocked)) and not self._finished(Attempt(cured, None), blocked):
                     return None
         return behind
 

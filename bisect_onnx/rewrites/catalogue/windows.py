@@ -45,6 +45,20 @@ def conv_without_dilation(g: Site) -> list[str]:
 
 
 @rule("Conv")
+def conv_by_taps(g: Site) -> str:
+    """Stack what each tap of the kernel reads, and convolve that with a kernel of one element."""
+    window, (results, _, *kernel) = window_of(g), g.shape(g.inputs[1])
+    need(g.get("group") == 1 and 1 < math.prod(kernel) <= MOST_PIECES)
+    taps = [g.x]
+    for number, axis in enumerate(window, 2):
+        wide = [padded(g, tap, number, axis.before, axis.after) for tap in taps]
+        taps = [take(g, tap, number, reads) for tap in wide for reads in (axis.reads() + axis.before).T]
+    by_tap = g.Transpose(g.inputs[1], perm=[0, *range(2, len(kernel) + 2), 1])
+    ones = [1] * len(kernel)
+    return g.Conv(g.Concat(*taps, axis=1), g.reshape(by_tap, [results, -1, *ones]), g.operand(2), kernel_shape=ones)
+
+
+@rule("Conv")
 def conv_by_group(g: Site) -> str:
     """Give each group a Conv of its own."""
     groups, (results, channels) = g.get("group"), g.shape(g.inputs[1])[:2]

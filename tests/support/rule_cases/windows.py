@@ -19,6 +19,10 @@ CASES = {
     "conv-without-dilation": [
         case("y = Conv<dilations=[2,1], pads=[1,1,1,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2")
     ],
+    "conv-by-taps": [
+        case("y = Conv<pads=[1,0,2,1], strides=[2,1], dilations=[2,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2"),
+        case("y = Conv(x, w)", **ROW, w="f3,4,3"),
+    ],
     "conv-by-group": [case("y = Conv<group=2>(x, W, B)", **IMAGE, W="f6,2,2,2", B="f6")],
     "in-two-spatial-dims": [
         case("y = Conv<pads=[1,2], strides=[2]>(x, W, B)", **ROW, W="f2,4,3", B="f2"),

@@ -114,3 +114,23 @@ def test_a_cure_must_hold_on_each_of_the_users_samples():
 
     assert bisect_onnx.workaround(model, fails, inputs=samples[0]).status == "cured"
     assert bisect_onnx.workaround(model, fails, inputs=samples).status == "blocked"
+
+
+RUNS_IT = """
+import sys, numpy as np, onnxruntime
+if b'"\\x03Neg' in open(sys.argv[1], "rb").read(): sys.exit("error: no layer for Neg")
+session = onnxruntime.InferenceSession(sys.argv[1])
+feeds = {v.name: np.load(f"{sys.argv[2]}/input_{i}.npy") for i, v in enumerate(session.get_inputs())}
+for position, output in enumerate(session.run(None, feeds)): np.save(f"{sys.argv[3]}/output_{position}.npy", output)
+"""
+
+
+@pytest.mark.parametrize(("gap", "is_shown"), [(0.1, True), (1e-7, False)])
+def test_an_output_that_rounding_alone_decides_is_not_said_to_agree(gap, is_shown):
+    Path("convert.py").write_text(RUNS_IT)
+    model = parse("g (float[64] x) => (int64[1] best) { n = Neg(x) e = Exp(n) best = ArgMax(e) }")
+    sample = {"x": np.float32(1 + gap * np.arange(64)[::-1])}
+    oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}}"
+    result = bisect_onnx.workaround(model, oracle, inputs=sample, preload=["onnxruntime"])
+    assert (result.status, result.details["compared"]) == ("cured", is_shown)
+    assert any("the output best" in caveat for caveat in result.caveats) != is_shown

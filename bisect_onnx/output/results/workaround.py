@@ -14,6 +14,7 @@ from ...legalize.cures import Offer
 from ...legalize.revisions import Change, Revision
 from ...model.graph.scopes import node_id
 from ...model.provenance import provenance
+from ...rewrites import RULES, SPELLINGS
 from ...rewrites.rule import Rule
 from ...runners import scratch
 from ...runners.job import MODEL_FILE
@@ -87,13 +88,15 @@ class Delivery:
 
 def _change(change: Change) -> dict[str, Any]:
     counts = [trade.operations for trade in change.trades]
+    rules = list(dict.fromkeys(RULES[name] for trade in change.trades for name, _ in trade.steps))
+    main = next((rule for rule in rules if rule not in SPELLINGS), change.rewrite)  # another spelling says little
     return {
-        "rewrite": change.rewrite.name,
-        "description": change.rewrite.summary,
+        "rewrite": main.name,
+        "description": main.summary,
         "whole_model": not isinstance(change.rewrite, Rule),
         "nodes": list(map(_place, change.nodes)),
         "failure": str(change.failure),
-        "then": list(dict.fromkeys(name for trade in change.trades for name, _ in trade.steps[1:])),
+        "then": [rule.name for rule in rules if rule is not main],
         "written": dict(Counter(operator for trade in change.trades for operator in trade.written)),
         "added_operations": None if None in counts or not counts else sum(filter(None, counts)),
         "added_bytes": sum(trade.bytes for trade in change.trades) if change.trades else change.added_bytes,

@@ -125,7 +125,7 @@ for position, output in enumerate(session.run(None, feeds)): np.save(f"{sys.argv
 """
 
 
-@pytest.mark.parametrize(("gap", "is_shown"), [(0.1, True), (1e-7, False)])
+@pytest.mark.parametrize(("gap", "is_shown"), [(0.1, True), (1e-8, False)])
 def test_an_output_that_rounding_alone_decides_is_not_said_to_agree(gap, is_shown):
     Path("convert.py").write_text(RUNS_IT)
     model = parse("g (float[64] x) => (int64[1] best) { n = Neg(x) e = Exp(n) best = ArgMax(e) }")

@@ -28,7 +28,7 @@ from .stages import Blocked, NotRunnable, NoVerdict, Stages
 
 MOST_REWRITES = 4  # of one node, and of those that were written for it
 REGION_COST = 20.0  # in nodes, of a rule that takes a culprit in and ends further on
-MOST_CULPRITS = 12  # a larger repro is an unfinished one, and says little about the place
+MOST_CULPRITS, MOST_SUSPECTS = 64, 12  # the nodes of a repro that is minimal, and of one that is unfinished
 Way: TypeAlias = Rule | WholeChange
 
 
@@ -38,7 +38,8 @@ def culprits(blocker: Blocker[Blocked]) -> list[int]:
         return []
     nodes = blocker.repro.proto.graph.node
     found = list(map(node_id, nodes_within(nodes) if blocker.reduced else nodes))  # bodies count if they were reduced
-    return found if len(found) <= MOST_CULPRITS else []
+    is_finished = blocker.reduced and not blocker.reduced.stopped
+    return found if len(found) <= (MOST_CULPRITS if is_finished else MOST_SUSPECTS) else []
 
 
 @dataclass(frozen=True)

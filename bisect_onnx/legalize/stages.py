@@ -118,10 +118,13 @@ class Stages:
         found, policy = list[str](), replace(self.policy, deadline=math.inf)
         for testbed in [testbed for testbed in self.testbeds if testbed.settings.compare][:1]:
             for sample in (sample for sample in (self.samples[0], self._second) if sample.fits(revision.model)):
-                model = replace(revision.model, samples=sample.values_for(revision.model))
                 with suppress(NoReference, Died):
-                    found += unsteady_outputs(testbed.expected(replace(revision.candidate, model=model), policy))
+                    found += unsteady_outputs(testbed.expected(self._original_on(sample), policy))
         return list(dict.fromkeys(found))
+
+    def _original_on(self, sample: Sample) -> Candidate:
+        original = self._reviser.original
+        return replace(original.candidate, model=replace(original.model, samples=sample.values))
 
     def _check_stage(
         self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool = False
@@ -135,7 +138,10 @@ class Stages:
         if revision.aside:  # the edges of the cut have the values of the first sample
             candidates = [(sample, rest) for sample, _ in candidates[:1] for rest in self._rest(revision)]
         for sample, candidate in candidates:
-            seen = self._examine(stage, candidate, fresh, is_original=not (revision.parent or revision.aside))
+            # A rewrite that rounding upsets must not widen the tolerance by which it is judged.
+            original = self._original_on(sample) if revision.parent and not revision.aside else None
+            is_original = not (revision.parent or revision.aside)
+            seen = self._examine(stage, replace(candidate, stands_for=original), fresh, is_original)
             if seen.failure:
                 self._failures.append(seen.failure)
                 if seen.failure.signature.kind == "mismatch":

@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,8 @@ from .policy import IMPORT_SECONDS, PATIENT, USUAL, Policy, RunMode, jobs_in
 from .settings import Settings
 from .store import Store
 from .validator import Validator
+
+MOST_REFERENCES = 3
 
 
 class Crowded(Exception):
@@ -59,6 +61,7 @@ class Testbed:
         self.checked_as_typed: set[str] = set()  # the ids of the failures that were put to the user's own command
         self._open: list[Call] = []
         self._futures: dict[Future[Observation], Cancel] = {}
+        self._references: dict[Hashable, dict[str, bytes]] = {}  # of the models that many candidates stand for
         self._aside: list[Future[Observation]] = []
 
     def close(self) -> None:
@@ -190,8 +193,14 @@ class Testbed:
         traits = self.oracle.traits
         given = self.settings.rtol, self.settings.atol
         tolerance = Tolerance(*given, traits.half_precision, traits.loose_shapes, traits.quantizes)
-        path, ends = self._staging.put(candidate), self.oracle.compared(candidate.model)
-        return reference_files(candidate.model, path, tolerance, policy.bound(mode), ends)
+        judge, ends = candidate.stands_for or candidate, self.oracle.compared(candidate.model)
+        key = candidate.stands_for and (judge.digest, judge.inputs_digest, tolerance, *ends)
+        if key in self._references:
+            return self._references[key]
+        files = reference_files(judge.model, self._staging.put(judge), tolerance, policy.bound(mode), ends)
+        if key and len(self._references) < MOST_REFERENCES:
+            self._references[key] = files
+        return files
 
     def uses_inputs(self, candidate: Candidate) -> bool:
         return self.settings.compare or self.oracle.needs_inputs(candidate.model)

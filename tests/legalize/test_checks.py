@@ -12,6 +12,8 @@ from scripted import passes, segfault
 import bisect_onnx
 from bisect_onnx.legalize import reviser
 from bisect_onnx.model.running import equivalence
+from bisect_onnx.rewrites import RULES
+from bisect_onnx.rewrites.rule import Rule
 
 
 def test_a_change_that_fails_on_the_users_inputs_is_no_cure():
@@ -134,3 +136,21 @@ def test_an_output_that_rounding_alone_decides_is_not_said_to_agree(gap, is_show
     result = bisect_onnx.workaround(model, oracle, inputs=sample, preload=["onnxruntime"])
     assert (result.status, result.details["compared"]) == ("cured", is_shown)
     assert any("the output best" in caveat for caveat in result.caveats) != is_shown
+
+
+def test_a_rewrite_that_rounding_upsets_does_not_widen_its_own_tolerance(monkeypatch):
+    """The converter is off by 0.01. Rounding could do as much to the rewrite, but not to the original."""
+
+    def neg_as_mul(g):
+        zero = g.Mul(g.x, 0.0)
+        return g.Add(g.Mul(g.x, -1.0), g.Sub(g.Add(zero, 1e5), g.Sub(1e5, zero)))
+
+    monkeypatch.setattr(reviser.worker, "call", lambda bound, function, *arguments: function(*arguments))
+    for name in [name for name, found in RULES.items() if found.operators == ("Neg",)]:
+        monkeypatch.setitem(RULES, name, Rule(neg_as_mul, ("Neg",)))
+    for error, is_cured in ((0, True), (0.01, False)):
+        off = f"output + {error} * (b'Exp' in open(sys.argv[1], 'rb').read()))"
+        Path("convert.py").write_text(RUNS_IT.removesuffix("output)\n") + off)
+        oracle = f"{sys.executable} convert.py {{model}} {{inputs}} {{outputs}}"
+        result = bisect_onnx.workaround(chain("Exp", "Neg"), oracle, preload=["onnxruntime"], strategy="quick")
+        assert (result.status == "cured") == is_cured

@@ -33,6 +33,14 @@ def test_a_barrier_goes_only_to_the_pair_that_is_fused():
     assert op_types(result["model"]) == ["Exp", "Exp", "Neg", "Neg", "Log", "Exp"]
 
 
+def test_a_long_pattern_is_broken_up_too():
+    def fuses_all(run):
+        return error("error: cannot fuse") if op_types(run.model) == ["Exp", "Log"] * 7 else None
+
+    result = work_around(fuses_all, chain(*["Exp", "Log"] * 7))
+    assert result["status"] == "cured" and len(result["changes"]) == 1
+
+
 def test_an_opset_that_fails_is_lowered_as_little_as_it_takes():
     model = parse("g (float[2,3] x) => (float[2,3] y) { r = Relu(x) y = Gelu(r) }", 20, 9)
     result = work_around(lambda run: run.model.opset_import[0].version > 19 and error("error: opset too new"), model)

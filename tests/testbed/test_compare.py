@@ -138,6 +138,15 @@ def test_rounding_inside_a_model_is_measured():
     assert [check(parse(text.format(big)), oracle, compare=True).fails for big in (1, 1000)] == [True, False]
 
 
+@pytest.mark.parametrize(("weight", "fails"), [(1, True), (0.1, False)])
+def test_whole_numbers_do_not_round(weight, fails):
+    """Sums of tenths do, and the last Floor makes a whole step of that."""
+    model = parse(f"""g (float[8,8] x) => (float[8,8] y) <float w = {{{weight}}}, float ten = {{10}}> {{
+        a = Floor(x) b = Mul(a, w) c = MatMul(b, a) d = Mul(c, ten) y = Floor(d) }}""")
+    np.save("x.npy", np.random.default_rng(0).uniform(0, 3, (8, 8)).astype(np.float32))
+    assert check(model, runtime(result="y - 1"), compare=True, inputs="x.npy").fails == fails
+
+
 @pytest.mark.parametrize(("result", "fails"), [("y", False), ("y + 0.01", True)])
 def test_the_other_form_of_gelu_is_rounding(result, fails):
     model = parse('g (float[64] x) => (float[64] y) { y = Gelu <approximate = "none"> (x) }', 20, 9)

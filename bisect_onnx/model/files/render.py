@@ -47,6 +47,8 @@ class Candidate:
     # The user's own files, which the oracle then gets in place of ours. The model comes first.
     own: Mapping[str, Path] = field(default_factory=dict)
     stands_apart: bool = False  # what was observed with `own` does not hold for our files
+    # A model that this one is to equal, with the same samples. Its results and its rounding are what counts.
+    stands_for: "Candidate | None" = None
 
     @property
     def data(self) -> bytes:

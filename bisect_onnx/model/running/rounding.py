@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx.numpy_helper import from_array
 
 from ..graph.operators import FLOATS, PRODUCTS, SELECTIONS, SHAPE_READERS
 from ..graph.scopes import fed_inputs, reads
@@ -21,6 +22,7 @@ from ..model import copy_of
 from ..tensors.values import Value
 from .allowance import EPSILON, EXAGGERATION
 from .runtime import open_session, run_session
+from .whole_numbers import whole_numbers
 
 DRAWS = 3
 # The relative error of one step. In float32 it is a few last bits, as sums are taken in any order.
@@ -71,6 +73,7 @@ def _with_errors(path: Path, rounding: Rounding, seed: int) -> Path:
     types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
     fresh = map(f"{uuid.uuid4().hex}_{{}}".format, itertools.count())
     errors, seeds = _errors(graph, types, rounding), itertools.count(seed % (1 << 20))
+    whole = whole_numbers(graph, types, path.parent) if rounding.error < EIGHT_BITS else set()
 
     def write(op: str, *operands: str, **attributes: Any) -> str:
         proto.graph.node.append(helper.make_node(op, operands, [result := next(fresh)], **attributes))
@@ -87,7 +90,11 @@ def _with_errors(path: Path, rounding: Rounding, seed: int) -> Path:
         proto.graph.node.append(node)
         for name, result in exact.items():
             result = write("Cast", result, to=TensorProto.FLOAT)
-            result = write("Mul", result, noise(result, 1.0, errors[name]))
+            factors = noise(result, 1.0, errors[name])
+            if name in whole:  # they are exact for as long as the type has enough digits
+                limit, one = (write("Constant", value=from_array(np.float32(n))) for n in (1 / rounding.error, 1))
+                factors = write("Where", write("Greater", write("Abs", result), limit), factors, one)
+            result = write("Mul", result, factors)
             if rounding.has_other_kernels and node.op_type in GELUS:  # it is exact at 0, and not relative to the result
                 reach = write("Tanh", write("Cast", node.input[0], to=TensorProto.FLOAT))
                 result = write("Add", result, write("Mul", reach, noise(result, 0.0, GELU_ERROR)))

@@ -114,6 +114,17 @@ def bound_as_clip(g: Site) -> str:
 
 
 @rule("Max", "Min")
+def drop_infinite_bound(g: Site) -> str:
+    """Leave out a bound that no value passes."""
+    need(len(g.inputs) == 2)
+    x, bound = sorted(g.inputs, key=g.facts.is_constant)
+    value = g.value(bound)
+    need(is_float(value.dtype) and value.size == 1 and (value.ndim == 0 or value.ndim <= g.rank(x)))
+    need(value.item() == (-math.inf if g.op == "Max" else math.inf))
+    return x
+
+
+@rule("Max", "Min")
 def bound_as_relu(g: Site) -> str:
     """Write it with Relu."""
     need(len(g.inputs) == 2 and all(np.isfinite(g.value(n)).all() for n in g.inputs if g.facts.is_constant(n)))

@@ -25,6 +25,10 @@ CASES = {
     "in-pairs": [case(f"y = {op}(x, z, x)", **X, z="fM") for op in ("Sum", "Mean", "Max", "Min")][::2]
     + [case(f"y = {op}(x, z, x)", **X, z="f2,N,M") for op in ("Mean", "Min")],
     "bound-as-clip": [case(f"y = {op}(B, x)", x=floats(-np.inf, -3, 3, np.inf), B="f") for op in ("Max", "Min")],
+    "drop-infinite-bound": [
+        case("y = Max(B, x)", 11, **X, B=np.float32(-np.inf)),
+        case("y = Min(x, B)", 11, **X, B=np.float32([np.inf])),
+    ],
     "bound-as-relu": [case(f"y = {op}(x, z)", **X, z="f2,N,M") for op in ("Max", "Min")],
     "bound-as-where": [case("y = Max(x, z)", **X, z="fM"), case("y = Min(x, z)", 13, x="i3,4", z="i4")],
     "bound-as-opposite": [case(f"y = {op}(x, z)", **X, z="fM") for op in ("Max", "Min")],

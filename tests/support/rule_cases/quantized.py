@@ -20,8 +20,32 @@ QUANTIZED_PRODUCTS = [
     ),
 ]
 
+DYNAMIC = "q, s, z = DynamicQuantizeLinear(x) n = {}(q, W, z, Z) f = Cast<to=1>(n) k = Mul(s, S) y = Mul(f, k)"
+LAYERS = [
+    case(DYNAMIC.format("MatMulInteger"), 11, x="f2,3,4", W=codes(4, 2), Z=codes(2), S=positive(2)),
+    case(DYNAMIC.format("ConvInteger"), 11, x="f1,2,3,3", W=codes(2, 2, 2, 2), Z=np.uint8(9), S=np.float32(0.1)),
+    case(
+        "q = QuantizeLinear(x, S, Z) n = QLinearMatMul(q, S, Z, W, T, V, U, Z) y = DequantizeLinear(n, U, Z)",
+        13,
+        x="f3,4",
+        W=codes(4, 2),
+        V=codes(2),
+        **SCALES,
+    ),
+]
+
 CASES = {
+    "round-large-sums-in-floats": LAYERS,
     "round-in-floats": [
+        *LAYERS,
+        case(
+            "q = Gather(W, x) y = DequantizeLinear(q, S, Z)",
+            11,
+            x=np.int64([2, 0]),
+            W=codes(3, 4),
+            S=SCALES["S"],
+            Z=np.uint8(9),
+        ),
         case("q = QuantizeLinear(x, S, Z) y = DequantizeLinear(q, S, Z)", 11, **X, S=np.float32(0.02), Z=np.uint8(99)),
         case("q = QuantizeLinear(x, S, Z) y = DequantizeLinear(q, S, Z)", 13, **ROW, S=positive(4), Z=ZEROS),
     ],
@@ -39,13 +63,11 @@ CASES = {
         for outputs in ("y, s, z", "q, y, z", "q, s, y")
         for x in ("f2,N", floats(0, 0))
     ],
-    "small-integer-product-in-floats": INTEGER_PRODUCTS,
-    "integer-product-in-floats": INTEGER_PRODUCTS,
-    "small-quantized-product-in-floats": QUANTIZED_PRODUCTS,
-    "quantized-product-in-floats": QUANTIZED_PRODUCTS,
+    "small-integer-product-in-floats": INTEGER_PRODUCTS + QUANTIZED_PRODUCTS,
+    "integer-product-in-floats": INTEGER_PRODUCTS + QUANTIZED_PRODUCTS,
 }
 INEXACT = {
     "dynamic-quantize-by-formula": {"NaN", "infinite or NaN"},
     "quantize-by-formula": {"NaN"},
-    "round-in-floats": {"NaN"},
+    "round-in-floats": {"NaN", "infinite or NaN"},
 }

@@ -40,6 +40,7 @@ from .setup import Setup, outside_errors, set_up
 
 ANY_FINITE_ERROR = 1e30
 RUNS_OF_A_PASS = 3  # before it is believed that the user's own model does not fail
+UNCONFIRMED = "This model has passed once, but the last checks were not finished. It may be cured."
 
 
 class Workaround:
@@ -178,17 +179,18 @@ class Workaround:
         testbeds, revision = self._stages.testbeds, result.revision
         run_by = [_describe(testbed.oracle.describe()) for testbed in testbeds if testbed.settings.compare]
         unsteady = self._stages.unsteady_outputs(revision) if result.is_cured and not self._is_lossy else []
+        caveats = self._caveats() if result.is_cured else [UNCONFIRMED] if result.is_unconfirmed else self._given_up()
         delivery = Delivery(
             revision=revision,
             source=self._source,
             status="cured" if result.is_cured else status,
-            caveats=self._given_up() if left else [*self._caveats(), *map(_unsteady_caveat, unsteady)],
+            caveats=[*caveats, *map(_unsteady_caveat, unsteady)],
             remaining=merged(left),
             is_complete=result.is_complete,
             offers=offers,
             samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
-            run_by=[] if left else run_by,
-            is_compared=bool(run_by) and not (left or unsteady or self._is_lossy),
+            run_by=run_by if result.is_cured else [],
+            is_compared=bool(run_by) and result.is_cured and not (unsteady or self._is_lossy),
             oracle_calls=self._stages.calls,
             seconds=time.monotonic() - self._began,
         )

@@ -80,7 +80,8 @@ class Lowering:
             if not (attempt := best if revision is best.revision else self._attempt(revision)):
                 continue
             if not (blocked := attempt.blocked):
-                passing.append(Attempt(checked := self._converted.checked(attempt.revision), None))
+                with self._standing.checking(attempt.revision):
+                    passing.append(Attempt(checked := self._converted.checked(attempt.revision), None))
                 if self._penalize_converted(attempt.revision, checked):
                     continue
                 break

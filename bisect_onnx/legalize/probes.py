@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from ..failures.signature import Failure, Signature
 from ..model.editing.side_by_side import prefix, side_by_side
@@ -11,8 +14,9 @@ from ..model.files.render import render
 from ..model.model import Model
 from ..model.samples.controls import control_candidates
 from ..model.samples.properties import Properties
+from ..model.tensors.values import Value
 from ..model.tensors.weights import Inapplicable
-from ..rewrites.kinds import Kind
+from ..rewrites.kinds import LARGEST_HALF, Kind
 from ..testbed.progress import Listener
 from .hints import named_nodes, names_operator
 from .knowledge import FIRST_DOUBT, GROWTH, Knowledge
@@ -25,6 +29,7 @@ Sifted: TypeAlias = tuple[T, Failure | None]
 HANG = Failure(Signature("timeout", "timeout"), "")
 MOST_PARTS = 48  # of one model
 MOST_SINGLES = 2  # kinds that are likely to fail get a run of their own, before the others
+IN_PLACE_OF_HUGE = 100
 
 
 def sifted(
@@ -162,4 +167,14 @@ class Probes:
         return dict(sorted(found.items(), key=lambda item: (self.knowledge.cost(item[0]), item[0]), reverse=True))
 
     def _run(self, model: Model, revision: Revision) -> Failure | None:
-        return self._stages.failure_of(render(model), revision, self._stages.for_probes)
+        stage = self._stages.for_probes
+        if self._stages.testbeds[stage].oracle.traits.half_precision:
+            model = replace(model, samples={name: _within_half(value) for name, value in model.samples.items()})
+        return self._stages.failure_of(render(model), revision, stage)
+
+
+def _within_half(value: Value) -> Value:
+    """An operand that half precision cannot hold, such as a mask, would make every kind of node seem to fail."""
+    if isinstance(value, np.ndarray) and value.dtype in (np.float32, np.float64):
+        return np.where(np.abs(value) > LARGEST_HALF, value.clip(-IN_PLACE_OF_HUGE, IN_PLACE_OF_HUGE), value)
+    return value

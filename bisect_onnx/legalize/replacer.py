@@ -56,7 +56,8 @@ class Replacer:
         """Raises `OutOfTime`."""
         attempt = self._forms.in_named_opset(self._first)
         if not attempt.blocked:  # it has had the last check
-            self.standing.passed(self._converted.checked(attempt.revision))
+            with self.standing.checking(attempt.revision):
+                self.standing.passed(self._converted.checked(attempt.revision))
         elif blocked := self._through_forms(attempt.blocked):
             for behind in self._lowered(blocked):
                 if behind is None or self.standing.passing or take_out_all(self, behind):
@@ -77,9 +78,11 @@ class Replacer:
             frozen = self._or_simplified(frozen.blocked)
         behind = self._finished(frozen, blocked)
         if not self._stages.is_pinned and self._forms.takes_any_model_like(blocked.revision):
+            cured = None
             with self._share_of_time(SHARE_FOR_DYNAMIC):
-                if (cured := self._lowering.cure(blocked)) and not self._finished(Attempt(cured, None), blocked):
-                    return None
+                cured = self._lowering.cure(blocked)
+            if cured and not self._finished(Attempt(cured, None), blocked):
+                return None
         return behind
 
     def _or_simplified(self, blocked: Blocked) -> Attempt:
@@ -91,17 +94,21 @@ class Replacer:
         if attempt.blocked:
             return attempt.blocked
         try:
-            whole = self._converted.checked(attempt.revision)
-            with self._share_of_time(SHARE_OF_TIME):
-                trimmed = without_needless(whole, self._reviser, self._stages, self._converted)
-            # What was set aside may have been cured along with a later blocker.
-            restored = [replace(trimmed, aside=frozenset())] if trimmed.aside else []
-            for revision in dict.fromkeys([*(r for r in restored if not self._stages.check(r)), trimmed, whole]):
-                if not (blocked := self._stages.confirm(revision)):
-                    self.standing.passed(revision)
-                    return None
+            with self.standing.checking(attempt.revision):
+                return self._confirmed(self._converted.checked(attempt.revision))
         except NoVerdict:
             return start
+
+    def _confirmed(self, whole: Revision) -> Blocked | None:
+        trimmed = whole
+        with self._share_of_time(SHARE_OF_TIME):
+            trimmed = without_needless(whole, self._reviser, self._stages, self._converted)
+        # What was set aside may have been cured along with a later blocker.
+        restored = [replace(trimmed, aside=frozenset())] if trimmed.aside else []
+        for revision in dict.fromkeys([*(r for r in restored if not self._stages.check(r)), trimmed, whole]):
+            if not (blocked := self._stages.confirm(revision)):
+                self.standing.passed(revision)
+                return None
         return blocked
 
     def _lowered(self, start: Blocked) -> Iterator[Blocked | None]:
@@ -121,12 +128,13 @@ class Replacer:
     @contextmanager
     def _share_of_time(self, share: float) -> Iterator[None]:
         """End a step quietly when it has used this share of the time that is left."""
-        stages, end = self._stages, self._stages.policy.deadline
+        stages, end, unconfirmed = self._stages, self._stages.policy.deadline, self.standing.unconfirmed
         if math.isfinite(end):
             stages.policy = replace(stages.policy, deadline=end - (1 - share) * (end - time.monotonic()))
         try:
-            with suppress(OutOfTime):
-                yield
+            yield
+        except OutOfTime:
+            self.standing.unconfirmed = unconfirmed
         finally:
             stages.policy = replace(stages.policy, deadline=end)
 

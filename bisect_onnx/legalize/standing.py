@@ -1,6 +1,8 @@
 """How far the search has got: the model that would be delivered now, and the blockers that it has left."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from ..rewrites.plans import Address
 from ..testbed.progress import Listener, Progress
 from .cures import culprits
 from .revisions import Revision
-from .stages import Blocked, Stages
+from .stages import Blocked, NoVerdict, Stages
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Result:
     revision: Revision
     blockers: list[Blocker[Blocked]]
     is_complete: bool  # the model passes without these blockers' nodes
+    is_unconfirmed: bool = False  # it has passed, but not had the last checks
 
     @property
     def is_cured(self) -> bool:
@@ -40,6 +43,7 @@ class Standing:
     def __init__(self, first: Blocked, stages: Stages, listener: Listener) -> None:
         self._stages, self._listener, self._original, self._began = stages, listener, first.revision, time.monotonic()
         self.passing: Revision | None = None  # perhaps only without the nodes that it has set aside
+        self.unconfirmed: Revision | None = None  # it has passed, and its last checks are under way
         self.aside: list[_SetAside] = []
         self._steps: dict[tuple[str, int], _Step] = {}  # by each revision's digest and its number of nodes aside
         self._said = ""
@@ -74,6 +78,17 @@ class Standing:
         if is_listed:
             self._listener.say("That has no cure. Going on with the rest of the model.")
 
+    @contextmanager
+    def checking(self, revision: Revision) -> Iterator[None]:
+        """Around the further checks of a revision that has passed. If they are cut short, it is delivered as it is."""
+        self.unconfirmed = revision
+        try:
+            yield
+        except NoVerdict:
+            self.unconfirmed = None
+            raise
+        self.unconfirmed = None
+
     def passed(self, revision: Revision) -> None:
         """A revision has had every check."""
         if not self.passing or (len(revision.aside), revision.doubt) < (len(self.passing.aside), self.passing.doubt):
@@ -95,6 +110,8 @@ class Standing:
 
     @property
     def result(self) -> Result:
+        if self.unconfirmed and not self.unconfirmed.aside and (not self.passing or self.passing.aside):
+            return Result(self.unconfirmed, [], is_complete=False, is_unconfirmed=True)
         if revision := self.passing:
             is_complete = all(entry.is_listed for entry in self.aside if entry.nodes <= revision.aside)
             return Result(revision, self._listed(revision), is_complete)

@@ -37,6 +37,17 @@ def test_max_time_delivers_the_furthest_model(clock):
     assert result["status"] == "stopped" and result["remaining"] and result["seconds"] < 10
 
 
+def test_a_model_that_passed_just_before_the_end_is_delivered_but_not_called_cured(clock):
+    def slow_once_cured(run):
+        if run.has("Abs"):
+            return error("error: no layer for Abs")
+        return passes(seconds=6 if run.has("Exp") and run.has("Log") else 0)
+
+    result = work_around(slow_once_cured, chain("Exp", "Abs", "Log"), max_time=10)
+    assert (result["status"], result["remaining"], result["run_by"]) == ("stopped", [], [])
+    assert "Abs" not in op_types(result["model"]) and "last checks were not finished" in result["summary"]
+
+
 def test_bad_input_is_refused_and_leaves_nothing():
     with pytest.raises(bisect_onnx.Error, match="needs no workaround") as refusal:
         work_around(rejects("Sin"))

@@ -92,7 +92,9 @@ def _with_errors(path: Path, rounding: Rounding, seed: int) -> Path:
             result = write("Cast", result, to=TensorProto.FLOAT)
             factors = noise(result, 1.0, errors[name])
             if name in whole:  # they are exact for as long as the type has enough digits
-                limit, one = (write("Constant", value=from_array(np.float32(n))) for n in (1 / rounding.error, 1))
+                limit, one = (
+                    write("Constant", value=from_array(np.array(n, np.float32))) for n in (1 / rounding.error, 1)
+                )
                 factors = write("Where", write("Greater", write("Abs", result), limit), factors, one)
             result = write("Mul", result, factors)
             if rounding.has_other_kernels and node.op_type in GELUS:  # it is exact at 0, and not relative to the result

@@ -1,6 +1,7 @@
 """Convolutions as other operators, and other spellings of any window."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,20 @@ def explicit_padding(g: Site) -> list[str]:
     if g.get("auto_pad") == "VALID" and not g.get("output_shape"):
         return g.again(auto_pad=None, pads=[0] * 2 * (g.rank(g.x) - 2))
     return g.again(**attributes_for(g, window_of(g)))
+
+
+@rule("Conv", "AveragePool", "MaxPool")
+def drop_unread_edge(g: Site) -> list[str]:
+    """Leave out the end of its operand, which no window reaches at this stride."""
+    need(len(g.node.output) == 1)
+    x, window, trimmed = g.x, window_of(g), []
+    for number, axis in enumerate(window, 2):
+        end = (axis.result - 1) * axis.stride + axis.reach - axis.before
+        need(end > 0)
+        x = g.slice(x, number, 0, end) if end < axis.size else x
+        trimmed.append(replace(axis, after=min(axis.after, max(0, end - axis.size))))
+    need(x != g.x or trimmed != window)
+    return g.again(x, *g.inputs[1:], **attributes_for(g, trimmed))
 
 
 @rule("Conv")

@@ -19,6 +19,11 @@ CASES = {
     "conv-without-dilation": [
         case("y = Conv<dilations=[2,1], pads=[1,1,1,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2")
     ],
+    "drop-unread-edge": [
+        case("y = Conv<pads=[1,1,1,1], strides=[2,3]>(x, W, B)", x="f1,4,6,9", W="f2,4,3,3", B="f2"),
+        case("y = AveragePool<kernel_shape=[2], strides=[2]>(x)", **ROW),
+        case("y = MaxPool<kernel_shape=[3], strides=[4], pads=[1,1]>(x)", x="f1,2,8"),
+    ],
     "conv-by-taps": [
         case("y = Conv<pads=[1,0,2,1], strides=[2,1], dilations=[2,1]>(x, W, B)", **IMAGE, W="f2,4,3,2", B="f2"),
         case("y = Conv(x, w)", **ROW, w="f3,4,3"),

@@ -19,6 +19,8 @@ from ..model.files.load import load
 from ..model.files.render import identity
 from ..model.samples.given import read_all_inputs
 from ..oracles import environments
+from ..oracles.command import CommandOracle
+from ..oracles.protocol import Oracle
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
 from ..output.folder.workaround_folder import WorkaroundFolder, claim
@@ -177,7 +179,7 @@ class Workaround:
         self, result: Result, status: str, left: list[Remaining], offers: list[Offer], folder: WorkaroundFolder
     ) -> Delivery:
         testbeds, revision = self._stages.testbeds, result.revision
-        run_by = [_describe(testbed.oracle.describe()) for testbed in testbeds if testbed.settings.compare]
+        run_by = [_describe(testbed.oracle) for testbed in testbeds if testbed.settings.compare]
         unsteady = self._stages.unsteady_outputs(revision) if result.is_cured and not self._is_lossy else []
         caveats = self._caveats() if result.is_cured else [UNCONFIRMED] if result.is_unconfirmed else self._given_up()
         delivery = Delivery(
@@ -224,5 +226,8 @@ def _unsteady_caveat(output: str) -> str:
     )
 
 
-def _describe(rows: dict[str, str]) -> str:
+def _describe(oracle: Oracle) -> str:
+    if isinstance(oracle, CommandOracle):
+        return "your command"
+    rows = oracle.describe()
     return rows.get("Converter", "the oracle") + (f" ({rows['Settings']})" if rows.get("Settings") else "")

@@ -101,7 +101,7 @@ class Replacer:
 
     def _confirmed(self, whole: Revision) -> Blocked | None:
         trimmed = whole
-        with self._share_of_time(SHARE_OF_TIME):
+        with self._share_of_time(SHARE_OF_TIME, kept_back=self._stages.seconds_to_confirm):
             trimmed = without_needless(whole, self._reviser, self._stages, self._converted)
         # What was set aside may have been cured along with a later blocker.
         restored = [replace(trimmed, aside=frozenset())] if trimmed.aside else []
@@ -126,11 +126,13 @@ class Replacer:
             self._listener.say("That failure is at rewritten nodes. Trying other rewrites.")
 
     @contextmanager
-    def _share_of_time(self, share: float) -> Iterator[None]:
-        """End a step quietly when it has used this share of the time that is left."""
+    def _share_of_time(self, share: float, kept_back: float = 0.0) -> Iterator[None]:
+        """End a step quietly when it has used this share of the time that is left, or all but `kept_back` seconds."""
         stages, end, unconfirmed = self._stages, self._stages.policy.deadline, self.standing.unconfirmed
         if math.isfinite(end):
-            stages.policy = replace(stages.policy, deadline=end - (1 - share) * (end - time.monotonic()))
+            stages.policy = replace(
+                stages.policy, deadline=end - max(kept_back, (1 - share) * (end - time.monotonic()))
+            )
         try:
             yield
         except OutOfTime:

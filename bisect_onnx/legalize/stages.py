@@ -79,6 +79,11 @@ class Stages:
         first = self.testbeds[0].settings
         return int(len(self.testbeds) > 1 and not (first.compare or first.expect))
 
+    @property
+    def seconds_to_confirm(self) -> float:
+        """About as long as `confirm` may take."""
+        return len(self.testbeds) * (len(self.samples) + 1) * self._slowest
+
     def reached(self, blocked: Blocked | None) -> int:
         """The number of stages that a revision gets through."""
         return blocked.stage if blocked else len(self.testbeds)

@@ -22,6 +22,7 @@ SETTINGS: dict[str, tuple[int, ...]] = {
 SIZE_ATTRIBUTES = {"group", "hidden_size", "split", "num_outputs", "num_groups", "starts", "ends"}
 MOST_SETTING_ELEMENTS, USUAL_RANK = 8, 4
 LARGEST_HALF = 65504.0
+TABLE_ROWS = 256  # of a table that holds every index which a converter makes up to try the model
 
 
 class Kind(NamedTuple):
@@ -83,6 +84,8 @@ def _attribute(found: AttributeProto) -> str:
 
 def _constant(node: NodeProto, slot: int, facts: Facts) -> str:
     name = node.input[slot]
+    if (node.op_type, slot) == ("Gather", 0) and (facts.shape(name) or [0])[0] < TABLE_ROWS:
+        return "short table"
     if not 0 < math.prod(facts.shape(name) or ()) <= MOST_SETTING_ELEMENTS:
         return ""
     value = np.asarray(facts.value(name))

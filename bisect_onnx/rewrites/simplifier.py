@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Collection
 
 from onnx import ModelProto, TensorProto, helper
 
@@ -15,6 +16,7 @@ from ..model.graph.scopes import (
     scopes,
 )
 from ..model.model import copy_of
+from ..model.running.facts import Facts
 from ..model.running.runtime import is_out_of_memory
 from ..model.tensors import weights
 from ..model.tensors.weights import Inapplicable
@@ -23,13 +25,14 @@ from .rewriter import Rewriter
 from .site import need
 
 MOST_RESTORED = 256 << 20  # bytes of initializers that onnxslim gets. The others are inputs to it
+MOST_COMPUTED = 256 << 20  # bytes of the large constants that it may compute from them
 MOST_IN_NODES = 1 << 30  # bytes of weights in nodes and bodies, which cannot be inputs
 LEAST_FOLDING_LIMIT = 4 << 20  # bytes. The limit is higher where a weight is, so that its Transpose or Cast is folded
 
 
 def simplify(rewriter: Rewriter) -> None:
     old, proto = rewriter.source.proto, copy_of(rewriter.proto)
-    withheld = _withhold(proto)
+    withheld = _withhold(proto, _sources_of_large_constants(proto, rewriter.facts))
     sizes = [held.length for held in map(weights.reference, all_tensors(proto)) if held]
     need(sum(sizes) <= MOST_RESTORED + MOST_IN_NODES)
     for tensor in all_tensors(proto):
@@ -48,13 +51,23 @@ def simplify(rewriter: Rewriter) -> None:
     rewriter.drop_unused_imports()
 
 
-def _withhold(proto: ModelProto) -> set[str]:
-    """Turn the largest initializers into inputs, and those that are only defaults for inputs. Returns their names."""
+def _sources_of_large_constants(proto: ModelProto, facts: Facts) -> set[str]:
+    """onnxslim computes all constants at once, also those that it then finds too large to store."""
+    large = {name for name in facts.computed if facts.bytes(name) > LEAST_FOLDING_LIMIT}
+    if sum(map(facts.bytes, large)) <= MOST_COMPUTED:
+        return set()
+    for node in reversed(proto.graph.node):
+        large.update(() if large.isdisjoint(node.output) else node.input)
+    return large
+
+
+def _withhold(proto: ModelProto, names: Collection[str]) -> set[str]:
+    """Turn initializers into inputs: these, the largest, and those that are only defaults. Returns all their names."""
     graph, listed = proto.graph, listed_initializers(proto.graph)
     withheld, total = listed.copy() if proto.ir_version >= 4 else set(), 0
     for size, tensor in sorted(((_size(tensor), tensor) for tensor in graph.initializer), key=lambda pair: pair[0]):
         total += size
-        if total > MOST_RESTORED:
+        if total > MOST_RESTORED or tensor.name in names:
             withheld.add(tensor.name)
             if tensor.name not in listed:
                 graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

@@ -1,13 +1,15 @@
 """Cures of real failures, each judged by running the converter by hand on the delivered model."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from models import ROOT, parse
-from real import MODELS
+from models import ROOT, op_types, parse, save
+from real import MODELS, TORCH
 from running import cli
+from whole_changes import normal
 
 import bisect_onnx
 from benchmarks import cases, cure_judge
@@ -57,3 +59,25 @@ def test_a_guard_against_nan_still_guards_in_mnn():
     python = environments.find(PRESETS["mnn"], "3.6.1", ()).python
     subprocess.run([python, ROOT / "tests/support/by_hand.py", "mnn", Path("out/model.onnx").absolute()], check=True)
     assert np.load("out/y0.npy").tolist() == [[-1, 0, 2, -np.inf, np.inf, 0, 0, -3]]
+
+
+MASKED = """g (float[1,4,8] x, float[1,1,8] keep) => (float[1,4,8] y)
+    <float zero = {0}, float lowest = {-3.4e38}, float one = {1}> { %s }"""
+SAMPLE = {"x": normal(1, 4, 8), "keep": np.float32([[[1, 0, 1, 1, 0, 0, 1, 0]]])}
+
+
+def test_a_mask_and_operators_that_ncnn_lacks_are_cured_together():
+    model = parse(MASKED % "b = Greater(keep, zero) w = Where(b, x, lowest) s = Softmax(w) y = Softsign(s)")
+    result = bisect_onnx.workaround(model, "ncnn@1.0.20261020", output="out")
+    assert result.status == "cured" and {"Greater", "Where"}.isdisjoint(op_types(result.model))
+    python = environments.find(PRESETS["ncnn"], "1.0.20261020", ()).python
+    actual, log = cure_judge.by_hand("ncnn", python, Path("out/model.onnx").absolute(), SAMPLE)
+    assert actual and cure_judge.agree(cure_judge.reference(model.SerializeToString(), SAMPLE), actual, 1e-4), log
+
+
+def test_a_mask_beyond_half_precision_does_not_make_add_seem_to_fail():
+    model = parse(MASKED % "g = Sub(one, keep) m = Mul(g, lowest) a = Add(x, m) s = Softmax(a) y = Sinh(s)")
+    np.savez("in.npz", **SAMPLE)
+    oracle = "--oracle", "rknn-build@2.5.0", "--with", TORCH, "-O", "cpu_fallback=fail"
+    tried = cli("workaround", save(model), *oracle, "--inputs", "in.npz", "--verbose", exits=1).stderr
+    assert re.search(r"Trying alone: .*\bAdd\b", tried) and not re.search(r"^Add .* fails", tried, re.MULTILINE)

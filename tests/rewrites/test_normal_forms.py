@@ -117,6 +117,14 @@ def test_the_simplifier_gets_weights_beyond_its_budget_as_inputs(monkeypatch):
     assert op_types(new) == ["Transpose", "MatMul", "Mul"] and new.graph.input == model.graph.input
 
 
+@pytest.mark.parametrize(("budget", "is_folded"), [(1 << 30, True), (1 << 20, False)])
+def test_the_simplifier_computes_no_constants_beyond_its_budget(monkeypatch, budget, is_folded):
+    monkeypatch.setattr("bisect_onnx.rewrites.simplifier.MOST_COMPUTED", budget)
+    text = """g (float[1] x) => (float[1] y) <int64[2] size = {2048, 1024}, float[1] one = {1}> {
+        ones = Expand(one, size) total = ReduceSum <keepdims = 0> (ones) same = Identity(x) y = Add(same, total) }"""
+    assert ("ReduceSum" not in op_types(changed(SIMPLIFY, parse(text), x=normal(1)))) == is_folded
+
+
 @pytest.mark.parametrize("target", [11, 13, 17, 19])
 def test_the_opset_changes_inside_bodies_and_functions(target):
     text = """g (float[2,3] x, bool c) => (float[2,1] y) {

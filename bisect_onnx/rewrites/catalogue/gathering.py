@@ -6,14 +6,13 @@ import numpy as np
 
 from ...model.graph.scopes import attribute
 from ...model.tensors.fills import is_float
+from ..kinds import TABLE_ROWS
 from ..rule import rule
 from ..site import Site, need
 from .axes import around, as_indices, joined, one_hot, pieces, times_matrix
 from .formulas import as_type
 from .movement import RESHAPES
 from .positions import from_front, rows_of
-
-TABLE_ROWS = 256
 
 
 @rule("GatherElements", "GatherND", "ReverseSequence")

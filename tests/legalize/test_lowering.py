@@ -48,7 +48,7 @@ def test_an_opset_takes_few_calls(message, most_calls):
 
 
 def test_a_chain_goes_through_operators_that_the_converter_lacks_too():
-    core = ("Conv", "Add", "Sub", "Mul", "Div", "Relu", "Exp", "Log")
+    core = ("Conv", "Add", "Mul", "Div", "Relu", "Exp", "Log")
     result = work_around(takes_only(*core), parse("g (float[2,3] x) => (float[2,3] y) { y = Mish(x) }", 18))
     [change] = result["changes"]
     assert result["status"] == "cured" and set(op_types(result["model"])) <= set(core) and len(change["then"]) >= 2

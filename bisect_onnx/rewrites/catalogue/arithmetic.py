@@ -103,24 +103,27 @@ def in_pairs(g: Site) -> str:
     return g.Div(result, len(g.inputs)) if g.op == "Mean" else result
 
 
-@rule("Max", "Min")
-def bound_as_clip(g: Site) -> str:
-    """Write a constant bound as Clip."""
+def _constant_bound(g: Site) -> tuple[str, float]:
+    """The other operand of a Max or Min, and its bound, which is one float."""
     need(len(g.inputs) == 2)
     x, bound = sorted(g.inputs, key=g.facts.is_constant)
     value = g.value(bound)
     need(is_float(value.dtype) and value.size == 1 and (value.ndim == 0 or value.ndim <= g.rank(x)))
-    return g.clip(x, *((value.item(), math.inf) if g.op == "Max" else (-math.inf, value.item())))
+    return x, value.item()
+
+
+@rule("Max", "Min")
+def bound_as_clip(g: Site) -> str:
+    """Write a constant bound as Clip."""
+    x, bound = _constant_bound(g)
+    return g.clip(x, *((bound, math.inf) if g.op == "Max" else (-math.inf, bound)))
 
 
 @rule("Max", "Min")
 def drop_infinite_bound(g: Site) -> str:
     """Leave out a bound that no value passes."""
-    need(len(g.inputs) == 2)
-    x, bound = sorted(g.inputs, key=g.facts.is_constant)
-    value = g.value(bound)
-    need(is_float(value.dtype) and value.size == 1 and (value.ndim == 0 or value.ndim <= g.rank(x)))
-    need(value.item() == (-math.inf if g.op == "Max" else math.inf))
+    x, bound = _constant_bound(g)
+    need(bound == (-math.inf if g.op == "Max" else math.inf))
     return x
 
 

@@ -257,6 +257,8 @@ def serve(prepare: Callable[[], object] = tuple) -> None:
 
 
 def _answer(calls: BinaryIO, replies: BinaryIO) -> None:
+    with suppress(OSError):  # the caller may have moved on, and removed the folder in which this child was started
+        os.chdir(f"/proc/{os.getppid()}/cwd")
     function, arguments = pickle.load(calls)
     os.write(replies.fileno(), b"!")
     try:

@@ -73,3 +73,11 @@ def test_slow_checks_run_side_by_side_and_change_no_result(monkeypatch):
     assert max(most) > 1 and op_types(ahead.model) == ["Sigmoid", "Tanh"]
     assert Path("a/minimal.onnx").read_bytes() == Path("b/minimal.onnx").read_bytes()
     assert ahead.oracle_calls == plain.oracle_calls
+
+
+def test_a_call_runs_in_the_callers_present_folder(tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        (folder := tmp_path.resolve() / name).mkdir()
+        monkeypatch.chdir(folder)
+        assert worker.call(worker.Bound(10), os.getcwd) == str(folder)
+        folder.rmdir()

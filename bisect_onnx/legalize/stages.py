@@ -123,8 +123,9 @@ class Stages:
         found, policy = list[str](), replace(self.policy, deadline=math.inf)
         for testbed in [testbed for testbed in self.testbeds if testbed.settings.compare][:1]:
             for sample in (sample for sample in (self.samples[0], self._second) if sample.fits(revision.model)):
+                candidate = replace(revision.candidate, stands_for=self._original_on(sample))
                 with suppress(NoReference, Died):
-                    found += unsteady_outputs(testbed.expected(self._original_on(sample), policy))
+                    found += unsteady_outputs(testbed.expected(candidate, policy))
         return list(dict.fromkeys(found))
 
     def _original_on(self, sample: Sample) -> Candidate:

@@ -8,11 +8,12 @@ import numpy as np
 from onnx import NodeProto
 
 from ...model.tensors.fills import is_float
+from ..kinds import LARGEST_HALF
 from ..rule import rule
 from ..site import Site, need
 from .regions import RESHAPES, Region, is_last, repeat, upstream
 
-LARGEST_EXACT, LARGEST_HALF, MOST_TRACED = 2**24, 65504, 1 << 20
+LARGEST_EXACT, MOST_TRACED = 2**24, 1 << 20
 GATHERS = ("Gather", "GatherElements", "GatherND")
 # Only the first operand of these holds values. The others are shapes, axes and indices.
 MOVES = (*RESHAPES, *GATHERS, "Expand", "Tile", "Transpose", "Slice", "Split", "Trilu")

@@ -50,9 +50,9 @@ def made_up(inputs, side, integer):
     return feeds
 
 
-def sample_for(original, changed):
+def sample_for(original, inputs):
     """The first that the original runs on, and its results."""
-    for feeds in (made_up(inputs_of(changed), side, integer) for integer in INTEGERS for side in SIDES):
+    for feeds in (made_up(inputs, side, integer) for integer in INTEGERS for side in SIDES):
         try:
             return feeds, reference(original, feeds)
         except Exception as error:
@@ -102,7 +102,7 @@ def objection(case, models, changed):
     original, name = cases.model_path(case, models), case["oracle"].partition("@")[0]
     unseen = unseen_sample(original, models / case["unseen"]) if "unseen" in case else None
     try:
-        feeds, expected = unseen or sample_for(original, changed)
+        feeds, expected = unseen or sample_for(original, inputs_of(changed))
         feeds = {key: feeds[key] for key in inputs_of(changed)}
         results = reference(changed, feeds)
     except Exception as error:

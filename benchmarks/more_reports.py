@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from . import device_reports, rebuilt_reports  # noqa: F401 (it registers its cases)
+from . import device_reports, rebuilt_reports, split_models  # noqa: F401 (they register their cases)
 from .rebuilt_reports import (
     CHANNELS,
     SIDE,
@@ -197,7 +197,7 @@ def ort_quantized_resize():
 
 
 def main(folder, *names):
-    """It builds the cases of rebuilt_reports.py and device_reports.py too."""
+    """It builds the cases of rebuilt_reports.py, device_reports.py and split_models.py too."""
     rebuilt_reports.main(folder, *names)
     if not names or "openvino_logsumexp" in names:
         pixels = np.random.RandomState(0).randint(0, 256, (1, 3, 2 * SIDE, 2 * SIDE))

@@ -1,6 +1,8 @@
-"""How many real failures `workaround` cures, beside onnxslim and onnxsim. cure_judge.py judges every cure.
+"""How many real failures `workaround` cures, beside onnxslim and onnxsim.
 
-Usage: python -m benchmarks.workarounds [CASE ...] [--more | --published | --zoo | --unseen | --device | --large] ...
+cure_judge.py judges every cure, and split_judge.py every split.
+
+Usage: python -m benchmarks.workarounds [CASE ...] [--more|--published|--zoo|--unseen|--device|--large|--split] ...
 
 Without one of these flags, it takes the cases in cases.toml. CASE is a name, or a pattern for names.
 """
@@ -21,7 +23,7 @@ from pathlib import Path
 from bisect_onnx.oracles import environments
 from bisect_onnx.presets import PRESETS
 
-from . import cases, zoo
+from . import cases, split_judge, zoo
 from .baselines import SIMPLIFIERS, works_as_it_is, works_simplified
 from .cure_judge import RESULTS_DIFFER, objection
 from .footprint import watch
@@ -38,6 +40,11 @@ PUBLISHED_CASES = {
     for model in PUBLISHED
     for oracle in ORACLES
 }
+SPLIT_CASES = {
+    f"{model.replace('_', '-')}-on-{tool}": {"model": f"{model}/host.onnx", "oracle": zoo.ORACLES[tool], "ends": ""}
+    for model in ("nms_detector", "masked_pooling", "white_balance")
+    for tool in ("ncnn", "rknn")
+} | {"ncnn-topk": cases.DEVICE_CASES["ncnn-topk"]}
 TABLES = {
     "more": (cases.MORE_CASES, "the cases of more_cases.toml"),
     "published": (PUBLISHED_CASES, "each published model on each preset"),
@@ -48,9 +55,11 @@ TABLES = {
         "the cases of device_cases.toml that have a known cure",
     ),
     "large": (zoo.LARGE, "distilgpt2 on ncnn and rknn"),
+    "split": (SPLIT_CASES, "networks with a node that has no cure, at the end, in the middle or at the start"),
 }
-COLUMNS = ("Case", "Result", "Blockers", "Rewrites", "Caveats", "Calls", "Seconds", "MB")
+COLUMNS = ("Case", "Result", "On the device", "Stages", "Blockers", "Rewrites", "Caveats", "Calls", "Seconds", "MB")
 PASSES, FALSE_CURE, DIFFERS_AS_SAID = "passes", "FALSE CURE", "converts, not shown to agree"
+FALSE_SPLIT = "FALSE SPLIT"
 
 
 def install(case, options):
@@ -87,13 +96,29 @@ def our_cells(name, case, options, folder):
     why = objection(case, options.models, output / "model.onnx") if result["status"] == "cured" else None
     # The judge's objection stands, and the pair is not counted as cured. But the result did not claim that it agrees.
     was_said = why == RESULTS_DIFFER and result["run_by"] and not result["compared"]
-    return row | {
-        "Result": DIFFERS_AS_SAID if was_said else FALSE_CURE if why else result["status"],
-        "Objection": why,
-        "Blockers": result["blockers"],
-        "Rewrites": ", ".join(dict.fromkeys(change["rewrite"] for change in result["changes"])),
-        "Caveats": len(result["caveats"]),
-        "Calls": result["oracle_calls"],
+    return (
+        row
+        | {
+            "Result": DIFFERS_AS_SAID if was_said else FALSE_CURE if why else result["status"],
+            "Objection": why,
+            "Blockers": result["blockers"],
+            "Rewrites": ", ".join(dict.fromkeys(change["rewrite"] for change in result["changes"])),
+            "Caveats": len(result["caveats"]),
+            "Calls": result["oracle_calls"],
+        }
+        | split_cells(case, options.models, output, result["split"])
+    )
+
+
+def split_cells(case, models, output, split):
+    if not split:
+        return {}
+    why = split_judge.objection(case, models, output, split)
+    return {
+        "Share": split["device_share"],
+        "On the device": f"{split['device_share']:.1%}",
+        "Stages": ", ".join(stage["on"] for stage in split["stages"]),
+        **({"Result": FALSE_SPLIT, "Objection": why} if why else {}),
     }
 
 
@@ -124,14 +149,16 @@ def summarize(rows):
     for tool, column in {"workaround": "Result", **{tool: tool for tool in SIMPLIFIERS}}.items():
         if verdicts := [row[column] for row in failing if column in row]:
             print(f"{tool} cures {verdicts.count('cured')} of {len(verdicts)}.")
+    if shares := [row["Share"] for row in failing if "Share" in row and row["Result"] != FALSE_SPLIT]:
+        print(f"It splits {len(shares)} more, {sum(share > 0.9 for share in shares)} with over 90% on the device.")
     if searched := [row for row in failing if "Calls" in row]:
         print(f"Blockers: {sum(row['Blockers'] for row in searched)}")
         for column in ("Calls", "Seconds", "MB"):
             numbers = [row[column] for row in searched]
             print(f"{column}: median {statistics.median(numbers):g}, most {max(numbers)}")
     for row in rows:
-        if row.get("Result") == FALSE_CURE:
-            print(f"{row['Case']} is a false cure: {row['Objection']:.300}")
+        if row.get("Result") in (FALSE_CURE, FALSE_SPLIT):
+            print(f"{row['Case']} is a {row['Result'].lower()}: {row['Objection']:.300}")
 
 
 def parse_arguments():
@@ -166,7 +193,7 @@ def main():
             rows.append(row)
             print(f"| {' | '.join(str(row.get(column, '')) for column in columns[options.simplifiers])} |", flush=True)
     summarize(rows)
-    sys.exit(any(row.get("Result") == FALSE_CURE for row in rows))
+    sys.exit(any(row.get("Result") in (FALSE_CURE, FALSE_SPLIT) for row in rows))
 
 
 if __name__ == "__main__":

@@ -13,20 +13,19 @@ from ..legalize.cures import Offer
 from ..legalize.knowledge import knowledge_of
 from ..legalize.replacer import Replacer
 from ..legalize.reviser import Reviser
+from ..legalize.split.splitter import Splitter
+from ..legalize.split.timing import BestSplit
 from ..legalize.stages import Blocked, NoVerdict, Stages
 from ..legalize.standing import Result
 from ..model.files.load import load
 from ..model.files.render import identity
 from ..model.samples.given import read_all_inputs
 from ..oracles import environments
-from ..oracles.command import CommandOracle
-from ..oracles.protocol import Oracle
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
 from ..output.folder.workaround_folder import WorkaroundFolder, claim
 from ..output.reports.render import render
-from ..output.results.workaround import Delivery, Remaining, merged, save
-from ..output.text import count
+from ..output.results.workaround import Assurance, Delivery, Remaining, merged, save
 from ..presets.resolve import OracleRequest
 from ..reduction.strategy import load_strategy
 from ..runners.job import OutOfTime
@@ -35,6 +34,7 @@ from ..runners.worker import Bound
 from ..testbed.policy import FIRST_CHECK_SECONDS, Policy
 from ..testbed.progress import Listener, Quiet
 from ..testbed.settings import Settings
+from .assurance import Checks
 from .blocker_repro import write_repro
 from .reduce import Reduction
 from .runtimes import runtimes
@@ -71,12 +71,15 @@ class Workaround:
             reviser.find_samples(shapes, read_all_inputs(settings.inputs, model.inputs) if settings.inputs else [])
             policy = Policy.of(settings, shortcuts=True)
             self._stages = Stages(testbeds, reviser, bool(shapes), policy)
+            self._checks = Checks(self._stages, self._is_lossy, self._unchecked)
             first = self._first_failure()
             kinds = Path(os.environ.get("ONNX_BISECT_KINDS") or environments.root().with_name("kinds"))
             knowledge = knowledge_of(testbeds[0], kinds)
             stack.callback(knowledge.save)
             replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
             self._standing = replacer.standing
+            splitter = Splitter(reviser, self._stages, knowledge, self._listener)
+            self._best = BestSplit(splitter, replacer.standing, reviser.bound.deadline, self._listener)
             return self._deliver(replacer, Source(path, reviser.original.model), folder)
 
     def _settings_for(self, stage: int) -> Settings:
@@ -101,7 +104,7 @@ class Workaround:
                 is_same_kind = request.preset is oracle.preset and other.oracle.template.warm
                 setups.append(Setup(other.oracle, first.runner) if is_same_kind else other)  # it has imported already
         except Error as error:
-            self._unchecked = " " + str(error).partition("\n")[0]
+            self._unchecked = str(error).partition("\n")[0]
         return setups
 
     def _first_failure(self) -> Blocked:
@@ -115,7 +118,9 @@ class Workaround:
             raise BadInput(f"What was converted cannot be checked: {why}", "Give samples with --inputs.") from None
         if not blocked:
             label = stages.testbeds[0].oracle.label
-            raise NoFailure(f"The model does not fail with {label}, so it needs no workaround.", *self._caveats())
+            raise NoFailure(
+                f"The model does not fail with {label}, so it needs no workaround.", *self._checks.caveats()
+            )
         deadline = self._began + (self._settings.max_time or math.inf)
         stages.policy = replace(stages.policy, deadline=deadline)
         self._reviser.bound = Bound(FIRST_CHECK_SECONDS, deadline)
@@ -123,7 +128,7 @@ class Workaround:
 
     def _deliver(self, replacer: Replacer, source: Source, folder: WorkaroundFolder) -> Delivery:
         """Whatever ends the search, the model that got furthest is saved."""
-        status = "stopped"
+        status, self._stages.before_run = "stopped", self._best.make_if_late
         try:
             with suppress(OutOfTime):
                 replacer.run()
@@ -132,12 +137,15 @@ class Workaround:
             result = replacer.standing.result
             self._save(result, status, list(map(self._remaining, result.blockers)), [], folder)
             raise
+        self._stages.before_run = None
         result, offers = replacer.standing.result, list[Offer]()
         if result.blockers and status == "blocked" and replacer.oracle_error:
             raise replacer.oracle_error
         remaining = list(map(self._remaining, result.blockers))
         try:
             with suppress(OutOfTime):
+                if status == "blocked" and not result.is_cured:
+                    self._best.make()
                 offers.extend(replacer.offers(result))
             for position, blocker in enumerate(result.blockers):
                 if all(earlier.id != remaining[position].id for earlier in remaining[:position]):
@@ -178,56 +186,26 @@ class Workaround:
     def _save(
         self, result: Result, status: str, left: list[Remaining], offers: list[Offer], folder: WorkaroundFolder
     ) -> Delivery:
-        testbeds, revision = self._stages.testbeds, result.revision
-        run_by = [_describe(testbed.oracle) for testbed in testbeds if testbed.settings.compare]
-        unsteady = self._stages.unsteady_outputs(revision) if result.is_cured and not self._is_lossy else []
-        caveats = self._caveats() if result.is_cured else [UNCONFIRMED] if result.is_unconfirmed else self._given_up()
+        revision, checks = result.revision, self._checks
+        assurance = Assurance([UNCONFIRMED] if result.is_unconfirmed else checks.given_up())
+        if result.is_cured:
+            assurance = checks.of_passing([] if self._is_lossy else self._stages.unsteady_outputs(revision))
+        split = None if result.is_cured else self._best.split
+        unsteady = [name for stage in (split.stages if split else ()) for name in stage.unsteady]
         delivery = Delivery(
             revision=revision,
             source=self._source,
             status="cured" if result.is_cured else status,
-            caveats=[*caveats, *map(_unsteady_caveat, unsteady)],
+            assurance=assurance,
             remaining=merged(left),
             is_complete=result.is_complete,
             offers=offers,
             samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
-            run_by=run_by if result.is_cured else [],
-            is_compared=bool(run_by) and result.is_cured and not (unsteady or self._is_lossy),
+            split=split,
+            split_assurance=checks.of_passing(unsteady),
+            why_no_split=None if split or result.is_cured else self._best.why_none,
             oracle_calls=self._stages.calls,
             seconds=time.monotonic() - self._began,
         )
         self.delivery = save(delivery, folder, render("workaround.html", delivery=delivery))
         return self.delivery
-
-    def _given_up(self) -> list[str]:
-        if not (seconds := self._stages.given_up):
-            return []
-        return [
-            f"The oracle had not ended after {max(seconds):.0f} s on {count(len(seconds), 'changed model')}, and "
-            "was taken to hang. If it is only slow, run this again with a --timeout that a healthy conversion meets."
-        ]
-
-    def _caveats(self) -> list[str]:
-        """Caveats about what the stages could not see."""
-        if self._is_lossy and len(self._stages.testbeds) > 1:
-            return ["What was quantized loads and runs, but its accuracy was not judged. For that, give --compare."]
-        if any(testbed.settings.compare for testbed in self._stages.testbeds):
-            flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
-            return [flat] if all(sample.is_flat for sample in self._stages.samples) else []
-        why = self._unchecked or " The oracle gives no outputs."
-        unrun = f"What was converted has not been run, so check that it loads and agrees.{why}"
-        return [unrun, *filter(None, [" ".join(line.strip() for line in self._stages.remarks)])]
-
-
-def _unsteady_caveat(output: str) -> str:
-    return (
-        f"The converter's rounding alone can change the output {output} by much of its range, as when TopK or ArgMax "
-        "chooses among nearly equal values. So it was not shown to agree, and may well differ."
-    )
-
-
-def _describe(oracle: Oracle) -> str:
-    if isinstance(oracle, CommandOracle):
-        return "your command"
-    rows = oracle.describe()
-    return rows.get("Converter", "the oracle") + (f" ({rows['Settings']})" if rows.get("Settings") else "")

@@ -42,6 +42,12 @@ def culprits(blocker: Blocker[Blocked]) -> list[int]:
     return found if len(found) <= (MOST_CULPRITS if is_finished else MOST_SUSPECTS) else []
 
 
+def replaced_culprits(blocker: Blocker[Blocked]) -> set[int]:
+    """The user's nodes for which a rule wrote some of the culprits."""
+    revision = blocker.obstacle.revision
+    return {revision.origins[number] for number in culprits(blocker) if revision.has_our_nodes([number])}
+
+
 @dataclass(frozen=True)
 class Cure:
     """A revision that takes a blocker out, and gives the original's results."""

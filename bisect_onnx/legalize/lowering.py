@@ -12,6 +12,7 @@ from ..model.model import Model
 from ..model.tensors.weights import Inapplicable
 from ..rewrites import RULES, STAND_INS, Trade
 from ..rewrites.caveats import Doubt
+from ..rewrites.kinds import Kind
 from ..rewrites.places import Place
 from ..rewrites.plans import MOST_STEPS, Plan, Route
 from ..rewrites.rewriter import opset_of
@@ -72,7 +73,8 @@ class Lowering:
         is_thorough = False  # each kind is tried alone before the whole model is converted
         for _ in range(MOST_ROUNDS if first.blocked else 0):
             revision = self._planned(planner, base, start.failure)
-            self._standing.show(revision, len(left := self._illegal(revision)))
+            left = self._illegal_nodes(revision)
+            self._standing.planned(revision, {n: self._probes.refusals.get(kind) for n, kind in left.items()})
             if left and is_all_or_nothing:
                 break
             if is_thorough and self._probes.learn(revision, is_one_enough=is_all_or_nothing):
@@ -131,14 +133,17 @@ class Lowering:
     def _operators(self, revision: Revision) -> set[str]:
         return {kind.operator for kind in self._reviser.kinds(revision.model).values()}
 
-    def _illegal(self, revision: Revision) -> set[str]:
+    def _illegal_nodes(self, revision: Revision) -> dict[int, Kind]:
         kinds, aside = self._reviser.kinds(revision.model), revision.ids_aside
         known = self._probes.knowledge
-        return {kind.operator for n, kind in kinds.items() if n not in aside and known.is_legal(kind) is False}
+        return {n: kind for n, kind in kinds.items() if n not in aside and known.is_legal(kind) is False}
+
+    def _illegal(self, revision: Revision) -> set[str]:
+        return {kind.operator for kind in self._illegal_nodes(revision).values()}
 
     def _planner(self, base: Revision) -> Planner:
         self._made.clear()
-        return Planner(base, self._reviser, self._probes.knowledge, self._penalties)
+        return Planner(base, self._reviser, self._probes.knowledge, self._penalties, self._standing.hopeless)
 
     def _planned(self, planner: Planner, base: Revision, failure: Failure) -> Revision:
         """The revision for the cheapest plan whose places were seen to be equal, and no less exact than was thought."""

@@ -55,9 +55,12 @@ class Penalties:
 class Planner:
     """Plans for one revision. What rules write for its nodes is found out once, by trying them there."""
 
-    def __init__(self, revision: Revision, reviser: Reviser, knowledge: Knowledge, penalties: Penalties) -> None:
+    def __init__(
+        self, revision: Revision, reviser: Reviser, knowledge: Knowledge, penalties: Penalties, spared: Collection[int]
+    ) -> None:
+        """`spared` has nodes of the user's that are to stay as they are."""
         self._revision, self._reviser, self._knowledge, self._penalties = revision, reviser, knowledge, penalties
-        aside = revision.ids_aside
+        aside = revision.ids_aside | {n for n, origin in enumerate(revision.origins) if origin in spared}
         self._kinds = {number: kind for number, kind in reviser.kinds(revision.model).items() if number not in aside}
         self._routes: dict[Kind, Route] = {kind: (number, ()) for number, kind in reversed(self._kinds.items())}
         self._options: dict[Kind, list[Option]] = {}

@@ -4,19 +4,22 @@ import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from onnx import TypeProto, helper
 
 from ..failures.signature import Failure, Signature
+from ..model.editing.cut_edges import handing_on
 from ..model.editing.side_by_side import prefix, side_by_side
 from ..model.files.render import render
 from ..model.model import Model
 from ..model.samples.controls import control_candidates
 from ..model.samples.properties import Properties
-from ..model.tensors.values import Value
+from ..model.tensors.fills import Fill, Shape
+from ..model.tensors.values import Value, dtype_of, is_tensor, tensor_type
 from ..model.tensors.weights import Inapplicable
-from ..rewrites.kinds import LARGEST_HALF, Kind
+from ..rewrites.kinds import LARGEST_HALF, Kind, is_unusual
 from ..testbed.progress import Listener
 from .hints import named_nodes, names_operator
 from .knowledge import FIRST_DOUBT, GROWTH, Knowledge
@@ -137,6 +140,23 @@ class Probes:
         failure = self._run(side_by_side([model]), revision)
         self._note(self._reviser.kinds(revision.model)[number], failure)
         return model, failure
+
+    def fails_on_edge(self, blocked: Blocked, kind: TypeProto) -> bool:
+        """Whether an input and output of this unusual type and rank is enough for the failure, with no real node."""
+
+        def fails_alike(shape: Shape, dtype: np.dtype[Any]) -> bool:
+            value = Fill("varied").make(shape, dtype, 0)
+            edge = helper.make_value_info("edge", tensor_type(value))
+            probe = render(handing_on(blocked.revision.model, [edge], {"edge": value}))
+            with suppress(NoVerdict):
+                failure = self._stages.failure_of(probe, blocked.revision, blocked.stage)
+                return bool(failure and self._stages.is_same(blocked.failure, failure))
+            return False
+
+        shape = tuple(min(dim.dim_value or 2, 2) for dim in kind.tensor_type.shape.dim)
+        if not (is_tensor(kind) and is_unusual(kind) and fails_alike(shape, dtype_of(kind))):
+            return False
+        return not fails_alike((1, 2, 2, 2), np.dtype(np.float32))
 
     def _note(self, kind: Kind, failure: Failure | None, is_guess: bool = False) -> None:
         if is_guess:

@@ -5,7 +5,7 @@ A blocker with no cure is set aside, and the search goes on with the rest of the
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from ..rewrites.caveats import Doubt
 from ..runners.job import OutOfTime
 from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
-from .cures import Cures, Offer, culprits
+from .cures import Cures, Offer, culprits, replaced_culprits
 from .forms import Forms
 from .knowledge import Knowledge
 from .lowering import Lowering
@@ -52,8 +52,11 @@ class Replacer:
         self._is_put_off = False  # their rules have got dearer, so the model is to be lowered again
         self.oracle_error: UnusableOracle | None = None  # why the user's own model could not be reduced
 
-    def run(self) -> None:
-        """Raises `OutOfTime`."""
+    def run(self, likely: Revision | None = None) -> None:
+        """`likely` gives the original's results, and is tried before any search. Raises `OutOfTime`."""
+        with suppress(NoVerdict):
+            if likely and not self._finished(Attempt.of(likely, self._stages.check(likely)), self._first):
+                return
         attempt = self._forms.in_named_opset(self._first)
         if not attempt.blocked:  # it has had the last check
             with self.standing.checking(attempt.revision):
@@ -115,15 +118,24 @@ class Replacer:
         """What stops the model without its illegal kinds. If that is at nodes of ours, it is lowered in another way."""
         self.standing.reached(start)
         while True:
-            attempt = self._lowering.run(start)
+            attempt, hopeless = self._lowering.run(start), self.standing.hopeless
             made = [revision for revision in attempt.revision.lineage() if revision.gains > start.revision.gains]
             self._lowered_last = made
             yield self._finished(attempt, start)
             blamed = _blamed(self._dead_ends[-1]) if self._dead_ends else set()
             was_put_off, self._is_put_off = self._is_put_off, False
+            if self.standing.hopeless > hopeless:
+                if self._has_hopeless_rewrite(start.revision):
+                    return
+                self._listener.say("Their rewrites keep failing. Leaving those nodes as they are.")
+                continue
             if not (was_put_off or (blamed and self._lowering.avoid(made, blamed))):
                 return
             self._listener.say("That failure is at rewritten nodes. Trying other rewrites.")
+
+    def _has_hopeless_rewrite(self, revision: Revision) -> bool:
+        hopeless = self.standing.hopeless
+        return revision.has_our_nodes(n for n, origin in enumerate(revision.origins) if origin in hopeless)
 
     @contextmanager
     def _share_of_time(self, share: float, kept_back: float = 0.0) -> Iterator[None]:
@@ -154,7 +166,7 @@ class Replacer:
         if time.monotonic() >= self._stages.policy.deadline:
             raise OutOfTime
         blocker = self._lone_node(blocked) or self._reduced(blocked)
-        self.standing.located(blocker, is_at_cut=_is_at_cut(blocker))
+        self.standing.located(blocker, is_at_cut=self._is_at_cut(blocker))
         return blocker
 
     def _lone_node(self, blocked: Blocked) -> Blocker[Blocked] | None:
@@ -178,7 +190,8 @@ class Replacer:
         except Stopped:
             raise
         except Error as error:  # a change to the whole model may help even so
-            if isinstance(error, UnusableOracle) and not (blocked.revision.gains or blocked.stage):
+            is_users = not (blocked.revision.gains or blocked.revision.aside or blocked.stage)
+            if isinstance(error, UnusableOracle) and is_users:
                 self.oracle_error = error
             blocker = Blocker(blocked, None, blocked.failure, str(error).partition("\n")[0])
         if blocker.reduced and blocker.reduced.repeat > self._stages.policy.repeat:
@@ -188,17 +201,23 @@ class Replacer:
 
     def take_out(self, blocker: Blocker[Blocked]) -> Iterator[Blocked | None]:
         start, cures = blocker.obstacle, self.cures(blocker)
-        ours = {start.revision.origins[n] for n in culprits(blocker) if start.revision.has_our_nodes([n])}
+        ours = replaced_culprits(blocker)
+        if ours & self.standing.hopeless:
+            self._dead_ends.append(blocker)
+            return
         if ours and self._lowering.avoid(self._lowered_last, ours, SUSPECT):
             self._is_put_off = True  # another way down is likelier to help than a rewrite of a rewrite
             return
-        can_change = len(start.revision.changes) < MOST_CHANGES and not _is_at_cut(blocker)
+        can_change = len(start.revision.changes) < MOST_CHANGES and not self._is_at_cut(blocker)
+        can_change = can_change and self.standing.hopeless.isdisjoint(_blamed(blocker))
         for tries, cure in enumerate(cures.cures() if can_change else (), 1):
             change, attempt = cure.revision.latest[0], Attempt.of(cure.revision, cure.blocked)
             self._listener.say(f"Trying {_label(change)}: {change.rewrite.summary}")
             if (behind := self._finished(attempt, start)) is start:
                 continue
             yield from self._lowered(behind) if behind else [None]
+            if self.standing.hopeless & _blamed(blocker):
+                break
             if not _may_have_caused(change, self._dead_ends[-1]):
                 return  # another cure for this blocker would meet that dead end too
             if tries >= MOST_TRIES or len(self._dead_ends) >= MOST_DEAD_ENDS:
@@ -213,7 +232,7 @@ class Replacer:
         old = blocker.obstacle.revision
         if numbers and len(self.standing.aside) < MOST_SET_ASIDE:
             nodes = frozenset(old.addresses[number] for number in numbers)
-            self.standing.set_aside(blocker, nodes, is_listed=not _is_at_cut(blocker))
+            self.standing.set_aside(blocker, nodes, is_listed=not self._is_at_cut(blocker))
             revision = replace(old, aside=old.aside | nodes)
             with suppress(NoVerdict):
                 behind = self._finished(Attempt.of(revision, self._stages.check(revision)), blocker.obstacle)
@@ -222,15 +241,22 @@ class Replacer:
                     return
         self._dead_ends.append(blocker)
 
+    def _is_at_cut(self, blocker: Blocker[Blocked]) -> bool:
+        """Whether the failure may be the doing of the edges that were made by setting nodes aside."""
+        blocked, revision = blocker.obstacle, blocker.obstacle.revision
+        if not revision.aside:
+            return False
+        nodes, found = revision.model.nodes, culprits(blocker)
 
-def _is_at_cut(blocker: Blocker[Blocked]) -> bool:
-    """Whether the failure may be the doing of the edges that were made by setting nodes aside."""
-    revision = blocker.obstacle.revision
-    if not (revision.aside and (blocker.reduced or not blocker.repro)):
-        return False
-    nodes, found = revision.model.nodes, culprits(blocker)
-    edges = {name for number in revision.ids_aside for name in (*reads(nodes[number]), *nodes[number].output)}
-    return not found or any(not edges.isdisjoint([*reads(nodes[number]), *nodes[number].output]) for number in found)
+        def tensors(numbers: Iterable[int]) -> set[str]:
+            return {name for number in numbers for name in (*reads(nodes[number]), *nodes[number].output)}
+
+        edges = tensors(revision.ids_aside) & tensors(found)
+        if blocker.reduced or not blocker.repro:
+            return not found or bool(edges)
+        facts = self._reviser.facts(revision.model)  # the node fails alone, but it has those edges there too
+        inner = [name for name in sorted(edges & facts.types.keys()) if not facts.is_constant(name)]
+        return any(self._probes.fails_on_edge(blocked, facts.types[name]) for name in inner)
 
 
 def _blamed(dead_end: Blocker[Blocked]) -> set[int]:

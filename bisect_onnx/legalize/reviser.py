@@ -1,9 +1,10 @@
 """Make revisions, and check with onnx and onnxruntime that each still is the user's model."""
 
+import tempfile
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -58,7 +59,9 @@ class Reviser:
         self.bound, self._staging = bound, StagingFolder(folder / "revised")
         self.original = Revision.of(model)
         self.samples: list[Sample] = []
-        self._path = StagingFolder(folder / "original").put(self.original.candidate)
+        self._folder, self._home = folder, StagingFolder(folder / "original")
+        self._path = self._home.put(self.original.candidate)
+        self.further_samples: Callable[[], list[Sample]] = cache(self._further_samples)
         self._validator = Validator(self._staging)
         self._deviations: dict[Hashable, list[Deviation]] = {}  # by the kind of place
         self._agreeing: set[Hashable] = set()  # the places that were seen to agree on ordinary values
@@ -82,9 +85,28 @@ class Reviser:
             ) from None
         self.original = replace(self.original, model=replace(model, samples=self.samples[0].values))
 
-    def further_samples(self) -> list[Sample]:
+    def _further_samples(self) -> list[Sample]:
         arguments = self.original.model, self._path, self.samples[0], FURTHER_SAMPLES
         return worker.call(self.bound, equivalence.further_samples, *arguments)
+
+    def carried(self, revision: Revision, names: Sequence[str], samples: Sequence[Sample]) -> list[Sample]:
+        """The values that these tensors of the revision have on each sample."""
+        path = self._staging.put(revision.candidate) if revision.parent else self._path
+        return worker.call(self.bound, equivalence.carried, path, names, samples) if samples else []
+
+    @contextmanager
+    def for_part(self, part: Model, whole: Revision, samples: Sequence[Sample]) -> Iterator["Reviser"]:
+        """A reviser for some nodes of the `whole`. Its samples are the values that reach them on these `samples`."""
+        names = [value.name for value in part.inputs]
+        own, folder = self.carried(whole, names, samples), Path(tempfile.mkdtemp(dir=self._folder))
+        reviser = Reviser(part, folder, self.bound, self._listener)
+        reviser.samples, reviser._deviations, reviser._faults = own, self._deviations, self._faults
+        reviser.further_samples = cache(lambda: self.carried(whole, names, self.further_samples()))
+        try:
+            yield reviser
+        finally:
+            reviser._home.remove()
+            reviser._staging.remove()
 
     def rest(self, revision: Revision) -> Model | None:
         """The model without the nodes that are set aside. None if nothing is left."""
@@ -225,7 +247,17 @@ class Reviser:
         inner = changed[:: 1 + len(changed) // MOST_WATCHED]
         samples = [sample for sample in self.samples if sample.fits(revision.model)]
         path = self._staging.put(revision.candidate)
-        return worker.call(self.bound, equivalence.compare, self._path, path, inner, samples, self._is_half)
+        return worker.call(self.bound, equivalence.compare, self._path, [path], inner, samples, self._is_half)
+
+    def compare_chain(self, chain: Sequence[Revision], samples: Sequence[Sample]) -> equivalence.Comparison:
+        """Compare the original with models that run one after the other."""
+        with ExitStack() as stack:
+            paths = []
+            for revision in chain:
+                staging = StagingFolder(Path(tempfile.mkdtemp(dir=self._folder)) / "chained")
+                stack.callback(staging.remove)
+                paths.append(staging.put(revision.candidate))
+            return worker.call(self.bound, equivalence.compare, self._path, paths, [], samples, self._is_half)
 
     @cached_property
     def _is_half(self) -> bool:

@@ -1,16 +1,16 @@
 """What a model must get through: the user's oracle, and then each way to run what that converted."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 
 from ..blockers.locate import Obstacle
 from ..errors import UnusableOracle
 from ..failures.sameness import Rules, is_alike
 from ..failures.signature import CUT_SHORT, Failure
 from ..model.files.render import Candidate, render
+from ..model.model import Model
 from ..model.running.equivalence import Sample
 from ..model.running.reference import NoReference, unsteady_outputs
 from ..model.tensors.weights import Inapplicable
@@ -65,9 +65,17 @@ class Stages:
         self.remarks: list[str] = []  # on the last run in which the user's oracle passed
         self.given_up: list[float] = []  # for each run that was taken to hang, the seconds that it had
         self._failures: list[Failure] = []  # that revisions have had
-        self._further_samples = cache(reviser.further_samples)
         self._gave_wrong_values: set[int] = set()  # stages
         self._slowest = 0.0  # of the runs that ended, at any stage
+        self._part_of: Model | None = None  # the user's model, if the reviser's original is only a part of it
+        self.before_run: Callable[[], None] | None = None  # called between runs, where other work may be done
+
+    def for_part(self, reviser: Reviser, policy: Policy) -> "Stages":
+        """The same stages for a part of the user's model. What is known of the converter holds for the part too."""
+        part = Stages(self.testbeds, reviser, self.is_pinned, policy)
+        part._part_of, part._slowest, part.given_up = self._reviser.original.model, self._slowest, self.given_up
+        part._failures, part._gave_wrong_values = list(self._failures), set(self._gave_wrong_values)
+        return part
 
     @property
     def calls(self) -> int:
@@ -114,7 +122,7 @@ class Stages:
                 return blocked
         # Wrong values may come with only some inputs, and among many changes one passes a few samples by chance.
         for stage in sorted(self._gave_wrong_values):
-            if blocked := self._check_stage(revision, stage, self._further_samples()):
+            if blocked := self._check_stage(revision, stage, self._reviser.further_samples()):
                 return blocked
         return None
 
@@ -135,6 +143,8 @@ class Stages:
     def _check_stage(
         self, revision: Revision, stage: int, samples: Sequence[Sample], fresh: bool = False
     ) -> Blocked | None:
+        if self.before_run:
+            self.before_run()
         testbed, whole = self.testbeds[stage], self.prepare(revision, stage)
         candidates = [
             (sample, replace(whole, model=replace(whole.model, samples=sample.values_for(whole.model))))
@@ -146,7 +156,7 @@ class Stages:
         for sample, candidate in candidates:
             # A rewrite that rounding upsets must not widen the tolerance by which it is judged.
             original = self._original_on(sample) if revision.parent and not revision.aside else None
-            is_original = not (revision.parent or revision.aside)
+            is_original = not (revision.parent or revision.aside or self._part_of)
             seen = self._examine(stage, replace(candidate, stands_for=original), fresh, is_original)
             if seen.failure:
                 self._failures.append(seen.failure)
@@ -167,12 +177,17 @@ class Stages:
     def prepare(self, revision: Revision, stage: int) -> Candidate:
         """From now on, the oracle's options speak of this revision. One without changes is the user's own files."""
         testbed, ours = self.testbeds[stage], revision.candidate
-        model, _ = testbed.oracle.prepare(revision.model, testbed.settings.input_shapes)
+        model, _ = testbed.oracle.prepare(self._part_of or revision.model, testbed.settings.input_shapes)
+        if self._part_of:  # the options still speak of the user's model, and are fitted to the part
+            return ours
         return replace(ours, model=model) if revision.parent else from_own_files(replace(ours, model=model), testbed)
 
     def failure_of(self, part: Candidate, revision: Revision, stage: int) -> Failure | None:
         """Run a small part of the revision, on the part's own samples. Raises `NoVerdict`."""
-        self.testbeds[stage].oracle.prepare(revision.model, self.testbeds[stage].settings.input_shapes)
+        if self.before_run:
+            self.before_run()
+        testbed = self.testbeds[stage]
+        testbed.oracle.prepare(self._part_of or revision.model, testbed.settings.input_shapes)
         return self._examine(stage, replace(part, model=replace(part.model, path=None))).failure
 
     def is_same(self, first: Failure, second: Failure) -> bool:

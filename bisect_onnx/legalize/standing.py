@@ -1,17 +1,22 @@
 """How far the search has got: the model that would be delivered now, and the blockers that it has left."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..blockers.locate import Blocker
+from ..failures.signature import Failure
+from ..model.graph.scopes import node_id
 from ..rewrites.plans import Address
 from ..testbed.progress import Listener, Progress
-from .cures import culprits
+from .cures import culprits, replaced_culprits
 from .revisions import Revision
 from .stages import Blocked, NoVerdict, Stages
+
+MOST_REDUCTIONS = 3  # of failures at the nodes that were written for one node of the user's
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,18 @@ class Result:
         return self.is_complete and not self.revision.aside
 
 
+class Resisting(NamedTuple):
+    reason: str
+    choices: list[set[int]]  # of the user's nodes. The failure goes with any one of these sets
+
+
+def _last_of_long_repro(blocker: Blocker[Blocked]) -> list[int]:
+    """A script that takes only the user's inputs leaves all nodes before the culprit in the repro."""
+    if blocker.problem or not (blocker.repro and blocker.reduced):
+        return []
+    return list(map(node_id, blocker.repro.proto.graph.node[-1:]))
+
+
 class Standing:
     def __init__(self, first: Blocked, stages: Stages, listener: Listener) -> None:
         self._stages, self._listener, self._original, self._began = stages, listener, first.revision, time.monotonic()
@@ -46,7 +63,11 @@ class Standing:
         self.unconfirmed: Revision | None = None  # it has passed, and its last checks are under way
         self.aside: list[_SetAside] = []
         self._steps: dict[tuple[str, int], _Step] = {}  # by each revision's digest and its number of nodes aside
-        self._said = ""
+        self._said, self.first = "", first
+        self._reductions = Counter[int]()  # for each of the user's nodes, those that ended at nodes written for it
+        self.hopeless = frozenset[int]()  # the nodes whose rewrites have failed so often that no further one is tried
+        self._failures_of_ours: dict[int, Failure] = {}  # the first that a reduction located there
+        self._without_plan: dict[int, Failure | None] = {}  # the user's nodes that the latest plan has no cure for
         self.reached(first)
 
     def reached(self, blocked: Blocked) -> None:
@@ -61,6 +82,12 @@ class Standing:
 
     def located(self, blocker: Blocker[Blocked], is_at_cut: bool) -> None:
         self._consider(blocker, not is_at_cut, is_located=True)
+        for origin in replaced_culprits(blocker) if blocker.reduced else ():
+            self._reductions[origin] += 1
+            # With nodes set aside, the model is split anyway, and the host can have this node too.
+            if self._reductions[origin] >= MOST_REDUCTIONS or blocker.obstacle.revision.aside:
+                self.hopeless |= {origin}
+            self._failures_of_ours.setdefault(origin, blocker.obstacle.failure)
 
     def _consider(self, blocker: Blocker[Blocked], is_listed: bool, is_located: bool = False) -> None:
         """Further is with more blockers cured, then with more set aside, then through more stages.
@@ -94,9 +121,11 @@ class Standing:
         if not self.passing or (len(revision.aside), revision.doubt) < (len(self.passing.aside), self.passing.doubt):
             self.passing = revision
 
-    def show(self, revision: Revision, without_plan: int) -> None:
-        """`without_plan` counts the operators that are known to fail, and that the revision still has."""
-        left, seconds = without_plan + len(self._listed(revision)), time.monotonic() - self._began
+    def planned(self, revision: Revision, without_plan: Mapping[int, Failure | None]) -> None:
+        """`without_plan` has the nodes that are known to fail, and that the revision still has."""
+        self._without_plan = {revision.origins[number]: failure for number, failure in without_plan.items()}
+        operators = {revision.model.nodes[number].op_type for number in without_plan}
+        left, seconds = len(operators) + len(self._listed(revision)), time.monotonic() - self._began
         step = f"blockers: {revision.gains} replaced, {left} known to be left"
         self._listener.update(Progress(*revision.candidate.extent, self._stages.calls, seconds, step))
 
@@ -104,6 +133,24 @@ class Standing:
         """The blocker's culprits, and the nodes like them that were set aside."""
         aside = frozenset[Address]().union(*(entry.nodes for entry in self.aside if entry.blocker is blocker))
         return {n for n, at in blocker.obstacle.revision.addresses.items() if at in aside}.union(culprits(blocker))
+
+    def resisting(self) -> list[Resisting]:
+        """What has had no cure so far. If no blocker is known to be the model's own, those at cuts count."""
+        blockers = self.result.blockers or [entry.blocker for entry in self.aside]
+        found = [entry for entry in map(self._resisting, blockers) if entry.choices]
+        if self.passing:
+            return found
+        found += [Resisting(f"its rewrites fail: {why}", [{origin}]) for origin, why in self._failures_of_ours.items()]
+        return found + [Resisting(str(why or "it fails alone"), [{n}]) for n, why in self._without_plan.items()]
+
+    def _resisting(self, blocker: Blocker[Blocked]) -> Resisting:
+        revision, why = blocker.obstacle.revision, str(blocker.obstacle.failure)
+        if ours := replaced_culprits(blocker):
+            return Resisting(f"its rewrites fail: {why}", [ours])
+        by_operator: dict[str, set[int]] = {}
+        for number in sorted(self.nodes_of(blocker) or _last_of_long_repro(blocker)):
+            by_operator.setdefault(revision.model.nodes[number].op_type, set()).add(revision.origins[number])
+        return Resisting(why, list(by_operator.values()))
 
     def _listed(self, revision: Revision) -> list[Blocker[Blocked]]:
         return [entry.blocker for entry in self.aside if entry.is_listed and entry.nodes <= revision.aside]

@@ -28,7 +28,7 @@ def without_needless(passing: Revision, reviser: Reviser, stages: Stages, conver
             if keys.isdisjoint(map(_key, passing.changes)):
                 continue
             with suppress(Inapplicable, Died, NoVerdict):
-                smaller = _replayed(passing, keys, reviser)
+                smaller = replayed(passing, keys, reviser)
                 if smaller.doubt <= passing.doubt and not stages.check(smaller):
                     smaller = converted.checked(reviser.verified(smaller)) if smaller.parent else smaller
                     passing = smaller if smaller.doubt <= passing.doubt else passing
@@ -51,9 +51,11 @@ def _was_asked_for(changes: Sequence[Change], reviser: Reviser, stages: Stages) 
     return stages.was_asked_for(change)
 
 
-def _replayed(passing: Revision, left_out: Collection[Hashable], reviser: Reviser) -> Revision:
-    """Make the same changes again, apart from some. One that no longer finds anything to change goes too."""
-    revision: Revision | None = None
+def replayed(
+    passing: Revision, left_out: Collection[Hashable], reviser: Reviser, start: Revision | None = None
+) -> Revision:
+    """Make the same changes again, apart from some, or to another `start`. One that finds nothing to change goes."""
+    revision = start
     for made in passing.lineage():
         kept = [change for change in made.latest if _key(change) not in left_out]
         if revision is None and len(kept) == len(made.latest):

@@ -30,6 +30,7 @@ class Traits:
     half_precision: bool = False  # it computes in half precision, whatever the model's types
     quantizes: bool = False  # to 8 bits, so its results differ by more than half precision explains
     loose_shapes: bool = False  # see `Tolerance`
+    fixes_shapes: bool = False  # what it makes of a dynamic model is for the shapes of one sample
     by_architecture: bool = False  # it has other code for each kind of processor
     minds_name: bool = False  # it may do something else for another name of the model's file
     installable: bool = False  # `preset@latest` gets its newest release

@@ -1,5 +1,6 @@
 """Keep names and logs text, wherever they are shown."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -32,6 +33,11 @@ def shortened(text: str, most: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return "under 0.1%" if 0 < share < 0.001 else f"{math.floor(round(1000 * share, 6)) / 10:g}%"
 
 
 def code(text: str) -> str:

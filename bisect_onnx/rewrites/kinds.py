@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto
 
-from ..model.graph.operators import REDUCTIONS, schema_of
+from ..model.graph.operators import FLOATS, REDUCTIONS, schema_of
 from ..model.graph.scopes import node_id
 from ..model.model import Model
 from ..model.running.facts import Facts
@@ -47,6 +47,11 @@ def kinds_in(model: Model, facts: Facts) -> dict[int, Kind]:
     rewriter = Rewriter(model, facts)
     nodes = (node for node in rewriter.visit(set(model.ids)) if node.op_type != "Constant")
     return {node_id(node): kind_of(node, rewriter.facts, model.proto) for node in nodes}
+
+
+def is_unusual(kind: TypeProto) -> bool:
+    """Whether many devices refuse an input or an output of this type and rank."""
+    return kind.tensor_type.elem_type not in FLOATS or not 0 < len(kind.tensor_type.shape.dim) <= USUAL_RANK
 
 
 def _traits(node: NodeProto, facts: Facts) -> tuple[str, ...]:

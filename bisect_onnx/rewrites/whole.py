@@ -122,6 +122,7 @@ DROP_IMPORTS = WholeChange(
 INLINE = WholeChange("inline-functions", "Inline the model's functions.", inline_functions)
 FOLD = WholeChange("fold-constants", "Store all that follows from constants and static shapes.", fold_constants)
 DECIDE_BRANCHES = WholeChange("decide-branches", "Replace each If that is decided by its branch.", _decide_branches)
+FREEZE_INPUTS = WholeChange("freeze-inputs", "Give the inputs the shapes of the samples.", _freeze_inputs)
 UNROLL = WholeChange("unroll-loops", "Unroll loops of a known count, and replace sequences by tensors.", _unroll)
 BRANCHES_AS_WHERE = WholeChange(
     "branches-as-where", "Compute both branches of an If, and select with Where.", _branches_as_where

@@ -29,8 +29,8 @@ def test_a_difference_that_the_outputs_hide_counts():
     text = "g (float[4] x) => (float[4] y) <float z = {{0}}> {{ a = {}(x) y = Mul(a, z) }}"
     paths = [save(parse(text.format(operator)), f"{operator}.onnx") for operator in ("Abs", "Relu")]
     samples = [equivalence.Sample("a sample", {"x": np.float32([-1, 0, 1, 2])})]
-    assert equivalence.compare(*paths, [], samples, False).objection is None
-    assert equivalence.compare(*paths, ["a"], samples, False).objection == "a differs by 1 on a sample"
+    assert equivalence.compare(paths[0], paths[1:], [], samples, False).objection is None
+    assert equivalence.compare(paths[0], paths[1:], ["a"], samples, False).objection == "a differs by 1 on a sample"
 
 
 def test_a_pass_by_chance_is_no_cure():

@@ -24,6 +24,7 @@ STYLES = ("varied", "positive", "wide", "bland")
 TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2  # as a share of the value's own size, beside what rounding does
 FLOOR = 1e-6  # for outputs alone: a saturated Sigmoid is right only to about this
 FLAT = 1e-3
+FLOAT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
 @dataclass(frozen=True)
@@ -129,20 +130,39 @@ def _doubled(shape: Shape, declared: Sequence[int | None], axes: slice) -> Shape
     return tuple(size * 2 if axis in dynamic else size for axis, size in enumerate(shape))
 
 
-def compare(original: Path, other: Path, inner: Sequence[str], samples: Sequence[Sample], is_half: bool) -> Comparison:
-    """`inner` are tensors that both have. A change there counts, even if the outputs hide it on these samples."""
+def carried(path: Path, names: Sequence[str], samples: Sequence[Sample]) -> list[Sample]:
+    """Each sample with the values that it gives these tensors of the model, in place of its own."""
+    session = open_session(str(_returning(path, [name for name in names if name not in samples[0].values])))
+    outputs, found = [output.name for output in session.get_outputs()], list[Sample]()
+    for sample in samples:
+        known = {**dict(zip(outputs, run_session(session, sample.values), strict=True)), **sample.values}
+        found.append(replace(sample, values={name: known[name] for name in names}))
+    shapes = [[array.shape for array in arrays_in(list(sample.values.values()))] for sample in found]
+    return [replace(sample, is_resized=own != shapes[0]) for sample, own in zip(found, shapes, strict=True)]
+
+
+def compare(
+    original: Path, chain: Sequence[Path], inner: Sequence[str], samples: Sequence[Sample], is_half: bool
+) -> Comparison:
+    """The models of the `chain` run in order, and pass tensors by name.
+
+    `inner` are tensors that both sides have. A change there counts, even if the outputs hide it on these samples.
+    """
     first = open_session(str(original := _returning(original, inner)))
     try:
-        second = open_session(str(_returning(other, inner)))
+        sessions = [open_session(str(_returning(path, inner))) for path in chain]
     except Exception as error:
         return Comparison(np.inf, f"onnxruntime does not load it: {error}")
     worst, objection = 0.0, None
     for sample in samples:
-        expected = _arrays(first, run_session(first, sample.values))
+        expected, known = _arrays(first, run_session(first, sample.values)), dict(sample.values)
         try:
-            actual = _arrays(second, run_session(second, _feeds(second, sample)))
+            for session in sessions:
+                results = run_session(session, _feeds(session, known))
+                known |= dict(zip((output.name for output in session.get_outputs()), results, strict=True))
         except Exception as error:
             return Comparison(np.inf, f"onnxruntime does not run it on {sample.label}: {error}")
+        actual = {name: list(arrays_in(known[name])) for name in expected}
         rounded = cache(partial(_rounded, original, first, sample, is_half))
         for name, arrays in expected.items():
             if [a.shape for a in arrays] != [a.shape for a in actual[name]]:
@@ -185,9 +205,10 @@ def _returning(path: Path, inner: Sequence[str]) -> Path:
     return watched
 
 
-def _feeds(session: Any, sample: Sample) -> dict[str, Value]:
-    wide = [value.name for value in session.get_inputs() if value.type == "tensor(float)"]
-    return {**sample.values, **{name: sample.values[name].astype(np.float32, copy=False) for name in wide}}
+def _feeds(session: Any, known: Mapping[str, Value]) -> dict[str, Value]:
+    """A changed model may take and give float32 where the original has half precision."""
+    types = {value.name: FLOAT_TYPES.get(value.type) for value in session.get_inputs() if value.name in known}
+    return {name: known[name].astype(kind, copy=False) if kind else known[name] for name, kind in types.items()}
 
 
 def _arrays(session: Any, results: Sequence[Value]) -> dict[str, list[Array]]:

@@ -10,7 +10,8 @@ import onnx
 from onnx import TypeProto
 
 from ...runners import worker
-from ..graph.scopes import Key, reads, scopes
+from ..graph.constants import constants
+from ..graph.scopes import MAIN, Key, reads, scopes
 from ..graph.topology import Topology
 from ..model import Model, copy_of
 from ..tensors import weights
@@ -69,6 +70,13 @@ class Trace:
             self._replayed[key] = self._replayed.pop(key)
             self._make_room()
         return (self._recorded.get(key) or self._replayed[key]).read()
+
+    def any_value(self, key: Key) -> Value:
+        """As `value`, and for weights and inputs too."""
+        if key[0] == MAIN and key[1] in self._model.samples:
+            return self._model.samples[key[1]]
+        stored = next((tensor for found, tensor in constants(self._model.proto) if found == key), None)
+        return self.value(key) if stored is None else weights.read(stored)
 
     def _replay(self, key: Key) -> None:
         """Compute a value again, from the nearest that are on disk."""

@@ -14,7 +14,7 @@ from ...runners import scratch
 from ...runners.job import MODEL_FILE
 from .ownership import FAILURES, STATE, owned, set_aside
 
-DETAILS, REPORT, OFFERS = "workaround.json", "report.html", "offers"
+DETAILS, REPORT, OFFERS, SPLIT = "workaround.json", "report.html", "offers", "split"
 COSTS = ("oracle_calls", "seconds")
 
 
@@ -37,9 +37,14 @@ class WorkaroundFolder:
         return kept
 
     def _is_superseded(self, new: dict[str, Any]) -> bool:
-        """Whether the folder's result is an unfinished one, or the new one over again."""
+        """Whether the folder's result is an unfinished one, or the new one over again.
+
+        Users put their own code and converted models into `split`, and those must not be lost.
+        """
         with suppress(OSError, ValueError, KeyError, TypeError):
             old = json.loads((self.path / DETAILS).read_bytes())
+            if (self.path / SPLIT).exists() and not _has_same_files(self.path / SPLIT, self.next / SPLIT):
+                return False
             if old["status"] == "stopped":
                 return True
             is_same_model = filecmp.cmp(self.path / MODEL_FILE, self.next / MODEL_FILE, shallow=False)
@@ -67,7 +72,16 @@ def save_model(candidate: Candidate, folder: Path) -> Path:
     return folder / MODEL_FILE
 
 
+def _has_same_files(old: Path, new: Path) -> bool:
+    """Whether each file in the `old` folder is in the `new` one too."""
+    files = (path for path in old.rglob("*") if not path.is_dir() and path.parent.name != "__pycache__")
+    return all(
+        (twin := new / path.relative_to(old)).is_file() and filecmp.cmp(path, twin, shallow=False) for path in files
+    )
+
+
 def _result_in(folder: Path) -> list[Path]:
     """Each entry comes before those that it describes or needs, so it is the first to go and the last to arrive."""
-    named = [folder / name for name in (DETAILS, REPORT, MODEL_FILE, MODEL_FILE + PAIRED_SUFFIX, OFFERS, FAILURES)]
+    names = DETAILS, REPORT, MODEL_FILE, MODEL_FILE + PAIRED_SUFFIX, SPLIT, OFFERS, FAILURES
+    named = [folder / name for name in names]
     return [*filter(Path.exists, named), *folder.glob("weights-*.bin")]

@@ -41,7 +41,7 @@ def diagram(model: Model) -> "nx.DiGraph[str] | None":
     for scope in everything:
         for value in scope.graph.input if scope.graph else ():
             if all(tensor.name != value.name for tensor in getattr(scope.body, "initializer", ())):
-                sources[scope.id, value.name] = add("input", value.name, _type_text(value.type))
+                sources[scope.id, value.name] = add("input", value.name, type_text(value.type))
         for tensor in scope.graph.initializer if scope.graph else ():
             sources[scope.id, tensor.name] = add("constant", tensor.name, _constant_text(tensor))
         for node in scope.body.node:
@@ -53,7 +53,7 @@ def diagram(model: Model) -> "nx.DiGraph[str] | None":
             keys = [*map(scope.key, node.input), *inner]
             graph.add_edges_from((sources[key], f"n{node_id(node)}") for key in keys if key in sources)
     for value in model.proto.graph.output:
-        box = add("output", value.name, _type_text(value.type))
+        box = add("output", value.name, type_text(value.type))
         graph.add_edges_from((sources[key], box) for key in [everything[0].key(value.name)] if key in sources)
     return graph if len(graph) <= MOST_BOXES else None
 
@@ -62,7 +62,7 @@ def _boxes(graph: "nx.DiGraph[str]") -> dict[str, Box]:
     return {name: graph.nodes[name]["box"] for name in graph}
 
 
-def _type_text(kind: TypeProto) -> str:
+def type_text(kind: TypeProto) -> str:
     if not is_tensor(kind):
         return (kind.WhichOneof("value") or "").removesuffix("_type")
     dims = [dim.dim_param or "?" if is_dynamic(dim) else dim.dim_value for dim in kind.tensor_type.shape.dim]

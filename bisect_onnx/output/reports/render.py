@@ -18,7 +18,7 @@ from ...model.graph.scopes import node_id
 from ...model.running.compare_outputs import ROUNDING
 from .. import text
 from ..results import findings, night
-from . import charts, diagram, excerpts
+from . import charts, diagram, excerpts, stage_chart
 
 
 def render(name: str, **values: object) -> str:
@@ -49,10 +49,12 @@ def _environment(suffix: str) -> Environment:
         finalize=finalize,
     )
     filters = text.shortened, text.count, text.code, text.cell, text.fenced, text.plain, text.first_few, text.listed
-    environment.filters.update({function.__name__: function for function in (*filters, gist, node_id, tally)})
+    environment.filters.update(
+        {function.__name__: function for function in (*filters, text.percent, gist, node_id, tally)}
+    )
     environment.filters.update(quoted=lambda path: shlex.quote(str(path)), grouped="{:,}".format)
     environment.globals.update(charts=charts, diagram=diagram, excerpts=excerpts, findings=findings, night=night)
-    environment.globals.update(ROUNDING=ROUNDING)
+    environment.globals.update(ROUNDING=ROUNDING, stage_chart=stage_chart)
     return environment
 
 

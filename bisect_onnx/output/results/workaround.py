@@ -1,9 +1,8 @@
 """What `workaround` delivers, and its form in `workaround.json`."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,15 @@ from onnx import NodeProto
 
 from ... import atomic
 from ...legalize.cures import Offer
-from ...legalize.revisions import Change, Revision
+from ...legalize.revisions import Revision
+from ...legalize.split.results import Split
 from ...model.graph.scopes import node_id
-from ...model.provenance import provenance
-from ...rewrites import RULES, SPELLINGS
-from ...rewrites.rule import Rule
 from ...runners import scratch
 from ...runners.job import MODEL_FILE
 from ..folder.ownership import FAILURES
-from ..folder.workaround_folder import OFFERS, REPORT, WorkaroundFolder, save_model
+from ..folder.workaround_folder import OFFERS, REPORT, SPLIT, WorkaroundFolder, save_model
+from .changes import change_details, node_details
+from .split import save_split, split_details
 
 FORMAT = 1
 
@@ -40,17 +39,27 @@ class Remaining:
 
 
 @dataclass(frozen=True)
+class Assurance:
+    """What was seen of the converted model."""
+
+    caveats: Sequence[str] = ()  # besides those of the changes
+    run_by: Sequence[str] = ()
+    is_compared: bool = False  # and not only seen to be finite
+
+
+@dataclass(frozen=True)
 class Delivery:
     revision: Revision
     source: Path
     status: str  # cured, blocked or stopped
-    caveats: Sequence[str]  # besides those of the changes
+    assurance: Assurance
     remaining: Sequence[Remaining]
     is_complete: bool  # the model passes without their nodes
     offers: Sequence[Offer]
     samples: Sequence[str]
-    run_by: Sequence[str]
-    is_compared: bool  # and not only seen to be finite
+    split: Split | None
+    split_assurance: Assurance  # of its device stages
+    why_no_split: str | None
     oracle_calls: int
     seconds: float
     earlier: Path | None = None  # where the finished result that the folder had is kept
@@ -62,20 +71,22 @@ class Delivery:
         return {
             "format": FORMAT,
             "status": self.status,
-            "changes": list(map(_change, changes)),
-            "caveats": list(dict.fromkeys([*caveats, *self.caveats])),
+            "changes": list(map(change_details, changes)),
+            "caveats": list(dict.fromkeys([*caveats, *self.assurance.caveats])),
             "max_error": self.revision.max_error,
             "samples": list(self.samples),
-            "run_by": list(self.run_by),
-            "compared": self.is_compared,
+            "run_by": list(self.assurance.run_by),
+            "compared": self.assurance.is_compared,
             "remaining": [
                 {key: value for key, value in vars(left).items() if key != "has_releases"}
-                | {"nodes": list(map(_place, left.nodes))}
+                | {"nodes": list(map(node_details, left.nodes))}
                 for left in remaining
             ],
             "all_listed": self.is_complete,
+            "split": self.split and split_details(self.split, **vars(self.split_assurance)),
+            "why_no_split": self.why_no_split,
             "offers": [
-                _change(offer.revision.latest[0])
+                change_details(offer.revision.latest[0])
                 | {"model": f"{OFFERS}/{number}/{MODEL_FILE}", "converts": offer.blocked is None}
                 | {"max_error": offer.revision.max_error if offer.revision.max_error < math.inf else None}
                 for number, offer in enumerate(self.offers, 1)
@@ -84,23 +95,6 @@ class Delivery:
             "oracle_calls": self.oracle_calls,
             "seconds": round(self.seconds, 1),
         }
-
-
-def _change(change: Change) -> dict[str, Any]:
-    counts = [trade.operations for trade in change.trades]
-    rules = list(dict.fromkeys(RULES[name] for trade in change.trades for name, _ in trade.steps))
-    main = next((rule for rule in rules if rule not in SPELLINGS), change.rewrite)  # another spelling says little
-    return {
-        "rewrite": main.name,
-        "description": main.summary,
-        "whole_model": not isinstance(change.rewrite, Rule),
-        "nodes": list(map(_place, change.nodes)),
-        "failure": str(change.failure),
-        "then": [rule.name for rule in rules if rule is not main],
-        "written": dict(Counter(operator for trade in change.trades for operator in trade.written)),
-        "added_operations": None if None in counts or not counts else sum(filter(None, counts)),
-        "added_bytes": sum(trade.bytes for trade in change.trades) if change.trades else change.added_bytes,
-    }
 
 
 def merged(remaining: Sequence[Remaining]) -> list[Remaining]:
@@ -113,16 +107,14 @@ def merged(remaining: Sequence[Remaining]) -> list[Remaining]:
     return list(found.values())
 
 
-def _place(node: NodeProto) -> dict[str, Any]:
-    return {"name": node.name or f"#{node_id(node)}", "op_type": node.op_type, **asdict(provenance(node))}
-
-
 def save(delivery: Delivery, folder: WorkaroundFolder, page: str) -> Delivery:
     """The repros of the blockers that remain are in `folder.next` already."""
     with atomic.uninterrupted():
         save_model(delivery.revision.candidate, folder.next)
         for number, offer in enumerate(delivery.offers, 1):
             save_model(offer.revision.candidate, folder.next / OFFERS / str(number))
+        if delivery.split:
+            save_split(delivery.split, folder.next / SPLIT)
         finished = {folder.next / left.repro for left in delivery.remaining if left.repro}
         for unfinished in set((folder.next / FAILURES).glob("*")) - finished if finished else [folder.next / FAILURES]:
             scratch.remove(unfinished)

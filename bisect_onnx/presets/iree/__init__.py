@@ -38,5 +38,7 @@ PRESET = Preset(
     preload=("run_iree",),
     requirements=lambda version: [f"iree-base-runtime=={version}", "onnx"],
     for_compare={"run": "true"},
-    traits=lambda settings: Traits(writes_outputs=settings.get("load", True)),
+    traits=lambda settings: Traits(
+        writes_outputs=settings.get("load", True), fixes_shapes=bool(settings.get("static"))
+    ),
 )

@@ -67,7 +67,7 @@ def _fit(options: Mapping[str, str], fit: Correspondence) -> Mapping[str, str]:
 
 def _traits(settings: Values) -> Traits:
     is_half = settings.get("fp16") != "0" or settings.get("optimize_flag", "0") != "0"
-    return Traits(writes_outputs=True, loose_shapes=True, half_precision=is_half)
+    return Traits(writes_outputs=True, loose_shapes=True, half_precision=is_half, fixes_shapes=True)
 
 
 PRESET = Preset(

@@ -33,5 +33,5 @@ PRESET = Preset(
     dropped=("opencv-python", "pytest"),
     for_compare={"run": "true"},
     for_input_shape={"static": "true"},
-    traits=lambda settings: Traits(writes_outputs=True),
+    traits=lambda settings: Traits(writes_outputs=True, fixes_shapes=True),
 )

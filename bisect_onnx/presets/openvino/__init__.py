@@ -36,7 +36,12 @@ def _traits(settings: Values) -> Traits:
     is_half = settings.get("precision", "f32") != "f32" or settings.get("compress_to_fp16", False)
     is_half = is_half or bool(COMPRESSES.search(" ".join(settings.get("flags", ()))))
     on_cpu = settings.get("device", "CPU") == "CPU"
-    return Traits(writes_outputs=True, half_precision=is_half, parallel="always" if on_cpu else "never")
+    return Traits(
+        writes_outputs=True,
+        half_precision=is_half,
+        fixes_shapes=bool(settings.get("static")),
+        parallel="always" if on_cpu else "never",
+    )
 
 
 PRESET = Preset(

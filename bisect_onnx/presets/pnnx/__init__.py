@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import BadInput
 from ...oracles.preset import Preset, Values
+from ...oracles.protocol import Traits
 from ...runners.job import MODEL_FILE
 from ..options import flags, with_choices
 
@@ -105,6 +106,7 @@ PRESET = Preset(
     summary="pnnx, the converter for ncnn",
     options=OPTIONS,
     settings=settings,
+    traits=lambda values: Traits(fixes_shapes=True),
     needs_inputs=lambda values, model: bool(model.dynamic_dims and values.keys() & SHAPE_OPTIONS),
     harmless=tuple(key for key in OPTIONS if key != "flags"),
     remarks=_remarks,

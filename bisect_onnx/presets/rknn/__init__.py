@@ -113,5 +113,7 @@ PRESET = Preset(
     preprocessing=_preprocessing,
     for_dataset=lambda settings: {"quantize": "true"},
     for_compare={"simulate": "true"},
-    traits=lambda settings: Traits(writes_outputs=True, half_precision=True, quantizes=bool(settings.get("quantize"))),
+    traits=lambda settings: Traits(
+        writes_outputs=True, half_precision=True, fixes_shapes=True, quantizes=bool(settings.get("quantize"))
+    ),
 )

@@ -38,5 +38,7 @@ PRESET = Preset(
     requirements=lambda version: ["onnx"],
     for_compare={"run": "true"},
     for_input_shape={"static": "true"},
-    traits=lambda settings: Traits(writes_outputs=settings.get("load", True)),
+    traits=lambda settings: Traits(
+        writes_outputs=settings.get("load", True), fixes_shapes=bool(settings.get("static"))
+    ),
 )

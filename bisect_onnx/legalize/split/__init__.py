@@ -1,0 +1,1 @@
+"""Split a model into stages for the device and for the host, around the nodes that have no cure."""

@@ -1,0 +1,37 @@
+"""A model as stages that run one after the other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from ...model.running.equivalence import Sample
+from ...model.tensors.values import Value
+from ..revisions import Change, Revision
+
+
+@dataclass(frozen=True)
+class Stage:
+    revision: Revision
+    is_device: bool
+    share: float  # of the work
+    nodes: Sequence[NodeProto]  # the user's, without those that compute constants
+    changes: Sequence[Change] = ()
+    unsteady: Sequence[str] = ()  # the outputs that rounding decides
+    varying: Sequence[str] = ()  # the inputs whose size depends on values
+    reasons: Sequence[tuple[str, Sequence[NodeProto]]] = ()  # why the host has it, with the nodes that are meant
+    others_are: str = "beside"  # where its other nodes are, seen from those
+
+
+@dataclass(frozen=True)
+class Split:
+    stages: Sequence[Stage]
+    device_share: float
+    caveats: Sequence[str]  # besides those of the changes
+    max_error: float
+    samples: Sequence[Sample]  # on which the chain equals the original
+    expected: Mapping[str, Value]  # the original's outputs on the first of them
+
+
+class NoSplit(Exception):
+    """The message says why, as the end of a sentence."""

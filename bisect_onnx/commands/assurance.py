@@ -16,10 +16,10 @@ class Checks:
     is_lossy: bool  # the oracle quantizes, and the user has not asked for a comparison
     why_unrun: str  # why nothing can run what was converted, if that is known
 
-    def of_passing(self, unsteady: Sequence[str]) -> Assurance:
-        """`unsteady` are the outputs that rounding decides."""
+    def of_passing(self, unsteady: Sequence[str], is_flat: bool) -> Assurance:
+        """`unsteady` are the outputs that rounding decides. If `is_flat`, all are almost uniform on the samples."""
         run_by = [_describe(testbed.oracle) for testbed in self.stages.testbeds if testbed.settings.compare]
-        caveats = [*self.caveats(), *map(_unsteady_caveat, () if self.is_lossy else unsteady)]
+        caveats = [*self.caveats(is_flat), *map(_unsteady_caveat, () if self.is_lossy else unsteady)]
         return Assurance(caveats, run_by, bool(run_by) and not (unsteady or self.is_lossy))
 
     def given_up(self) -> list[str]:
@@ -30,13 +30,13 @@ class Checks:
             "was taken to hang. If it is only slow, run this again with a --timeout that a healthy conversion meets."
         ]
 
-    def caveats(self) -> list[str]:
+    def caveats(self, is_flat: bool) -> list[str]:
         """Caveats about what the stages could not see."""
         if self.is_lossy and len(self.stages.testbeds) > 1:
             return ["What was quantized loads and runs, but its accuracy was not judged. For that, give --compare."]
         if any(testbed.settings.compare for testbed in self.stages.testbeds):
             flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
-            return [flat] if all(sample.is_flat for sample in self.stages.samples) else []
+            return [flat] if is_flat else []
         why = self.why_unrun or "The oracle gives no outputs."
         unrun = f"What was converted has not been run, so check that it loads and agrees. {why}"
         return [unrun, *filter(None, [" ".join(line.strip() for line in self.stages.remarks)])]

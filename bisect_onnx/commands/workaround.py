@@ -14,7 +14,7 @@ from ..legalize.knowledge import knowledge_of
 from ..legalize.replacer import Replacer
 from ..legalize.reviser import Reviser
 from ..legalize.split.splitter import Splitter
-from ..legalize.split.timing import BestSplit
+from ..legalize.split.timing import BestSplit, SplitIsEnough
 from ..legalize.stages import Blocked, NoVerdict, Stages
 from ..legalize.standing import Result
 from ..model.files.load import load
@@ -79,7 +79,7 @@ class Workaround:
             replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
             self._standing = replacer.standing
             splitter = Splitter(reviser, self._stages, knowledge, self._listener)
-            self._best = BestSplit(splitter, replacer.standing, reviser.bound.deadline, self._listener)
+            self._best = BestSplit(splitter, replacer.standing, self._stages, self._listener)
             return self._deliver(replacer, Source(path, reviser.original.model), folder)
 
     def _settings_for(self, stage: int) -> Settings:
@@ -119,7 +119,8 @@ class Workaround:
         if not blocked:
             label = stages.testbeds[0].oracle.label
             raise NoFailure(
-                f"The model does not fail with {label}, so it needs no workaround.", *self._checks.caveats()
+                f"The model does not fail with {label}, so it needs no workaround.",
+                *self._checks.caveats(stages.is_flat),
             )
         deadline = self._began + (self._settings.max_time or math.inf)
         stages.policy = replace(stages.policy, deadline=deadline)
@@ -128,10 +129,11 @@ class Workaround:
 
     def _deliver(self, replacer: Replacer, source: Source, folder: WorkaroundFolder) -> Delivery:
         """Whatever ends the search, the model that got furthest is saved."""
-        status, self._stages.before_run = "stopped", self._best.make_if_late
+        status, self._stages.before_run = "stopped", self._best.between_runs
         try:
             with suppress(OutOfTime):
-                replacer.run()
+                with suppress(SplitIsEnough):
+                    replacer.run()
                 status = "blocked"
         except (KeyboardInterrupt, Error):
             result = replacer.standing.result
@@ -187,11 +189,13 @@ class Workaround:
         self, result: Result, status: str, left: list[Remaining], offers: list[Offer], folder: WorkaroundFolder
     ) -> Delivery:
         revision, checks = result.revision, self._checks
-        assurance = Assurance([UNCONFIRMED] if result.is_unconfirmed else checks.given_up())
+        assurance = Assurance([UNCONFIRMED] if result.is_unconfirmed else [*checks.given_up(), *self._best.caveats])
         if result.is_cured:
-            assurance = checks.of_passing([] if self._is_lossy else self._stages.unsteady_outputs(revision))
+            unsteady = [] if self._is_lossy else self._stages.unsteady_outputs(revision)
+            assurance = checks.of_passing(unsteady, self._stages.is_flat)
         split = None if result.is_cured else self._best.split
-        unsteady = [name for stage in (split.stages if split else ()) for name in stage.unsteady]
+        parts = split.stages if split else ()
+        unsteady = [name for stage in parts for name in stage.unsteady]
         delivery = Delivery(
             revision=revision,
             source=self._source,
@@ -202,7 +206,7 @@ class Workaround:
             offers=offers,
             samples=[sample.label for sample in self._reviser.samples if sample.fits(revision.model)],
             split=split,
-            split_assurance=checks.of_passing(unsteady),
+            split_assurance=checks.of_passing(unsteady, any(stage.is_flat for stage in parts)),
             why_no_split=None if split or result.is_cured else self._best.why_none,
             oracle_calls=self._stages.calls,
             seconds=time.monotonic() - self._began,

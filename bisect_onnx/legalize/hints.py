@@ -16,8 +16,12 @@ def _text(failure: Failure) -> str:
 
 
 def names_operator(failure: Failure, operator: str) -> bool:
+    return _is_in(_text(failure), operator)
+
+
+def _is_in(text: str, operator: str) -> bool:
     """Converters spell GridSample as F.grid_sample too. A plain word, such as "not", counts only as ONNX spells it."""
-    name, text = operator.rpartition(".")[2], _text(failure)
+    name = operator.rpartition(".")[2]
     qualified = re.findall(r"(?:\.|::)([a-z]\w*)", text, re.IGNORECASE)
     is_qualified = name.lower() in {word.replace("_", "").lower() for word in qualified}
     return is_qualified or name in re.findall(r"[A-Za-z][A-Za-z0-9]*", text)
@@ -27,12 +31,13 @@ def named_nodes(failure: Failure, model: Model, kinds: Mapping[int, Kind]) -> se
     """Those that the failure names, by their own names, their results or their operators."""
     words = {word.rstrip(".:") for word in re.findall(r"""[^\s'"`,;()\[\]]+""", _text(failure))}
     words = {word for word in words if len(word) >= SHORTEST_NAME}
-    operators = {name for name in {kind.operator for kind in kinds.values()} if names_operator(failure, name)}
-    return {
-        number
-        for number, kind in kinds.items()
-        if kind.operator in operators or not words.isdisjoint([model.nodes[number].name, *model.nodes[number].output])
-    }
+    labels = {n: words.intersection([model.nodes[n].name, *model.nodes[n].output]) for n in kinds}
+    operators = {kind.operator for kind in kinds.values()}
+    text = _text(failure)
+    for label in sorted(set[str]().union(*labels.values()) - operators, key=len, reverse=True):
+        text = text.replace(label, "")  # "/Gather_7_output_0" names one node, and not every Gather
+    named = {operator for operator in operators if _is_in(text, operator)}
+    return {number for number, kind in kinds.items() if kind.operator in named or labels[number]}
 
 
 def named_opset(failure: Failure, opset: int) -> int | None:

@@ -100,6 +100,19 @@ class Probes:
             self._controls[properties] = failure
         return self._controls[properties]
 
+    def failure_of_other_models(self, blocked: Blocked) -> Failure | None:
+        """How ordinary one-layer models fail, if they all do, and not for their operators.
+
+        Then the oracle is likely to be made for the inputs and outputs of one model.
+        """
+        failure = None
+        for control in control_candidates(blocked.revision.model):
+            with suppress(NoVerdict):
+                failure = self._stages.failure_of(control, blocked.revision, blocked.stage)
+                if not failure or names_operator(failure, control.model.nodes[0].op_type):
+                    return None
+        return failure
+
     def learn(self, revision: Revision, numbers: Collection[int] | None = None, is_one_enough: bool = False) -> bool:
         """Try the kinds of these nodes, or of all, that are not known yet. Returns whether any was refused.
 

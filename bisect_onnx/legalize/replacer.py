@@ -21,6 +21,7 @@ from ..testbed.progress import Listener
 from .converted_places import ConvertedPlaces
 from .cures import Cures, Offer, culprits, replaced_culprits
 from .forms import Forms
+from .hints import names_operator
 from .knowledge import Knowledge
 from .lowering import Lowering
 from .planner import SUSPECT
@@ -34,6 +35,10 @@ from .undo import without_needless
 MOST_CHANGES, MOST_TRIES, MOST_DEAD_ENDS, MOST_SET_ASIDE, MOST_NAMED = 80, 4, 12, 12, 3
 SHARE_OF_TIME = 0.5  # of what is left, for locating one blocker: a repro is of no use without time to cure it
 SHARE_FOR_DYNAMIC = 0.3  # and for curing a model without freezing its shapes
+
+
+class NeedsReduction(Exception):
+    """No kind of node explains a failure."""
 
 
 class Replacer:
@@ -51,12 +56,16 @@ class Replacer:
         self._lowered_last: list[Revision] = []  # the revisions that the latest lowering made
         self._is_put_off = False  # their rules have got dearer, so the model is to be lowered again
         self.oracle_error: UnusableOracle | None = None  # why the user's own model could not be reduced
+        self.may_reduce = True
 
-    def run(self, likely: Revision | None = None) -> None:
-        """`likely` gives the original's results, and is tried before any search. Raises `OutOfTime`."""
+    def accepts(self, revision: Revision) -> bool:
+        """Give every check to a revision that was made elsewhere. Raises `OutOfTime`."""
         with suppress(NoVerdict):
-            if likely and not self._finished(Attempt.of(likely, self._stages.check(likely)), self._first):
-                return
+            return not self._finished(Attempt.of(revision, self._stages.check(revision)), self._first)
+        return False
+
+    def run(self) -> None:
+        """Raises `OutOfTime`, and `NeedsReduction` unless it `may_reduce`."""
         attempt = self._forms.in_named_opset(self._first)
         if not attempt.blocked:  # it has had the last check
             with self.standing.checking(attempt.revision):
@@ -184,6 +193,8 @@ class Replacer:
         return None
 
     def _reduced(self, blocked: Blocked) -> Blocker[Blocked]:
+        if not self.may_reduce:
+            raise NeedsReduction
         self._stages.prepare(blocked.revision, blocked.stage)
         try:
             blocker = locate(replace(blocked, policy=self._stages.policy), self._listener, SHARE_OF_TIME)
@@ -252,6 +263,9 @@ class Replacer:
             return {name for number in numbers for name in (*reads(nodes[number]), *nodes[number].output)}
 
         edges = tensors(revision.ids_aside) & tensors(found)
+        is_named = any(names_operator(blocked.failure, nodes[number].op_type) for number in found)
+        if not is_named and self._probes.failure_of_other_models(blocked):  # it may miss an input or an output
+            return True
         if blocker.reduced or not blocker.repro:
             return not found or bool(edges)
         facts = self._reviser.facts(revision.model)  # the node fails alone, but it has those edges there too

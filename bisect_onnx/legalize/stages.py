@@ -82,6 +82,10 @@ class Stages:
         return sum(testbed.calls for testbed in self.testbeds)
 
     @property
+    def is_flat(self) -> bool:
+        return all(sample.is_flat for sample in self.samples)
+
+    @property
     def for_probes(self) -> int:
         """The one stage that tells most about a small model. Only the first knows the failure of `--expect`."""
         first = self.testbeds[0].settings

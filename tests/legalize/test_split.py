@@ -260,6 +260,7 @@ def test_a_script_for_the_models_own_inputs_gets_the_first_stage_and_is_told_so(
 def test_a_script_for_the_models_own_outputs_is_told_why_there_is_no_split():
     result = work_around(needs_names("x", "y"), network(TAIL))
     assert result["split"] is None and "read their names and shapes from the model" in result["why_no_split"]
+    assert not any("KeyError" in left["failure"] for left in result["remaining"])
 
 
 def test_each_device_stage_is_compared_on_the_values_that_reach_it():

@@ -43,7 +43,7 @@ class Limits:
     """What is known so far about what the device cannot have."""
 
     host_only: dict[int, str] = field(default_factory=dict)  # with the reason for each node
-    shunned: set[int] = field(default_factory=set)  # nodes that go to the host if that costs no work and no stage
+    shunned: dict[int, str] = field(default_factory=dict)  # these go to the host if that costs no work and no stage
     refused: dict[EdgeKind, str] = field(default_factory=dict)  # with the failure
     takes_varying: bool = True  # inputs whose size depends on values
     only_first_stage: bool = False  # it takes no inputs but the model's own
@@ -78,18 +78,17 @@ class Cutting:
         self.nodes = {number: self._topology.nodes[number] for number in self._order}
         self.owners = {node_id(inner): n for n, node in self.nodes.items() for inner in nodes_within([node])}
         self._traced = Facts({name: fact.type for (scope, name), fact in self._trace.facts.items() if scope == MAIN})
+        self._operations = {number: operations([node], self._traced) or 0 for number, node in self.nodes.items()}
+        self.unit, self.work = self._measured()
 
-    @cached_property
-    def _operations(self) -> dict[int, int]:
-        return {number: operations([node], self._traced) or 0 for number, node in self.nodes.items()}
-
-    @cached_property
-    def work(self) -> dict[int, int]:
-        """Multiply-adds, on the first sample. In a model with none, other arithmetic counts, and else each node."""
+    def _measured(self) -> tuple[str, dict[int, int]]:
+        """The unit of work, and each node's work on the first sample. A later unit is for models without the others."""
         main, numbers = self._topology.scopes[MAIN], self._to_place(())
-        products = {n: multiply_adds_in(self.nodes[n], main, self._trace) for n in numbers}
-        choices = products, {n: self._operations[n] for n in numbers}, dict.fromkeys(numbers, 1)
-        return next((choice for choice in choices if any(choice.values())), {})
+        measures = {
+            "multiply-adds": {n: multiply_adds_in(self.nodes[n], main, self._trace) for n in numbers},
+            "arithmetic": {n: self._operations[n] for n in numbers},
+        }
+        return next((item for item in measures.items() if any(item[1].values())), ("nodes", dict.fromkeys(numbers, 1)))
 
     def share(self, parts: Iterable[Part]) -> float:
         return sum(self.work.get(n, 0) for part in parts for n in part.numbers) / max(1, sum(self.work.values()))
@@ -133,6 +132,13 @@ class Cutting:
         return set(
             part.numbers.intersection(self._topology.readers(key) if edge.is_input else [self._producer(key[1])])
         )
+
+    def cheap_ends(self) -> tuple[set[int], set[int]]:
+        """The nodes with no work that give the model's outputs, and those that read its inputs."""
+        last = {self._producer(name) for name in self._outputs}
+        first = {number for name in self._inputs for number in self._topology.readers((MAIN, name))}
+        cheap = {number for number, amount in self.work.items() if not amount}
+        return last & cheap, first & cheap
 
     def relation(self, causes: Collection[int], others: Collection[int]) -> str:
         """Where the `others` are, seen from the `causes`."""
@@ -185,8 +191,9 @@ class Cutting:
         on_host = {number: 1 + self._operations[number] for number in numbers}
         sizes = {name: OPERATIONS_PER_BYTE * (BYTES_PER_TENSOR + self._bytes(name)) for name in readers}
         # Each of these outweighs all costs of the kind before it.
-        unusual = sum(on_host.values()) + 2 * sum(sizes.values())
-        refused = unusual * (1 + 2 * len(readers) + len(numbers))
+        shunned = sum(on_host.values()) + 2 * sum(sizes.values())
+        unusual = shunned * (1 + len(numbers))
+        refused = unusual * (1 + 2 * len(readers))
 
         def cost(edge: Edge) -> int:
             penalty = refused if self.objection(edge, limits) else unusual if self.is_unusual(edge) else 0
@@ -197,7 +204,7 @@ class Cutting:
             for name, found in readers.items()
         ]
         host_only = {number for number in limits.host_only if number in graph}
-        return Flow(graph, host_only, self.work, on_host, dict.fromkeys(limits.shunned, unusual), tensors)
+        return Flow(graph, host_only, self.work, on_host, dict.fromkeys(limits.shunned, shunned), tensors)
 
     def _bytes(self, name: str) -> int:
         kind = self._traced.types[name]

@@ -1,72 +1,70 @@
 """Get one stage through the converter, as a model of its own, on the values that really reach it."""
 
-import math
 import time
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 
-from ...failures.signature import Failure
-from ...model.samples.controls import control_candidates
 from ...model.tensors.weights import Inapplicable
 from ...runners.job import OutOfTime
 from ...runners.worker import Died
 from ...testbed.progress import Listener
-from ..hints import names_operator
 from ..knowledge import Knowledge
 from ..probes import Probes
-from ..replacer import Replacer
+from ..replacer import NeedsReduction, Replacer
 from ..reviser import Reviser
 from ..revisions import Revision
-from ..stages import Blocked, NoVerdict, Stages
+from ..stages import Blocked, Stages
 from ..standing import Standing
 from ..undo import replayed
 
-SHARE_OF_TIME = 0.5  # of what is left, after which nodes that resist a cure are left to the host
+SHARE_OF_TIME = 0.5  # of what is left, after which the cut is moved if it can be, and no cure is waited for
+
+
+class Effort(Enum):
+    """How hard a stage's cure is looked for. Each includes those before it."""
+
+    KNOWN_CURES = auto()  # those that the whole model got
+    KINDS = auto()  # normal forms, and rewrites of the nodes that fail alone
+    REDUCTIONS = auto()
 
 
 class DeviceStage:
     def __init__(self, reviser: Reviser, stages: Stages, knowledge: Knowledge, listener: Listener) -> None:
-        self._reviser, self.stages, self._knowledge, self._listener = reviser, stages, knowledge, listener
-        self.fails_on_edge = Probes(reviser, stages, knowledge, listener).fails_on_edge
+        self._reviser, self._stages, self._knowledge, self._listener = reviser, stages, knowledge, listener
+        self.probes = Probes(reviser, stages, knowledge, listener)
 
     def first_failure(self) -> Blocked | None:
         """None if the stage passes every check as it is. Raises `NoVerdict`."""
-        return self.stages.check(self._reviser.original) or self.stages.confirm(self._reviser.original)
+        return self._stages.check(self._reviser.original) or self._stages.confirm(self._reviser.original)
 
-    def cure(self, first: Blocked, whole: Revision) -> Standing:
-        """The changes that the `whole` model got are tried first. Raises `OutOfTime`."""
-        replacer = Replacer(self._reviser, self.stages, self._knowledge, first, self._listener)
-        standing, now, end = replacer.standing, time.monotonic(), self.stages.policy.deadline
+    def cure(self, first: Blocked, whole: Revision, effort: Effort) -> Standing:
+        """Raises `OutOfTime`."""
+        replacer = Replacer(self._reviser, self._stages, self._knowledge, first, self._listener)
+        standing, now, end = replacer.standing, time.monotonic(), self._stages.policy.deadline
 
         def give_way() -> None:
             is_late = time.monotonic() > now + SHARE_OF_TIME * (end - now)
-            if is_late and not standing.unconfirmed and standing.resisting():
+            if is_late and not standing.unconfirmed and (effort is Effort.KINDS or standing.resisting()):
                 raise OutOfTime
 
-        likely = None
-        with suppress(Inapplicable, Died):
-            changed = replayed(whole, (), self._reviser, self._reviser.original)
-            likely = self._reviser.verified(replace(changed, aside=frozenset(), gains=0)) if changed.parent else None
-        self.stages.before_run = give_way if math.isfinite(end) else None
+        replacer.may_reduce = effort is Effort.REDUCTIONS
         try:
-            replacer.run(likely)
+            if (likely := self._with_cures_of(whole)) and replacer.accepts(likely):
+                return standing
+            if effort is not Effort.KNOWN_CURES:
+                self._stages.before_run = give_way
+                with suppress(NeedsReduction):
+                    replacer.run()
         except OutOfTime:
             if time.monotonic() >= end and not standing.result.is_cured:
                 raise
         finally:
-            self.stages.before_run = None
+            self._stages.before_run = None
         return standing
 
-
-def failure_of_other_models(stages: Stages, blocked: Blocked) -> Failure | None:
-    """How ordinary one-layer models fail, if they all do, and not for their operators.
-
-    Then the oracle is likely to be made for the inputs and outputs of one model.
-    """
-    failure = None
-    for control in control_candidates(blocked.revision.model):
-        with suppress(NoVerdict):
-            failure = stages.failure_of(control, blocked.revision, blocked.stage)
-            if not failure or names_operator(failure, control.model.nodes[0].op_type):
-                return None
-    return failure
+    def _with_cures_of(self, whole: Revision) -> Revision | None:
+        with suppress(Inapplicable, Died):
+            if (changed := replayed(whole, (), self._reviser, self._reviser.original)).parent:
+                return self._reviser.verified(replace(changed, aside=frozenset(), gains=0))
+        return None

@@ -1,10 +1,9 @@
 """Place the nodes, put each device stage to the converter, and place them again with what that shows."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from ...model.graph.scopes import node_id
 from ...model.model import Model
@@ -14,17 +13,18 @@ from ...rewrites.whole import FREEZE_INPUTS, INLINE, frozen_shapes
 from ...runners.worker import Died
 from ...testbed.progress import Listener, Quiet
 from ..knowledge import Knowledge
+from ..probes import Probes
 from ..reviser import Reviser, Unequal
 from ..revisions import Revision
 from ..stages import Blocked, NoVerdict, Stages
 from ..standing import Standing
 from .cutting import Cutting, Limits, Part
-from .device_stage import DeviceStage, failure_of_other_models
+from .device_stage import DeviceStage, Effort
 from .results import NoSplit, Split, Stage
 
 LEAST_SHARE = 0.25  # of the work. With less on the device, the host may as well run the whole model
 MOST_ROUNDS = 40
-NOT_CURED = "the converter refuses it as it is, and no cure was found in time"
+NOT_TRIED = "they have no multiply-adds, and were not tried on the device"
 VARYING = "The size of {} depends on values. The device must take every size, and only those of the samples were tried."
 ONE_INTERFACE = (
     "The oracle seems to take only models with the inputs and outputs of yours. "
@@ -51,7 +51,8 @@ class Splitter:
         except (Inapplicable, Died) as error:
             raise NoSplit(f"the model could not be cut: {error!s:.300}") from None
         except NoSplit as why:
-            if self._limits.only_first_stage or failure_of_other_models(self._stages, standing.first):
+            probes = Probes(self._reviser, self._stages, self._knowledge, self._listener)
+            if self._limits.only_first_stage or probes.failure_of_other_models(standing.first):
                 raise NoSplit(f"{why} {ONE_INTERFACE}") from None
             raise
 
@@ -65,13 +66,23 @@ class Splitter:
             return self._placed(n for n, origin in enumerate(self._base.origins) if origin in origins)
 
         self._leave_to_host(standing, in_base)
+        self._is_guess = not self._limits.host_only and not (self._base.parent and standing.resisting())
         if is_cut_short:
-            self._limits.shunned = in_base(self._suspects(whole, self._reviser))
+            self._limits.shunned = dict.fromkeys(self._cutting.nodes, NOT_TRIED)
+        if not self._is_guess:
+            return self._moved_until_passing(whole)
+        # No node is known to be to blame. The trouble is often in what comes after the network, or before it.
+        for ends in filter(None, self._cutting.cheap_ends()):
+            self._pin(ends, f"the whole model fails, at nodes that were not found: {standing.first.failure}")
+            self._limits.shunned = dict.fromkeys(self._cutting.nodes, "")
+            with suppress(NoSplit):
+                return self._moved_until_passing(whole)
+        raise NoSplit("no node was found to blame.")
+
+    def _moved_until_passing(self, whole: Revision) -> Split:
         for _ in range(MOST_ROUNDS):
-            parts = self._placed_parts()
-            if all(part.is_device for part in parts) and not (self._limits.host_only or self._base.parent):
-                raise NoSplit("no node is known to be to blame.")
             with suppress(_Moved):
+                parts = self._placed_parts()
                 return self._chained([self._stage(part, whole) for part in parts], parts)
         raise NoSplit(f"the cut was moved {MOST_ROUNDS} times, and a stage still fails.")
 
@@ -111,7 +122,7 @@ class Splitter:
         return len(self._limits.host_only) > before
 
     def _pin(self, numbers: Iterable[int], reason: str) -> None:
-        for number in numbers:
+        for number in sorted(numbers):
             self._limits.host_only.setdefault(number, reason)
 
     def _suspects(self, revision: Revision, reviser: Reviser) -> set[int]:
@@ -160,15 +171,20 @@ class Splitter:
             raise _Moved
         originals = [self._reviser.original.model.nodes[self._base.origins[number]] for number in numbers]
         changes = [replace(c, nodes=tuple(originals[node_id(n)] for n in c.nodes)) for c in revision.changes]
-        return replace(stage, revision=revision, changes=changes, unsteady=unsteady, varying=varying)
+        is_flat = all(found.is_flat for found in self._reviser.carried(self._base, part.outputs, self._samples))
+        return replace(stage, revision=revision, changes=changes, unsteady=unsteady, varying=varying, is_flat=is_flat)
 
     def _with_reasons(self, stage: Stage, part: Part) -> Stage:
         limits, by_reason = self._limits, dict[str, list[int]]()
-        known: Mapping[int, str] = dict.fromkeys(limits.shunned, NOT_CURED) | limits.host_only
-        for number in sorted(part.numbers & known.keys()):
-            by_reason.setdefault(known[number], []).append(number)
+        causes = part.numbers & limits.host_only.keys()
+        for number in (number for number in limits.host_only if number in causes):
+            by_reason.setdefault(limits.host_only[number], []).append(number)
         reasons = [(why, [self._cutting.nodes[n] for n in numbers]) for why, numbers in by_reason.items()]
-        others_are = self._cutting.relation(part.numbers & known.keys(), part.numbers - known.keys())
+        others_are = self._cutting.relation(causes, part.numbers - causes)
+        usual = self._cutting.parts(replace(limits, shunned={})) if limits.shunned else []
+        moved = [n for other in usual if other.is_device for n in sorted(other.numbers & part.numbers)]
+        if why := next(filter(None, map(limits.shunned.get, moved)), None):
+            stage = replace(stage, also_moved=(why, [self._cutting.nodes[number] for number in moved]))
         return replace(stage, reasons=reasons, others_are=others_are)
 
     def _converted(
@@ -190,20 +206,30 @@ class Splitter:
                 return reviser.original, stages.unsteady_outputs(reviser.original)
             self._listener.detail(f"The stage fails: {first.failure}")
             self._blame_edges(device, first, part)
-            result = (standing := device.cure(first, whole)).result
+            limits, lean = self._limits, dict.fromkeys([*part.numbers, *self._limits.shunned], "")
+            has_leaner_cut = part not in self._cutting.parts(replace(limits, shunned=lean))
+            effort = Effort.KNOWN_CURES if self._is_guess else Effort.KINDS if has_leaner_cut else Effort.REDUCTIONS
+            result = (standing := device.cure(first, whole, effort)).result
             if result.is_cured:
                 return result.revision, stages.unsteady_outputs(result.revision)
+            if self._is_guess:
+                raise NoSplit(f"a device stage fails: {first.failure}.")
             blocked = result.blockers[-1].obstacle if result.blockers else first
             self._listener.say(f"That stage fails, so the cut is moved: {blocked.failure}")
             self._blame_edges(device, blocked, part)
-            if not self._leave_to_host(standing, in_base):
-                self._retreat(part, blocked, partial(self._suspects, result.revision, reviser), in_base)
+            if self._leave_to_host(standing, in_base):
+                raise _Moved
+            if has_leaner_cut:  # that takes a call or two, and a reduction takes dozens
+                reason = f"with them, the device stage fails: {blocked.failure}"
+                limits.shunned = dict.fromkeys(part.numbers, reason) | limits.shunned
+            else:
+                self._retreat(part, blocked, in_base(self._suspects(result.revision, reviser)))
             raise _Moved
 
     def _blame_edges(self, device: DeviceStage, blocked: Blocked, part: Part) -> None:
         """Raises `_Moved` or `NoSplit` if the failure comes from the stage's inputs or outputs, and from no node."""
         cutting, limits = self._cutting, self._limits
-        failure = failure_of_other_models(device.stages, blocked)
+        failure = device.probes.failure_of_other_models(blocked)
         if failure and self._stages.is_same(blocked.failure, failure):
             if limits.only_first_stage or not any(edge.is_input and cutting.is_cut(edge) for edge in part.edges):
                 raise NoSplit(f"a device stage fails as any other model does: {failure}.")
@@ -211,22 +237,16 @@ class Splitter:
             self._caveats.append(f"Only the first stage can run on the device. {ONE_INTERFACE}")
             raise _Moved
         unusual = {cutting.kind(edge): cutting.type_of(edge) for edge in part.edges if cutting.is_unusual(edge)}
-        if kinds := [kind for kind, example in unusual.items() if device.fails_on_edge(blocked, example)]:
+        if kinds := [kind for kind, example in unusual.items() if device.probes.fails_on_edge(blocked, example)]:
             limits.refused |= dict.fromkeys(kinds, f"the device refuses the tensor at that cut: {blocked.failure}")
             raise _Moved
 
-    def _retreat(
-        self,
-        part: Part,
-        blocked: Blocked,
-        suspects: Callable[[], set[int]],
-        in_base: Callable[[Collection[int]], set[int]],
-    ) -> None:
+    def _retreat(self, part: Part, blocked: Blocked, suspects: set[int]) -> None:
         """No node was shown to be to blame. Give up what is likeliest: unusual edges, then nodes that need a cure."""
         cutting, limits, why = self._cutting, self._limits, str(blocked.failure)
         if unusual := [cutting.kind(edge) for edge in part.edges if cutting.is_unusual(edge)]:
             limits.refused |= dict.fromkeys(unusual, why)
-        elif numbers := in_base(suspects()) - limits.host_only.keys():
+        elif numbers := suspects - limits.host_only.keys():
             self._pin(numbers, why)
         else:
             raise NoSplit(f"a device stage fails, and no node was found to blame: {why}")
@@ -246,4 +266,4 @@ class Splitter:
         names = [value.name for value in reviser.original.model.proto.graph.output]
         [expected] = reviser.carried(reviser.original, names, samples[:1])
         caveats = [*self._caveats, *(VARYING.format(name) for stage in stages for name in stage.varying)]
-        return Split(stages, share, caveats, comparison.max_error, samples, expected.values)
+        return Split(stages, share, self._cutting.unit, caveats, comparison.max_error, samples, expected.values)

@@ -1,43 +1,53 @@
-"""When to split: after the search for cures, and also during it if that search may use up `--max-time`."""
+"""When to split: after the search for cures, and also during it if it takes long."""
 
 import time
 
 from ...errors import Error
 from ...runners.job import OutOfTime
 from ...testbed.progress import Listener
+from ..stages import Stages
 from ..standing import Standing
 from .results import NoSplit, Split
 from .splitter import Splitter
 
-SHARE_FOR_CURES = 0.6  # of the time. After that, the search pauses for a split, and then goes on
+# After this share of the time, or this many oracle calls, the search pauses for a split, and then goes on.
+SHARE_FOR_CURES, CALLS_FOR_CURES = 0.6, 150
+# It ends after this many calls, if the split has this share of the work on the device.
+MOST_CALLS, GOOD_SHARE = 300, 0.9
+
+
+class SplitIsEnough(Exception):
+    """The search is to end. It has long been at nodes that the host can have."""
 
 
 class BestSplit:
     """Whatever ends the run, `split` has what can be delivered, or `why_none` says why there is nothing."""
 
-    def __init__(self, splitter: Splitter, standing: Standing, deadline: float, listener: Listener) -> None:
-        self._splitter, self._standing, self._listener = splitter, standing, listener
-        self._late = time.monotonic() + SHARE_FOR_CURES * (deadline - time.monotonic())
-        self._tried: list[list[set[int]]] = []  # the nodes that resisted a cure at the latest try
+    def __init__(self, splitter: Splitter, standing: Standing, stages: Stages, listener: Listener) -> None:
+        self._splitter, self._standing, self._stages, self._listener = splitter, standing, stages, listener
+        self._late = time.monotonic() + SHARE_FOR_CURES * (stages.policy.deadline - time.monotonic())
+        self._tried: object = None  # what was known at the latest try
         self._is_busy = False
         self.split: Split | None = None
         self.why_none = "the run was cut short."
+        self.caveats: list[str] = []  # about the search
 
-    def make_if_late(self) -> None:
-        """Called between the runs of the search. A model that is in its last checks needs the time more."""
-        standing = self._standing
-        if (
-            self._is_busy
-            or self.split
-            or time.monotonic() < self._late
-            or (standing.unconfirmed and not standing.unconfirmed.aside)
-        ):
+    def between_runs(self) -> None:
+        """Called during the search. Raises `SplitIsEnough` and `OutOfTime`."""
+        standing, calls = self._standing, self._stages.calls
+        if self._is_busy or (standing.unconfirmed and not standing.unconfirmed.aside):  # a cure is in its last checks
             return
-        resisting = [entry.choices for entry in standing.resisting()]
-        if resisting and resisting != self._tried:
-            self._tried = resisting
-            self._listener.say("Time is getting short. Splitting the model around what has had no cure so far.")
-            self._make(is_cut_short=not standing.unconfirmed)
+        if self.split:
+            is_good = self.split.device_share >= GOOD_SHARE and not standing.unconfirmed
+            if is_good and calls > MOST_CALLS and any(blocker.repro for blocker in standing.result.blockers):
+                self.caveats.append("The search for cures took long, and was ended since the split does without them.")
+                raise SplitIsEnough
+        elif calls > CALLS_FOR_CURES or time.monotonic() > self._late:
+            known = [entry.choices for entry in standing.resisting()] or standing.result.revision.gains
+            if known != self._tried:
+                self._tried = known
+                self._listener.say("This takes long. Trying to split the model before the search goes on.")
+                self._make(is_cut_short=not standing.unconfirmed)
 
     def make(self) -> None:
         """Called when the search has ended with blockers. Raises `OutOfTime`."""

@@ -136,7 +136,8 @@ def carried(path: Path, names: Sequence[str], samples: Sequence[Sample]) -> list
     outputs, found = [output.name for output in session.get_outputs()], list[Sample]()
     for sample in samples:
         known = {**dict(zip(outputs, run_session(session, sample.values), strict=True)), **sample.values}
-        found.append(replace(sample, values={name: known[name] for name in names}))
+        is_flat = all(map(_is_flat, arrays_in([known[name] for name in names])))
+        found.append(replace(sample, values={name: known[name] for name in names}, is_flat=is_flat))
     shapes = [[array.shape for array in arrays_in(list(sample.values.values()))] for sample in found]
     return [replace(sample, is_resized=own != shapes[0]) for sample, own in zip(found, shapes, strict=True)]
 

@@ -1,12 +1,13 @@
 """Draw a split: its stages in order, the host's on the left and the device's on the right."""
 
+import textwrap
 from collections.abc import Sequence
 from html import escape
 
 from onnx import ValueInfoProto
 
 from ...legalize.split.results import Split, Stage
-from ..text import count, first_few, listed, percent, printable, shortened
+from ..text import count, first_few, percent, printable, shortened
 from .diagram import type_text
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, LINE, TOP = 900, 300, 58, 16, 28
@@ -47,7 +48,7 @@ def _box(number: int, stage: Stage, x: int, y: int) -> str:
         f'<rect x="{x - BOX_WIDTH // 2}" y="{y}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="5"/>'
         + _text(x, y + 18, f"Stage {number}: {percent(stage.share)} of the work", "title")
         + _text(x, y + 34, count(len(stage.nodes), "node"))
-        + _text(x, y + 49, shortened(listed(operators, 3), 38))
+        + _text(x, y + 49, textwrap.shorten(", ".join(operators), 38, placeholder=" ..."))
         + "</g>"
     )
 

@@ -24,6 +24,7 @@ def split_details(split: Split, caveats: Sequence[str], run_by: Sequence[str], i
     earned = [caveat.text for stage in split.stages for change in stage.changes for caveat in change.caveats]
     return {
         "device_share": split.device_share,
+        "share_of": split.unit,
         "stages": [_stage(stage, f"{SPLIT}/{name}") for name, stage in _named(split).items()],
         "caveats": list(dict.fromkeys([*split.caveats, *earned, *caveats])),
         "max_error": split.max_error,
@@ -49,11 +50,12 @@ def _link(stage: Stage, path: str) -> dict[str, Any]:
 
 
 def _stage(stage: Stage, path: str) -> dict[str, Any]:
+    reasons = [*stage.reasons, *filter(None, [stage.also_moved])]
     return _link(stage, path) | {
         "share": stage.share,
         "operators": dict(Counter(node.op_type for node in stage.nodes).most_common()),
         "changes": list(map(change_details, stage.changes)),
-        "reasons": [{"reason": why, "nodes": list(map(node_details, nodes))} for why, nodes in stage.reasons],
+        "reasons": [{"reason": why, "nodes": list(map(node_details, nodes))} for why, nodes in reasons],
     }
 
 

@@ -43,8 +43,3 @@ def sample(case, models, stages):
     inputs = inputs_of(original)
     declared = {name: kind for stage in stages for name, kind in inputs_of(stage).items() if name in inputs}
     return sample_for(original, inputs | declared)
-
-
-def convolutions_on_host(folder, split):
-    hosts = (onnx.load(folder / s["model"], load_external_data=False) for s in split["stages"] if s["on"] == "host")
-    return sum("Conv" in node.op_type for model in hosts for node in model.graph.node)

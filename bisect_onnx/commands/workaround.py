@@ -13,7 +13,6 @@ from ..legalize.cures import Offer
 from ..legalize.knowledge import knowledge_of
 from ..legalize.replacer import Replacer
 from ..legalize.reviser import Reviser
-from ..legalize.split.splitter import Splitter
 from ..legalize.split.timing import BestSplit, SplitIsEnough
 from ..legalize.stages import Blocked, NoVerdict, Stages
 from ..legalize.standing import Result
@@ -78,8 +77,7 @@ class Workaround:
             stack.callback(knowledge.save)
             replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
             self._standing = replacer.standing
-            splitter = Splitter(reviser, self._stages, knowledge, self._listener)
-            self._best = BestSplit(splitter, replacer.standing, self._stages, self._listener)
+            self._best = BestSplit(replacer.standing, reviser, self._stages, knowledge, self._listener)
             return self._deliver(replacer, Source(path, reviser.original.model), folder)
 
     def _settings_for(self, stage: int) -> Settings:

@@ -141,7 +141,9 @@ class Standing:
         if self.passing:
             return found
         found += [Resisting(f"its rewrites fail: {why}", [{origin}]) for origin, why in self._failures_of_ours.items()]
-        return found or [Resisting(str(why or "it fails alone"), [{n}]) for n, why in self._without_plan.items()]
+        return found or [
+            Resisting(str(why or "the converter refuses it alone"), [{n}]) for n, why in self._without_plan.items()
+        ]
 
     def _resisting(self, blocker: Blocker[Blocked]) -> Resisting:
         revision, why = blocker.obstacle.revision, str(blocker.obstacle.failure)

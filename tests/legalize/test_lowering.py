@@ -7,13 +7,15 @@ from pathlib import Path
 
 import onnx
 import pytest
-from curing import OUT, changes, rejects, rewrites, takes_only, work_around
+from curing import OUT, changes, rejects, remaining, rewrites, takes_only, work_around
 from models import assert_valid, chain, op_types, parse
-from scripted import error
+from scripted import error, segfault
 
 import bisect_onnx
 from bisect_onnx.failures.signature import Failure, Signature
-from bisect_onnx.legalize.hints import named_opset, names_operator
+from bisect_onnx.legalize.hints import named_nodes, named_opset, names_operator
+from bisect_onnx.model.model import Model
+from bisect_onnx.rewrites.kinds import Kind
 
 
 def said(line):
@@ -168,3 +170,27 @@ def test_a_second_choice_is_tried_where_the_first_fails_only_in_its_place():
 
     result = work_around(script, chain("Exp", "Log", "Tanh"))
     assert (result["status"], rewrites(result)) == ("cured", ["tanh-by-formula"])
+
+
+def test_a_tensors_name_in_a_failure_names_its_node_and_not_every_such_operator():
+    model = chain("Abs", "Abs", "Relu")
+    model.graph.node[1].output[0] = model.graph.node[2].input[0] = "/Abs_1_output_0"
+    kinds = {number: Kind(node.op_type, "", "") for number, node in enumerate(model.graph.node)}
+
+    def named(line):
+        return named_nodes(Failure(Signature("error", "exit 1"), line), Model(model, {}, Path()), kinds)
+
+    assert (named("bad shape of '/Abs_1_output_0'"), named("no Abs for '/Abs_1_output_0'")) == ({1}, {0, 1})
+
+
+def test_a_node_whose_rewrites_keep_failing_is_left_as_it_is():
+    """Whatever is written for Tanh fails, but only behind the Exp, so that each try takes a reduction."""
+
+    def script(run):
+        operators = op_types(run.model)
+        is_behind = "Exp" in operators and operators[-1] != "Exp" and len(operators) > 2
+        return rejects("Tanh")(run) or (is_behind and segfault())
+
+    result = work_around(script, chain("Exp", "Tanh"))
+    assert (result["status"], remaining(result), result["changes"]) == ("blocked", [["step_1"]], [])
+    assert result["oracle_calls"] <= 44

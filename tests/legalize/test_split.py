@@ -16,6 +16,7 @@ from running import cli, stand_in
 from scripted import error, passes, segfault
 
 from benchmarks.cure_judge import reference
+from bisect_onnx.legalize.split import timing
 
 RANDOM = np.random.default_rng(0)
 
@@ -79,6 +80,7 @@ def test_the_device_gets_the_cures_and_the_host_keeps_the_users_nodes():
 def test_the_stages_follow_the_blockers_and_the_work(body, sides, share):
     result = work_around(rejects("Exp"), model := network(body))
     assert ([side for side, _ in layout(result)], result["split"]["device_share"]) == (sides, share)
+    assert ("takes inner tensors" in result["summary"]) == ("device" in sides[1:])
     assert_chain_equals(result, model)
 
 
@@ -174,11 +176,29 @@ def test_a_size_that_depends_on_values_is_never_frozen(takes_any_size):
 
     result = work_around(script, model := network(SELECTED, "float[?,16] y", "float[8,16] x", "float least = {0.1}"))
     assert [side for side, _ in layout(result)] == ["device", "host", *["device"] * takes_any_size]
-    assert ("The size of r depends on values" in result["summary"]) == takes_any_size
+    assert ("The size of r may depend on values" in result["summary"]) == takes_any_size
     for rows in (1, 6):
         sample = np.zeros((8, 16), np.float32)
         sample[:rows] = 9 * RANDOM.normal(size=(rows, 16))
         assert_chain_equals(result, model, x=sample)
+
+
+def test_a_sequence_stays_on_one_side_and_what_is_taken_from_it_has_a_fixed_size():
+    body = "a = MatMul(x, w) q = SequenceConstruct(a, a) t = SequenceAt(q, one) e = Exp(t) y = MatMul(e, v)"
+    result = work_around(
+        rejects("Exp"), model := network(body, constants="int64 one = {1}"), input_shapes={"x": (2, 16)}
+    )
+    assert [stage["inputs"] for stage in result["split"]["stages"]] == [["x"], ["t"], ["e"]]
+    assert_chain_equals(result, model)
+
+
+def test_ir_3_and_an_input_that_is_unread_or_handed_through():
+    model = network(MIDDLE, "float[2,16] y, float[2,16] x", "float[2,16] x, float[3] unread")
+    model.ir_version, model.opset_import[0].version = 3, 8
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(t.name, 1, t.dims) for t in model.graph.initializer)
+    result = work_around(rejects("Exp"), model)
+    assert [stage["inputs"] for stage in result["split"]["stages"]] == [["x"], ["a"], ["b"]]
+    assert_chain_equals(result, model, x=np.ones((2, 16), np.float32), unread=np.ones(3, np.float32))
 
 
 def test_constants_that_both_sides_read_are_in_both():
@@ -220,6 +240,35 @@ def test_a_search_that_runs_out_of_time_still_leaves_a_split(clock):
     result = work_around(slow, model, max_time=28)
     assert (result["status"], layout(result)[0]) == ("stopped", ("device", ["MatMul"])) and result["seconds"] < 30
     assert_chain_equals(result, model)
+
+
+def test_with_no_culprit_found_in_time_the_cheap_end_is_tried_on_the_host(clock):
+    def script(run):
+        return (error("error: too much", seconds=4) if run.has("Sin", "Cos", "Atan") else None) or passes(seconds=1)
+
+    model = network("a = MatMul(x, w) s = Sin(a) c = Cos(s) y = Atan(c)")
+    result = work_around(script, model, max_time=24)
+    assert layout(result) == [("device", ["MatMul"]), ("host", ["Sin", "Cos", "Atan"])]
+    assert result["status"] == "stopped" and "at nodes that were not found" in result["summary"]
+    assert_chain_equals(result, model)
+
+
+def test_a_long_search_ends_once_the_split_has_the_work(monkeypatch):
+    model = network("a = MatMul(x, w) e = Exp(a) l = Log(e) f = Abs(l) y = Exp(f)")
+    thorough = work_around(rejects("Exp", "Log", "Abs"), model)
+    monkeypatch.setattr(timing, "CALLS_FOR_CURES", 0)
+    monkeypatch.setattr(timing, "MOST_CALLS", 0)
+    result = work_around(rejects("Exp", "Log", "Abs"), model)
+    assert (result["status"], layout(result)) == ("blocked", layout(thorough))
+    assert (thorough["all_listed"], result["all_listed"]) == (True, False) and "took long" in result["caveats"][0]
+    assert result["oracle_calls"] < thorough["oracle_calls"]
+
+
+def test_an_early_split_does_not_stand_in_the_way_of_a_cure(monkeypatch):
+    monkeypatch.setattr(timing, "CALLS_FOR_CURES", 0)
+    result = work_around(rejects("Abs"), network("a = MatMul(x, w) y = Abs(a)"))
+    assert ["MatMul"] in [op_types(run.model) for run in result["runs"] if run.model.graph.output[0].name == "a"]
+    assert (result["status"], result["split"], (OUT / "split").exists()) == ("cured", None, False)
 
 
 def test_an_unchanged_script_and_external_data():

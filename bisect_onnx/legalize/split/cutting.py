@@ -94,18 +94,27 @@ class Cutting:
         return sum(self.work.get(n, 0) for part in parts for n in part.numbers) / max(1, sum(self.work.values()))
 
     @cached_property
-    def _facts_if_frozen(self) -> Facts:
-        if not self.model.dynamic_dims:
-            return self._facts
-        return self._reviser.facts(self._reviser.rewritten(self.model, FREEZE_INPUTS).model)
+    def _frozen(self) -> Model:
+        return self._reviser.rewritten(self.model, FREEZE_INPUTS).model if self.model.dynamic_dims else self.model
+
+    @cached_property
+    def _fixed(self) -> set[str]:
+        """The tensors whose shapes follow from those of the inputs. onnx's inference knows more of sequences."""
+        hints = self._reviser.analysis(self._frozen).trace.hints if self.model.dynamic_dims else self._trace.hints
+        inferred = Facts({name: kind for (scope, name), kind in hints.items() if scope == MAIN})
+        sources = self._reviser.facts(self._frozen), inferred
+        return {name for facts in sources for name in facts.types if facts.shape(name) is not None}
 
     def is_varying(self, edge: Edge) -> bool:
         """Whether it is a new input whose size may depend on values, as that of NonZero's result does."""
-        return edge.is_input and self.is_cut(edge) and self._facts_if_frozen.shape(edge.name) is None
+        return edge.is_input and self.is_cut(edge) and edge.name not in self._fixed
 
     def is_cut(self, edge: Edge) -> bool:
         """Whether the model itself lacks this input or output."""
         return edge.name not in (self._inputs if edge.is_input else self._outputs)
+
+    def has_new_inputs(self, part: Part) -> bool:
+        return any(name not in self._inputs for name in part.inputs)
 
     def kind(self, edge: Edge) -> EdgeKind:
         kind = self.type_of(edge).tensor_type
@@ -124,7 +133,7 @@ class Cutting:
         if not is_tensor(self.type_of(edge)) and self.is_cut(edge):
             return "only tensors can cross to and from the device"
         if not limits.takes_varying and self.is_varying(edge):
-            return "the size of its operand depends on values, and the converter needs it fixed"
+            return "the size of its operand may depend on values, and the converter needs it fixed"
         return limits.refused.get(self.kind(edge))
 
     def nodes_at(self, edge: Edge, part: Part) -> set[int]:

@@ -63,6 +63,12 @@ class DeviceStage:
             self._stages.before_run = None
         return standing
 
+    def suspects(self, revision: Revision) -> set[int]:
+        """The stage's nodes that were rewritten, or whose kind is known to fail."""
+        kinds = self._reviser.kinds(revision.model).items()
+        found = (n for n, kind in kinds if revision.has_our_nodes([n]) or self._knowledge.is_legal(kind) is False)
+        return {revision.origins[number] for number in found}
+
     def _with_cures_of(self, whole: Revision) -> Revision | None:
         with suppress(Inapplicable, Died):
             if (changed := replayed(whole, (), self._reviser, self._reviser.original)).parent:

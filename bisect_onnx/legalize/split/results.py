@@ -19,7 +19,6 @@ class Stage:
     changes: Sequence[Change] = ()
     unsteady: Sequence[str] = ()  # the outputs that rounding decides
     is_flat: bool = False  # its outputs are almost uniform on every sample
-    varying: Sequence[str] = ()  # the inputs whose size depends on values
     reasons: Sequence[tuple[str, Sequence[NodeProto]]] = ()  # why the host has it, with the nodes that are meant
     others_are: str = "beside"  # where its other nodes are, seen from those
     also_moved: tuple[str, Sequence[NodeProto]] | None = None  # a reason for cheap nodes that the device could have had

@@ -1,10 +1,13 @@
 """When to split: after the search for cures, and also during it if it takes long."""
 
 import time
+from functools import partial
 
 from ...errors import Error
 from ...runners.job import OutOfTime
 from ...testbed.progress import Listener
+from ..knowledge import Knowledge
+from ..reviser import Reviser
 from ..stages import Stages
 from ..standing import Standing
 from .results import NoSplit, Split
@@ -14,6 +17,7 @@ from .splitter import Splitter
 SHARE_FOR_CURES, CALLS_FOR_CURES = 0.6, 150
 # It ends after this many calls, if the split has this share of the work on the device.
 MOST_CALLS, GOOD_SHARE = 300, 0.9
+ENDED = "The search for cures took long, and the split needs no more. Run the same command again to search further."
 
 
 class SplitIsEnough(Exception):
@@ -23,8 +27,11 @@ class SplitIsEnough(Exception):
 class BestSplit:
     """Whatever ends the run, `split` has what can be delivered, or `why_none` says why there is nothing."""
 
-    def __init__(self, splitter: Splitter, standing: Standing, stages: Stages, listener: Listener) -> None:
-        self._splitter, self._standing, self._stages, self._listener = splitter, standing, stages, listener
+    def __init__(
+        self, standing: Standing, reviser: Reviser, stages: Stages, knowledge: Knowledge, listener: Listener
+    ) -> None:
+        self._standing, self._stages, self._listener = standing, stages, listener
+        self._splitter = partial(Splitter, standing, reviser, stages, knowledge, listener, passed={})
         self._late = time.monotonic() + SHARE_FOR_CURES * (stages.policy.deadline - time.monotonic())
         self._tried: object = None  # what was known at the latest try
         self._is_busy = False
@@ -40,7 +47,7 @@ class BestSplit:
         if self.split:
             is_good = self.split.device_share >= GOOD_SHARE and not standing.unconfirmed
             if is_good and calls > MOST_CALLS and any(blocker.repro for blocker in standing.result.blockers):
-                self.caveats.append("The search for cures took long, and was ended since the split does without them.")
+                self.caveats.append(ENDED)
                 raise SplitIsEnough
         elif calls > CALLS_FOR_CURES or time.monotonic() > self._late:
             known = [entry.choices for entry in standing.resisting()] or standing.result.revision.gains
@@ -56,7 +63,7 @@ class BestSplit:
     def _make(self, is_cut_short: bool) -> None:
         self._is_busy = True
         try:
-            found = self._splitter.run(self._standing, is_cut_short)
+            found = self._splitter().run(is_cut_short)
         except NoSplit as why:
             self.why_none = str(why)
         except OutOfTime:

@@ -42,7 +42,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return sub
 
     reduce = command("reduce", "shrink a failing model, and write a bug report")
-    workaround = command("workaround", "change a failing model into an equivalent one that the converter accepts")
+    workaround = command("workaround", "change a failing model into an equivalent one that converts, or split it")
     check = command("check", "run the oracle on a model, and print the verdict and the signature")
     replay = command("replay", "see whether a repro still fails in the same way")
     nightly = command("nightly", "check many models, reduce each distinct failure, and compare with last time")

@@ -42,7 +42,8 @@ class BestSplit:
     def between_runs(self) -> None:
         """Called during the search. Raises `SplitIsEnough` and `OutOfTime`."""
         standing, calls = self._standing, self._stages.calls
-        if self._is_busy or (standing.unconfirmed and not standing.unconfirmed.aside):  # a cure is in its last checks
+        has_cure = any(found and not found.aside for found in (standing.passing, standing.unconfirmed))
+        if self._is_busy or has_cure:
             return
         if self.split:
             is_good = self.split.device_share >= GOOD_SHARE and not standing.unconfirmed

@@ -44,7 +44,8 @@ def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, li
 
     For a candidate that has been seen to fail, they are in the testbed's store already.
     """
-    policy = replace(policy.for_own_nodes(), auto_preload=policy.auto_preload and isinstance(given, Candidate))
+    stays_warm = policy.auto_preload and policy.shortcuts and isinstance(given, Candidate)
+    policy = replace(policy.for_own_nodes(), auto_preload=stays_warm)
     settings = testbed.settings
     try:
         first = first_run(testbed, given, policy, listener)

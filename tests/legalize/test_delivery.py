@@ -3,6 +3,7 @@
 import errno
 import json
 import zipfile
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -12,6 +13,8 @@ from running import contents
 from scripted import error, passes, segfault
 
 import bisect_onnx
+from bisect_onnx.commands import workaround
+from bisect_onnx.reduction import baseline
 from bisect_onnx.runners import scratch
 
 
@@ -146,3 +149,22 @@ def test_the_summary_and_the_report_tell_each_change_with_its_place_and_cost():
     page = (OUT / "report.html").read_text()
     assert all(text in page for text in ("no layer for Tanh", "at net.py:7", "Operations: +36", "Bytes: +24"))
     assert "&lt;script&gt;first" in page and "<script" not in page
+
+
+def test_a_repro_goes_on_cold_if_a_warm_run_no_longer_fails(monkeypatch):
+    """The blocker was located with a script's imports preloaded, and its repro starts from that policy."""
+    tries, write_repro = [], workaround.write_repro
+
+    def with_preload(reduction, blocker, *others):
+        obstacle = replace(blocker.obstacle, policy=replace(blocker.obstacle.policy, auto_preload=True))
+        return write_repro(reduction, replace(blocker, obstacle=obstacle, reduced=None), *others)
+
+    def fails_warm(*_):
+        tries.append(None)
+        assert len(tries) == 1
+        return False
+
+    monkeypatch.setattr(workaround, "write_repro", with_preload)
+    monkeypatch.setattr(baseline, "_fails_warm", fails_warm)
+    [left] = work_around(rejects("Exp"), chain("Relu", "Exp"), repros=True)["remaining"]
+    assert (len(tries), op_types(OUT / left["repro"] / "minimal.onnx")) == (1, ["Exp"])

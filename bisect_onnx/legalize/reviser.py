@@ -254,7 +254,7 @@ class Reviser:
         with ExitStack() as stack:
             paths = []
             for revision in chain:
-                staging = StagingFolder(Path(tempfile.mkdtemp(dir=self._folder)) / "chained")
+                staging = self._staging.another()
                 stack.callback(staging.remove)
                 paths.append(staging.put(revision.candidate))
             return worker.call(self.bound, equivalence.compare, self._path, paths, [], samples, self._is_half)

@@ -1,7 +1,6 @@
 """The model that is to be split: what its nodes and edges cost, and the stages that a placement comes to."""
 
 import itertools
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from ...model.graph.scopes import MAIN, all_nodes, node_id, nodes_within, reads,
 from ...model.model import Model
 from ...model.running.facts import Facts
 from ...model.running.work import multiply_adds_in, operations
-from ...model.tensors.values import Value, dtype_of, is_tensor
+from ...model.tensors.values import Value, is_tensor
 from ...rewrites.kinds import is_unusual
 from ...rewrites.whole import FREEZE_INPUTS
 from ..reviser import Reviser
@@ -73,9 +72,9 @@ class Cutting:
         analysis = reviser.analysis(model)
         self._topology, self._trace = analysis.topology, analysis.trace
         main = self._topology.scopes[MAIN]
-        self._graph, self._order = self._topology.dag(main), self._topology.order(main)
+        self._graph = self._topology.dag(main)
         self._inputs, self._outputs = [value.name for value in model.inputs], main.outputs
-        self.nodes = {number: self._topology.nodes[number] for number in self._order}
+        self.nodes = {number: self._topology.nodes[number] for number in self._topology.order(main)}
         self.owners = {node_id(inner): n for n, node in self.nodes.items() for inner in nodes_within([node])}
         self._traced = Facts({name: fact.type for (scope, name), fact in self._trace.facts.items() if scope == MAIN})
         self._operations = {number: operations([node], self._traced) or 0 for number, node in self.nodes.items()}
@@ -137,10 +136,8 @@ class Cutting:
         return limits.refused.get(self.kind(edge))
 
     def nodes_at(self, edge: Edge, part: Part) -> set[int]:
-        key = MAIN, edge.name
-        return set(
-            part.numbers.intersection(self._topology.readers(key) if edge.is_input else [self._producer(key[1])])
-        )
+        numbers = self._topology.readers((MAIN, edge.name)) if edge.is_input else [self._producer(edge.name)]
+        return set(numbers) & part.numbers
 
     def cheap_ends(self) -> tuple[set[int], set[int]]:
         """The nodes with no work that give the model's outputs, and those that read its inputs."""
@@ -216,8 +213,7 @@ class Cutting:
         return Flow(graph, host_only, self.work, on_host, dict.fromkeys(limits.shunned, shunned), tensors)
 
     def _bytes(self, name: str) -> int:
-        kind = self._traced.types[name]
-        return math.prod(self._traced.shape(name) or ()) * dtype_of(kind).itemsize if is_tensor(kind) else 0
+        return self._traced.bytes(name) if is_tensor(self._traced.types[name]) else 0
 
     def _part(
         self, side: bool, numbers: frozenset[int], made: Collection[str], wanted: Collection[str], constants: list[str]
@@ -225,8 +221,8 @@ class Cutting:
         nodes = [node for number, node in self.nodes.items() if number in numbers]
         own = [name for node in nodes for name in node.output if name]
         read = dict.fromkeys(name for node in nodes for name in reads(node))
-        inner = [name for name in read.keys() - set(own) if name in made]
-        inputs = [name for name in self._inputs if name in read] + sorted(inner, key=list(read).index)
+        inner = [name for name in read if name in made and self._producer(name) not in numbers]
+        inputs = [name for name in self._inputs if name in read] + inner
         given = {name for name in own if name in wanted}.union(constants)
         outputs = [name for name in dict.fromkeys([*self._outputs, *own]) if name in given]
         copied, stored, pending = set[int](), dict[str, None](), [*read, *constants]

@@ -5,9 +5,19 @@ from typing import TYPE_CHECKING
 from .errors import Error
 
 if TYPE_CHECKING:
-    from .api import CheckResult, Result, WorkaroundResult, check, reduce, workaround
+    from .api import CheckResult, PrecisionResult, Result, WorkaroundResult, check, precision, reduce, workaround
 
-__all__ = ["CheckResult", "Error", "Result", "WorkaroundResult", "check", "reduce", "workaround"]
+__all__ = [
+    "CheckResult",
+    "Error",
+    "PrecisionResult",
+    "Result",
+    "WorkaroundResult",
+    "check",
+    "precision",
+    "reduce",
+    "workaround",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import onnx
 
 from .commands import check as checking
+from .commands.precision import Precision
 from .commands.reduce import Reduction
 from .commands.workaround import Workaround
 from .failures.signature import Match
@@ -26,33 +27,44 @@ Sample: TypeAlias = Mapping[str, Any]  # an array for each input
 OracleLike: TypeAlias = str | Callable[[Path], object]
 
 
-class CheckOptions(TypedDict, total=False):
+class _RunOptions(TypedDict, total=False):
     oracle_options: Mapping[str, object]
     oracle_python: PathLike
     with_requirements: Sequence[str]
     input_shapes: Mapping[str, Sequence[int]]
     inputs: PathLike | Sample | Sequence[Sample]
-    expect: str
-    compare: bool
-    rtol: float
-    atol: float
     timeout: float
     memory_limit: int
     sandbox: str
-    seed: int
     repeat: int
     remote: str
 
 
-class ReduceOptions(CheckOptions, total=False):
-    match: Match
-    strategy: PathLike
+class _SearchOptions(_RunOptions, total=False):
     max_time: float
-    keep_names: bool
-    include_script: bool
     jobs: int
     preload: Sequence[str]
     cluster: str
+
+
+class CheckOptions(_RunOptions, total=False):
+    expect: str
+    compare: bool
+    rtol: float
+    atol: float
+    seed: int
+
+
+class ReduceOptions(CheckOptions, _SearchOptions, total=False):
+    match: Match
+    strategy: PathLike
+    keep_names: bool
+    include_script: bool
+
+
+class PrecisionOptions(_SearchOptions, total=False):
+    max_error: float
+    metric: str | Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,18 @@ class WorkaroundResult:
     status: str
     changes: Sequence[Mapping[str, Any]]
     caveats: Sequence[str]
+    details: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class PrecisionResult:
+    """What `precision` found. No node of `keep` can go only if `status` is "found". `details` is `precision.json`."""
+
+    status: str
+    keep: Sequence[Mapping[str, Any]]
+    error_before: float
+    error_after: float
+    oracle_calls: int
     details: Mapping[str, Any]
 
 
@@ -124,6 +148,24 @@ def workaround(
         details = search.run(_as_file(model, folder), request, target).details
         changed = onnx.load(target / MODEL_FILE)
     return WorkaroundResult(changed, details["status"], details["changes"], details["caveats"], details)
+
+
+def precision(
+    model: ModelLike, oracle: str, *, output: PathLike | None = None, **options: Unpack[PrecisionOptions]
+) -> PrecisionResult:
+    """Find the fewest nodes of `model` to keep in float, so that it is accurate on `inputs` after `oracle`.
+
+    With `output`, that folder gets all that the command line writes. Raises `Error`.
+    """
+    max_error, metric = options.pop("max_error", None), options.pop("metric", None)
+    request, settings = _parse(oracle, options)
+    with scratch_folder() as folder:
+        target = Path(output) if output is not None else folder / "output"
+        details = (
+            Precision(settings, Listener(), max_error, metric).run(_as_file(model, folder), request, target).details
+        )
+    errors = details["error_before"], details["error_after"]
+    return PrecisionResult(details["status"], details["keep"], *errors, details["oracle_calls"], details)
 
 
 def _parse(oracle: OracleLike, given: Mapping[str, Any]) -> tuple[OracleRequest, Settings]:

@@ -28,7 +28,8 @@ def export(name, folder):
         for number, value in enumerate(sample := inputs()):
             np.save(place / kind / f"input_{number}.npy", value.numpy())
     names = [f"input_{number}" for number in range(len(sample))]
-    torch.onnx.export(network, sample, place / "model.onnx", input_names=names, verbose=False)
+    opset = pretrained.OPSETS.get(name)
+    torch.onnx.export(network, sample, place / "model.onnx", input_names=names, opset_version=opset, verbose=False)
     place.rename(folder / name)
 
 

@@ -3,7 +3,7 @@
 import torch
 import transformers as hf
 
-from .parts import Outputs
+from .parts import Outputs, image
 
 
 def distilgpt2():
@@ -15,4 +15,10 @@ def paragraph():
     return torch.randint(0, 50257, (1, 64)), (torch.arange(64) < torch.randint(32, 60, ())).long()[None]
 
 
-MODELS = {"distilgpt2": (distilgpt2, paragraph)}  # name: (the network, its inputs)
+def resnet50():
+    return Outputs(hf.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), "pixel_values", "logits")
+
+
+# name: (the network, its inputs)
+MODELS = {"distilgpt2": (distilgpt2, paragraph), "resnet50": (resnet50, image(224))}
+OPSETS = {"resnet50": 18}  # of those that are to convert as they are. rknn refuses the default

@@ -12,7 +12,7 @@ from ..texts import parse_shapes, parse_size
 if TYPE_CHECKING:
     from ..presets.resolve import OracleRequest
 
-COMMANDS = ("reduce", "workaround", "check", "replay", "nightly", "versions", "oracles", "clean")
+COMMANDS = ("reduce", "workaround", "precision", "check", "replay", "nightly", "versions", "oracles", "clean")
 NIGHTLY_FOLDER = "onnx-bisect-nightly"
 ORACLE_HELP = "a preset (see: onnx-bisect oracles), preset@version, or your own command"
 EXAMPLES = """examples:
@@ -43,6 +43,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     reduce = command("reduce", "shrink a failing model, and write a bug report")
     workaround = command("workaround", "change a failing model into an equivalent one that converts, or split it")
+    precision = command("precision", "find the fewest nodes to keep in float, so that the quantized model is accurate")
     check = command("check", "run the oracle on a model, and print the verdict and the signature")
     replay = command("replay", "see whether a repro still fails in the same way")
     nightly = command("nightly", "check many models, reduce each distinct failure, and compare with last time")
@@ -51,6 +52,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         sub.add_argument("model", type=Path, metavar="MODEL")
         _add_oracle(sub, required=True, help=ORACLE_HELP)
         _add_failure(sub, one_model=True)
+    precision.add_argument("model", type=Path, metavar="MODEL")
+    _add_oracle(precision, required=True, help="onnxruntime-quantize, rknn-build, or your own command with {keep}")
+    _add_accuracy(precision)
+    _add_search(precision.add_argument_group("the search").add_argument, "<model stem>.precision")
     nightly.add_argument("paths", nargs="+", metavar="PATH", help="a model, a folder, a glob or a TOML manifest")
     _add_oracle(nightly, required=True, action="append", help=f"{ORACLE_HELP}. It can be given several times")
     _add_failure(nightly, one_model=False)
@@ -132,14 +137,7 @@ def _add_oracle(parser: argparse.ArgumentParser, anywhere: bool = True, **oracle
 def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
     add = parser.add_argument_group("the model and its failure").add_argument
     if one_model:
-        add(
-            "--input-shape",
-            action="extend",
-            default=[],
-            type=partial(_parsed, lambda text: list(parse_shapes(text).items())),
-            metavar="[NAME:]1x3x48x320",
-            help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
-        )
+        _add_input_shape(add)
         add(
             "--inputs",
             type=Path,
@@ -153,15 +151,45 @@ def _add_failure(parser: argparse.ArgumentParser, one_model: bool) -> None:
     add("--atol", type=float, help="the absolute tolerance of --compare")
 
 
-def _add_reduction(parser: argparse.ArgumentParser, folder: str) -> None:
-    add = parser.add_argument_group("the reduction").add_argument
+def _add_input_shape(add: Callable[..., object]) -> None:
+    add(
+        "--input-shape",
+        action="extend",
+        default=[],
+        type=partial(_parsed, lambda text: list(parse_shapes(text).items())),
+        metavar="[NAME:]1x3x48x320",
+        help="a sample's shape. NAME=1,3,48,320 works too, and a lone input needs no name",
+    )
+
+
+def _add_accuracy(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the samples and the measure").add_argument
+    add(
+        "--inputs",
+        type=Path,
+        metavar="PATH",
+        help="real samples: a folder of test_data_set_N folders or of files, or a list of images or .npy files",
+    )
+    _add_input_shape(add)
+    add("--max-error", type=float, metavar="ERROR", help="the error that is accurate enough (default 0.05)")
+    add(
+        "--metric", metavar="FILE:FUNCTION", help="your own error: a function(expected, actual) of two lists of outputs"
+    )
+
+
+def _add_search(add: Callable[..., object], folder: str) -> None:
     add("-o", "--output", type=Path, metavar="DIR", help=f"the output folder (default: {folder})")
-    add("--strategy", metavar="NAME_OR_FILE", help="default, quick, thorough, ddmin, or your own file")
     add("--max-time", type=float, metavar="SECONDS", help="deliver the best result so far after this time")
     add("-j", "--jobs", type=int, metavar="N", help="oracle runs at once (default: as cores and memory allow)")
     add("--preload", action="append", default=[], metavar="MODULE", help="import it once for all runs of your command")
     add("--cluster", metavar="ADDRESS", help="run the oracle on the workers of a Dask cluster")
-    add("--verbose", action="store_true", help="print each candidate's edit, and why it was kept or not")
+    add("--verbose", action="store_true", help="print each thing that is tried, and what came of it")
+
+
+def _add_reduction(parser: argparse.ArgumentParser, folder: str) -> None:
+    add = parser.add_argument_group("the reduction").add_argument
+    _add_search(add, folder)
+    add("--strategy", metavar="NAME_OR_FILE", help="default, quick, thorough, ddmin, or your own file")
     add(
         "--include-script", action="store_true", default=None, help="put your script into the bundle, with made-up data"
     )

@@ -23,7 +23,7 @@ def complain(message: str) -> None:
 
 
 def _describe(progress: Progress, seconds: float) -> str:
-    sizes = f"{count(progress.nodes, 'node')}, {count(progress.bytes, 'byte')}"
+    sizes = progress.standing or f"{count(progress.nodes, 'node')}, {count(progress.bytes, 'byte')}"
     clock = _clock(seconds)
     if progress.seconds_left is not None:
         left = progress.seconds_left - (seconds - progress.seconds)
@@ -56,7 +56,7 @@ class PlainDisplay(Display):
 
     def update(self, progress: Progress) -> None:
         last = self._last
-        same = last and (last.nodes, last.bytes) == (progress.nodes, progress.bytes)
+        same = last and (last.nodes, last.bytes, last.standing) == (progress.nodes, progress.bytes, progress.standing)
         if not (last and same and progress.seconds - last.seconds < HEARTBEAT_SECONDS):
             self._last = progress
             self.say(_describe(progress, progress.seconds))

@@ -82,6 +82,20 @@ def workaround(arguments: Namespace) -> int:
             )
 
 
+def precision(arguments: Namespace) -> int:
+    from ..commands.precision import Precision
+
+    output, search = arguments.output or Path(f"{arguments.model.stem}.precision"), None
+    validity.warm_up()
+    try:
+        with progress_display(arguments.verbose) as listener:
+            search = Precision(Settings(**settings_of(arguments)), listener, arguments.max_error, arguments.metric)
+            return int(search.run(arguments.model, request_of(arguments), output).status != "found")
+    finally:
+        if search and search.result:
+            _show(arguments, terminal_lines("precision.txt", result=search.result), search.result.details)
+
+
 def check(arguments: Namespace) -> int:
     validity.warm_up()
     failure = check_model(arguments.model, request_of(arguments), Settings(**settings_of(arguments)), PlainDisplay())

@@ -22,7 +22,7 @@ from ..model.samples.given import read_all_inputs
 from ..oracles import environments
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
-from ..output.folder.workaround_folder import WorkaroundFolder, claim
+from ..output.folder.workaround_folder import WorkaroundFolder
 from ..output.reports.render import render
 from ..output.results.workaround import Assurance, Delivery, Remaining, merged, save
 from ..presets.resolve import OracleRequest
@@ -57,7 +57,7 @@ class Workaround:
         settings, self._source = self._settings, path
         with outside_errors(), scratch_folder() as scratch, ExitStack() as stack:
             model = load(path, scratch, settings.seed)
-            folder = stack.enter_context(claim(output, path, identity(model)))
+            folder = stack.enter_context(WorkaroundFolder.claim(output, path, identity(model)))
             setups = self._set_up(oracle, path, scratch, stack)
             testbeds = []
             for stage, setup in enumerate(setups):

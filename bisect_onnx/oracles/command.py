@@ -16,6 +16,7 @@ from ..runners.runner import Demand
 from ..runners.scratch import is_scratch
 from ..scrub import Scrubber
 from .builds import locate_program
+from .keeping import CONVERTED, DYNAMIC, HALF, HELD_OUT, KEEP_FILE, STATIC, Keeping
 from .needed import needed_files
 from .preload import LEARN, warm_form
 from .preset import ScriptAdvice
@@ -31,6 +32,13 @@ PLACEHOLDERS = {
     # The command runs in a mirror of the user's folder, whose parent is not the real one.
     "../": (FOLDER_VARIABLE, "/../"),
 }
+# For `precision`, which runs the converted model by itself.
+KEEPING_PLACEHOLDERS = {
+    "{keep}": (FILES_VARIABLE, f"/{KEEP_FILE}"),
+    "{held_out}": (FILES_VARIABLE, f"/{HELD_OUT}"),
+    "{converted}": (FILES_VARIABLE, f"/outputs/{CONVERTED}"),
+}
+KEEPING_EXAMPLE = "--oracle 'python quantize.py {model} {converted} {inputs} {keep}'"
 NAME_VARIABLE = "ONNX_BISECT_MODEL_NAME"
 CHECK = Path(__file__).with_name("check_converted.py")
 CHECK_VARIABLE = "ONNX_BISECT_CHECK"  # brings that script's text, so that another machine needs no file of ours
@@ -67,6 +75,7 @@ class CommandOracle(Oracle):
         advice: Sequence[ScriptAdvice],
         compare: bool = False,
         typed: Path | None = None,
+        keeps_nodes: bool = False,
     ) -> None:
         """A command without {model} opens `model` by itself. If it runs `elsewhere`, its program need not be here.
 
@@ -74,17 +83,21 @@ class CommandOracle(Oracle):
         """
         original = None if "{model}" in command and not typed else _opened_model(typed or model, elsewhere)
         self._typed, self._can_be_typed = typed, not (original or elsewhere)
-        self._converts, self._compares = "{converted}" in command, compare
+        self._converts, self._compares = "{converted}" in command and not keeps_nodes, compare
         if self._converts:
             _check_converting(command, preload)
         try:
             self._words = {part for word in shlex.split(command) for part in (word, word.rpartition("=")[2])}
         except ValueError as error:
             raise BadInput(f"The oracle is not a whole shell command: {error}.", "Check its quotes.") from None
+        if keeps_nodes:
+            _check_keeping(command)
+        elif "{keep}" in self._words:
+            raise BadInput("{keep} is for onnx-bisect precision.", "Put /dev/null in its place, to keep no node.")
         self._program = found[1] if (found := PROGRAM.match(command + " ")) and found[1] not in SHELL_WORDS else ""
         if self._program and not elsewhere:
             _check_program(self._program)
-        folder, variables = Path.cwd(), dict(PLACEHOLDERS)
+        folder, variables = Path.cwd(), PLACEHOLDERS | (KEEPING_PLACEHOLDERS if keeps_nodes else {})
         if original:  # its view has the folders above too
             del variables["../"]
             variables[str(original)] = (VIEW_VARIABLE, str(original))
@@ -141,6 +154,10 @@ class CommandOracle(Oracle):
 
     def needs_inputs(self, model: object) -> bool:
         return "{inputs}" in self.label or self._converts
+
+    def keeping(self) -> Keeping:
+        runs_one = "{converted}" not in self.label and "{held_out}" not in self.label
+        return Keeping([STATIC, DYNAMIC, HALF], "{inputs}" in self.label, runs_one_sample=runs_one)
 
     def describe(self) -> dict[str, str]:
         return {"Converter": "see the command"}
@@ -202,6 +219,20 @@ def _check_converting(command: str, preload: Sequence[str]) -> None:
         raise BadInput("{converted} needs {model} too.", "Write both, as in: --oracle 'onnxslim {model} {converted}'")
     if preload and LEARN not in preload:
         raise BadInput("--preload does not work with {converted}, as a second program checks that.", "Leave it out.")
+
+
+def _check_keeping(command: str) -> None:
+    if "{keep}" not in command:
+        raise BadInput(
+            "The command lacks {keep}, so it cannot be told which nodes to keep in float.",
+            f"That is a text file with a node's name on each line. Use it as in: {KEEPING_EXAMPLE}",
+        )
+    if "{converted}" not in command and not ("{outputs}" in command and re.search("{inputs}|{held_out}", command)):
+        raise BadInput(
+            "The command gives no results whose error could be measured.",
+            f"Let it write the quantized ONNX model to {{converted}}, as in: {KEEPING_EXAMPLE}",
+            "Or let it run each .npz file in {held_out}, and save the results under the same name in {outputs}.",
+        )
 
 
 def _check_program(program: str) -> None:

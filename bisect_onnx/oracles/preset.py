@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from .keeping import Keeping
 from .protocol import Traits
 
 if TYPE_CHECKING:
@@ -81,6 +82,10 @@ class Preset:
     for_input_shape: Mapping[str, str] = field(default_factory=dict)  # and those that `--input-shape` implies
     without_compare: Mapping[str, str] = field(default_factory=dict)  # the defaults that `for_compare` converts without
     run_by: str = ""  # a preset that takes the same options, runs this converter, and then runs the result
+
+    keeping: Callable[[Values], Keeping] | None = None  # if its driver can keep nodes in float
+    for_keeping: Mapping[str, str] = field(default_factory=dict)  # the options that `precision` implies
+    unquantized: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None  # the options without quantization
 
     @property
     def distributions(self) -> tuple[str, ...]:

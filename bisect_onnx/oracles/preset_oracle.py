@@ -17,7 +17,8 @@ from weakref import WeakKeyDictionary
 from ..runners.job import FILES_VARIABLE, MODEL_FILE, File, Job, Warm
 from ..runners.runner import Demand
 from . import builds, environments, installed
-from .preset import Converter, Preset, Values
+from .keeping import Keeping
+from .preset import Converter, Preprocessing, Preset, Values
 from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec, as_argument
 
 if TYPE_CHECKING:
@@ -52,8 +53,7 @@ class PresetOracle(Oracle):
         for store in [store for store in list(self._originals) if not store.exists()]:
             self._originals.pop(store, None)
         self._originals[model.store] = Original(model, tuple(shaped))
-        if self._preset.preprocessing and self._dataset is not None:
-            how = self._preset.preprocessing(self._settings)
+        if self._dataset is not None and (how := self.preprocessing()):
             model = replace(model, listed=read_list(Path(self._dataset).expanduser(), model, how))
         return model, self._preset.input_shapes(self._settings, model)
 
@@ -82,8 +82,14 @@ class PresetOracle(Oracle):
     def calibration_sample(self, line: str, model: Model) -> dict[str, Value]:
         from .datasets import load_sample
 
-        assert self._preset.preprocessing
-        return load_sample(line, model, self._preset.preprocessing(self._settings))
+        return load_sample(line, model, self.preprocessing() or Preprocessing())
+
+    def preprocessing(self) -> Preprocessing | None:
+        return self._preset.preprocessing(self._settings) if self._preset.preprocessing else None
+
+    def keeping(self) -> Keeping:
+        assert self._preset.keeping
+        return self._preset.keeping(self._settings)
 
     def describe(self) -> dict[str, str]:
         general = {key: value for key, value in self._settings.items() if key not in self._preset.fitted}
@@ -125,7 +131,7 @@ class DriverOracle(PresetOracle):
         releases = (f"{name} {part.version}".strip() for name, part in parts.items())
         super().__init__(preset, converter, options, " with ".join(releases))
         assert preset.driver
-        self._driver, self._is_here = preset.driver, ask is None
+        self._driver, self._ask, self._is_here = preset.driver, ask, ask is None
         shared = preset.driver.parent.parent / SHARED_SCRIPT
         self._scripts = [preset.driver, shared] if "import driving" in preset.driver.read_text() else [preset.driver]
         self.traits = replace(self.traits, installable=self._is_here and converter.package not in preset.relatives)
@@ -136,6 +142,11 @@ class DriverOracle(PresetOracle):
 
     def job(self, model: Model, name: str = MODEL_FILE) -> Job:
         return self._job(name, self._settings_for(model))
+
+    def unquantized(self) -> Oracle | None:
+        if not (self.traits.quantizes and self._preset.unquantized):
+            return None
+        return DriverOracle(self._preset, self._converter, self._preset.unquantized(self.spec.options), self._ask)
 
     def _job(self, name: str, settings: Values) -> Job:
         # A dataset reaches the driver among the job's inputs.

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..model.tensors.values import Value
     from ..runners.runner import Demand
     from ..scrub import Scrubber
+    from .keeping import Keeping
+    from .preset import Preprocessing
 
 FOLDER_VARIABLE = "ONNX_BISECT_FOLDER"  # where the user typed their command
 PYTHON = '"${PYTHON:-python3}"'  # the converter's interpreter, in `repro.sh`
@@ -116,6 +118,18 @@ class Oracle(Protocol):
     def calibration_sample(self, line: str, model: Model) -> dict[str, Value]:
         """The inputs that a line of that list stands for. Raises ValueError if there are none."""
         raise ValueError(f"{self.label} takes no calibration list")
+
+    def preprocessing(self) -> Preprocessing | None:
+        """What its options say is done to an image before the model gets it."""
+        return None
+
+    def keeping(self) -> Keeping:
+        """For an oracle that was asked for with `keeps_nodes`. Raises `Error` if its options rule that out."""
+        raise TypeError(f"{self.label} cannot keep nodes in float")
+
+    def unquantized(self) -> Oracle | None:
+        """The same converter without its quantization, if it quantizes and can keep nodes in float."""
+        return None
 
     def private_folders(self) -> dict[Path, str]:
         """Folders that its logs may name, each with what to show in its place."""

@@ -54,6 +54,14 @@ def rows(key: str, value: Any) -> list[list[float]]:
     raise BadInput(f"{key}={value} is not a list of numbers.", f"Write it as in: -O '{key}=[[1,2,3]]'")
 
 
+def normalization(settings: Mapping[str, Any]) -> tuple[list[list[float]], list[list[float]]]:
+    """The means and the scales that `mean_values` and `std_values` give, with a row for each input."""
+    means, deviations = (rows(key, settings[key]) if settings.get(key) else [] for key in ("mean_values", "std_values"))
+    if any(0 in row for row in deviations):
+        raise BadInput("std_values has a 0, and values are divided by it.", "Give numbers other than 0.")
+    return means, [[1 / number for number in row] for row in deviations]
+
+
 def switches(options: Mapping[str, str], *keys: str) -> dict[str, Any]:
     """The truth value of each of these keys that `options` has."""
     return {key: switch(options, key) for key in keys if key in options}

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from ..errors import BadInput, UnusableOracle
 from ..oracles import environments, installed
-from ..oracles.command import CommandOracle, is_command
+from ..oracles.command import KEEPING_EXAMPLE, CommandOracle, is_command
 from ..oracles.function import FunctionOracle
 from ..oracles.preset import Converter, Preset
 from ..oracles.preset_oracle import DriverOracle, ProgramOracle
@@ -29,6 +29,7 @@ class OracleRequest:
     python: Path | None = None
     extras: Sequence[str] = ()
     preload: Sequence[str] = ()
+    keeps_nodes: bool = False  # it will be told which nodes to keep in float
 
     @property
     def preset(self) -> Preset | None:
@@ -48,13 +49,20 @@ class Circumstances:
 
 def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
     spec, preset = request.spec, request.preset
+    if request.keeps_nodes and (callable(spec) or (preset and not preset.keeping)):
+        able = " or ".join(name for name, known in PRESETS.items() if known.keeping)
+        raise BadInput(
+            f"{preset.name if preset else 'A Python function'} cannot be told to keep nodes in float.",
+            f"Use {able}, or a script of your own: {KEEPING_EXAMPLE}",
+        )
     if callable(spec) or (not preset and is_command(spec)):
         if request.options or request.python or request.extras:
             raise BadInput("-O, --oracle-python and --with are for presets.", "Put such settings in the command.")
         if callable(spec):
             return FunctionOracle(spec)
         advice = [known.script_advice for known in PRESETS.values() if known.script_advice]
-        return CommandOracle(spec, request.preload, at.model, bool(at.device or at.on_workers), advice, at.compare)
+        elsewhere, keeps = bool(at.device or at.on_workers), request.keeps_nodes
+        return CommandOracle(spec, request.preload, at.model, elsewhere, advice, at.compare, keeps_nodes=keeps)
     name, _, version = spec.strip().partition("@")
     if not preset:
         close = difflib.get_close_matches(name, PRESETS, 1, 0.5)
@@ -64,7 +72,7 @@ def resolve(request: OracleRequest, at: Circumstances) -> Oracle:
             f"The presets are: {', '.join(PRESETS)}",
         )
     implied = {**(preset.for_compare if at.compare else {}), **(preset.for_input_shape if at.input_shapes else {})}
-    options = {**implied, **request.options}
+    options = {**implied, **(preset.for_keeping if request.keeps_nodes else {}), **request.options}
     check_options(preset, options)
     if request.preload:
         raise BadInput("--preload is for your own Python command.", "Leave it out: presets import once by themselves.")

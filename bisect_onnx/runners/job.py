@@ -1,7 +1,7 @@
 """What runs, and what was seen when it ran. Both are plain data."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -84,6 +84,15 @@ class Job:
                 raise ValueError(f"{name!r} leads out of a job's folder")
 
 
+@dataclass(frozen=True, eq=False)
+class Task:
+    """More that an oracle is given beside a model and its samples, and how to measure what it then writes."""
+
+    files: Mapping[str, File]
+    digest: str  # of the files, and of the measure
+    measure: Callable[[Path], Mapping[str, Any]]  # from the folder of outputs, to what JSON can hold
+
+
 @dataclass(frozen=True)
 class Frame:
     path: str
@@ -127,6 +136,7 @@ class Observation:
     difference: Difference | None = None
     warm: bool = False
     crashes: tuple[Crash, ...] = ()  # of processes below the command, which may or may not have ended the run
+    measured: Mapping[str, Any] | None = None  # by the run's `Task`, if it exited with 0
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

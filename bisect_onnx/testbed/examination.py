@@ -41,7 +41,7 @@ class _AnyFailure:
     policy: Policy
 
     def judge(self, candidate: Candidate, run: Observation) -> Trial:
-        if why := _why_no_verdict(run, self.policy):
+        if why := why_no_verdict(run, self.policy):
             return Unknown("\n".join(why), run)
         return Failed(candidate, run) if self.reader.failure(run) else Passed(candidate, run)
 
@@ -103,7 +103,7 @@ def against_own_command(
     return replace(seen, observation=run, failure=seen.reader.failure(run)) if run else seen
 
 
-def _why_no_verdict(run: Observation, policy: Policy) -> list[str]:
+def why_no_verdict(run: Observation, policy: Policy) -> list[str]:
     """The cause and the way on, if the run says nothing about the model."""
     if run.ending == "exit" and run.code in CANNOT_START:
         cause = f"The oracle could not start, or has a fault of its own (exit {run.code}):"

@@ -14,6 +14,7 @@ class Progress:
     seconds: float
     step: str
     seconds_left: float | None = None  # of --max-time
+    standing: str = ""  # shown in place of the sizes, where a search is not for a small model
 
 
 class Listener:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..model.running.reference import Tolerance, reference_files
 from ..oracles.protocol import Oracle
 from ..runners import scratch
 from ..runners.background import in_background
-from ..runners.job import Cancel, Difference, Job, Limits, Observation, OutOfTime
+from ..runners.job import Cancel, Difference, Job, Limits, Observation, OutOfTime, Task
 from ..runners.runner import Runner
 from .policy import IMPORT_SECONDS, PATIENT, USUAL, Policy, RunMode, jobs_in
 from .settings import Settings
@@ -121,7 +122,7 @@ class Testbed:
     def start_job(self, job: Job, cancel: Cancel) -> Future[Observation]:
         """Like `run_job`, beside whatever comes next."""
         self.calls += 1
-        self._aside.append(self._launch(job, cancel, None))
+        self._aside.append(self._launch(job, cancel))
         return self._aside[-1]
 
     def can_overlap(self, candidate: Candidate) -> bool:
@@ -140,14 +141,15 @@ class Testbed:
         if (policy.beside_others or not alone) and self.runner.shares_memory and policy.jobs > 1:
             memory = min(memory, self.runner.memory_limit // policy.jobs)
         warm = job.warm if self.is_warm(policy) and not mode.cold else None
-        results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected else None
+        results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected or candidate.task else None
         job = replace(job, limits=Limits(min(seconds, remaining), memory), audit=mode.audit, warm=warm, results=results)
         self.calls += 1
         cancel = Cancel()
         if self.runner.in_process:
             return Call(candidate, policy, mode, seconds, partial(self.runner.run, job, cancel))
         crowded = memory < self.memory_limit(policy) or not all(future.done() for future in self._aside)
-        call = Call(candidate, policy, mode, seconds, self._launch(job, cancel, expected).result, cancel, crowded)
+        future = self._launch(job, cancel, expected, candidate.task)
+        call = Call(candidate, policy, mode, seconds, future.result, cancel, crowded)
         self._open.append(call)
         if len(self._open) > 1:
             for other in self._open:
@@ -187,6 +189,7 @@ class Testbed:
         files = self._staging.files(candidate, self.uses_inputs(candidate), self.runner.wants_parts)
         limits = Limits(policy.seconds(PATIENT, candidate.extent, 0), self.memory_limit(policy))
         job = self.oracle.job(candidate.model, candidate.name)
+        files |= candidate.task.files if candidate.task else {}
         return replace(job, files={**job.files, **files}, limits=limits, model=candidate.name)
 
     def expected(self, candidate: Candidate, policy: Policy, mode: RunMode = PATIENT) -> dict[str, bytes]:
@@ -207,21 +210,25 @@ class Testbed:
 
     def key(self, candidate: Candidate) -> str:
         inputs = f" {candidate.inputs_digest}" if self.uses_inputs(candidate) else ""
-        return candidate.digest + inputs + (" in place" if self.oracle.template.in_place_of else "")
+        task = f" {candidate.task.digest}" if candidate.task else ""
+        return candidate.digest + inputs + task + (" in place" if self.oracle.template.in_place_of else "")
 
     def memory_limit(self, policy: Policy) -> int:
         return policy.memory_limit or self.runner.memory_limit
 
-    def _launch(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> Future[Observation]:
-        future = in_background(partial(self._work, job, cancel, expected))
+    def _launch(
+        self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None = None, task: Task | None = None
+    ) -> Future[Observation]:
+        future = in_background(partial(copy_context().run, self._work, job, cancel, expected, task))
         self._futures = {f: c for f, c in self._futures.items() if not f.done()} | {future: cancel}
         return future
 
-    def _work(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None) -> Observation:
+    def _work(self, job: Job, cancel: Cancel, expected: dict[str, bytes] | None, task: Task | None) -> Observation:
         try:
             run = self.runner.run(job, cancel)
-            if expected and job.results and (run.ending, run.code) == ("exit", 0):
-                run = replace(run, difference=_difference(expected, job.results))
+            if job.results and (run.ending, run.code) == ("exit", 0):
+                difference = _difference(expected, job.results) if expected else None
+                run = replace(run, difference=difference, measured=task.measure(job.results) if task else None)
             return run
         finally:
             if job.results:

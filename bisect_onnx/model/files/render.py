@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from ...runners.job import MODEL_FILE, File, Part
+from ...runners.job import MODEL_FILE, File, Part, Task
 from ...runners.scratch import need_room, remove
 from ..graph.operators import INDEX_TYPES
 from ..graph.scopes import all_nodes, all_tensors, attribute
@@ -49,6 +49,7 @@ class Candidate:
     stands_apart: bool = False  # what was observed with `own` does not hold for our files
     # A model that this one is to equal, with the same samples. Its results and its rounding are what counts.
     stands_for: "Candidate | None" = None
+    task: Task | None = None
 
     @property
     def data(self) -> bytes:

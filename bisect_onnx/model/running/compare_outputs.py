@@ -12,6 +12,7 @@ import glob
 import json
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,20 @@ CERTAIN = 1e30  # the excess of a difference that no rounding explains
 ROUNDING = "their last bits"
 
 
+def from_archive(path: str, position: int, name: str) -> Any:
+    """Raises KeyError if the .npz file lacks this output."""
+    with np.load(path) as archive:
+        return archive[next((key for key in (name, f"output_{position}") if key in archive), f"arr_{position}")]
+
+
 def read_output(folder: str, position: int, name: str) -> Any:
     stem = os.path.join(folder, f"output_{position}")
     for path in (stem + ".npy", os.path.join(folder, name.replace("/", "_") + ".npy")):
         if os.path.isfile(path):
             return np.load(path)
     for path in sorted(glob.glob(os.path.join(glob.escape(folder), "*.npz"))):
-        with np.load(path) as archive:
-            for key in (name, f"output_{position}", f"arr_{position}"):
-                if key in archive:
-                    return archive[key]
+        with suppress(KeyError):
+            return from_archive(path, position, name)
     import onnx
 
     with open(stem + ".pb", "rb") as file:

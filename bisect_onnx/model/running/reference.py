@@ -51,7 +51,7 @@ def reference_files(
     names = list(ends) or [value.name for value in model.proto.graph.output]
     try:
         return worker.call(
-            bound, _reference_files, model, str(_ending_at(ends, path) if ends else path), tolerance, names
+            bound, _reference_files, model, str(ending_at(ends, path) if ends else path), tolerance, names
         )
     except worker.Exhausted:
         raise
@@ -68,7 +68,7 @@ def unsteady_outputs(files: Mapping[str, bytes]) -> Iterator[str]:
                 yield entry["name"]
 
 
-def _ending_at(ends: Sequence[str], path: Path) -> Path:
+def ending_at(ends: Sequence[str], path: Path) -> Path:
     """The part of the model that computes them, beside it and its external data."""
     proto, needed = ModelProto.FromString(path.read_bytes()), set(ends)
     for index in reversed(range(len(proto.graph.node))):

@@ -15,10 +15,10 @@ from markupsafe import Markup
 
 from ...failures.clearest import gist
 from ...model.graph.scopes import node_id
-from ...model.running.compare_outputs import ROUNDING
+from ...model.running.compare_outputs import CERTAIN, ROUNDING
 from .. import text
 from ..results import findings, night
-from . import charts, diagram, excerpts, stage_chart
+from . import charts, diagram, error_chart, excerpts, stage_chart
 
 
 def render(name: str, **values: object) -> str:
@@ -54,7 +54,7 @@ def _environment(suffix: str) -> Environment:
     )
     environment.filters.update(quoted=lambda path: shlex.quote(str(path)), grouped="{:,}".format)
     environment.globals.update(charts=charts, diagram=diagram, excerpts=excerpts, findings=findings, night=night)
-    environment.globals.update(ROUNDING=ROUNDING, stage_chart=stage_chart)
+    environment.globals.update(ROUNDING=ROUNDING, RUINED=CERTAIN, error_chart=error_chart, stage_chart=stage_chart)
     return environment
 
 

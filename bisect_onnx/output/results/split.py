@@ -13,7 +13,8 @@ from ... import atomic
 from ...legalize.split.results import Split, Stage
 from ...model.tensors.values import as_npy
 from ...runners.job import MODEL_FILE
-from ..folder.workaround_folder import SPLIT, save_model
+from ..folder.result_folder import save_model
+from ..folder.workaround_folder import SPLIT
 from .changes import change_details, node_details
 
 SCRIPT, STAGES, SAMPLE = "run.py", "stages.json", "sample.npz"

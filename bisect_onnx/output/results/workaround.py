@@ -16,7 +16,8 @@ from ...model.graph.scopes import node_id
 from ...runners import scratch
 from ...runners.job import MODEL_FILE
 from ..folder.ownership import FAILURES
-from ..folder.workaround_folder import OFFERS, REPORT, SPLIT, WorkaroundFolder, save_model
+from ..folder.result_folder import REPORT, save_model
+from ..folder.workaround_folder import OFFERS, SPLIT, WorkaroundFolder
 from .changes import change_details, node_details
 from .split import save_split, split_details
 

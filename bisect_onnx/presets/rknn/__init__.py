@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from ...errors import BadInput
 from ...oracles.preset import Preprocessing, Preset, Values
 from ...oracles.protocol import Traits
-from ..options import literal, names, rows, switches, with_choices
+from ..options import literal, names, normalization, rows, switches, with_choices
 from .fitting import fit
+from .keeping import keeping
 from .user_script import preset_arguments
 
 if TYPE_CHECKING:
@@ -38,22 +39,17 @@ def _settings(options: Mapping[str, str]) -> dict[str, Any]:
         settings["dynamic_input"] = [rows("dynamic_input", one) for one in (sets if isinstance(sets, list) else [sets])]
     if "input_size_list" in settings:
         settings["input_size_list"] = rows("input_size_list", settings["input_size_list"])
-    _preprocessing_rows(settings, "mean_values")
-    if any(0 in row for row in _preprocessing_rows(settings, "std_values")):
-        raise BadInput("std_values has a 0, and values are divided by it.", "Give numbers other than 0.")
+    normalization(settings)
     return settings
 
 
-def _preprocessing_rows(settings: Values, key: str) -> list[list[float]]:
-    return rows(key, settings[key]) if settings.get(key) else []
-
-
 def _preprocessing(settings: Values) -> Preprocessing:
-    scales = [[1 / number for number in row] for row in _preprocessing_rows(settings, "std_values")]
     blue_first = settings.get("quant_img_RGB2BGR") in (True, [True])
-    return Preprocessing(
-        _preprocessing_rows(settings, "mean_values"), scales, blue_first, True, settings.get("inputs", ())
-    )
+    return Preprocessing(*normalization(settings), blue_first, True, settings.get("inputs", ()))
+
+
+def _unquantized(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if key not in ("quantize", "do_quantization", "auto_hybrid")}
 
 
 def _input_shapes(settings: Values, model: Model) -> dict[str, Shape]:
@@ -113,6 +109,9 @@ PRESET = Preset(
     preprocessing=_preprocessing,
     for_dataset=lambda settings: {"quantize": "true"},
     for_compare={"simulate": "true"},
+    keeping=keeping,
+    for_keeping={"quantize": "true"},
+    unquantized=_unquantized,
     traits=lambda settings: Traits(
         writes_outputs=True, half_precision=True, fixes_shapes=True, quantizes=bool(settings.get("quantize"))
     ),

@@ -4,16 +4,19 @@ Usage: python run_rknn.py MODEL [OPTIONS_AS_JSON]
 
 Sample inputs, for dynamic shapes, calibration and the simulator, are read from inputs/input_<position>.npy, and further
 ones for calibration from inputs/sample_<number>_input_<position>.npy. They are what the model itself takes.
+
+If there is a keep.txt, the nodes that it names stay in float16, and the result is run on the samples in held_out/.
 """
 
 from __future__ import annotations
 
 import glob
 import inspect
+import json
 import os
 import re
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,9 +50,13 @@ def part_for(graph: Any, ends: list[str]) -> tuple[list[Any], set[str]]:
 
 
 def read_sample(prefix: str, model: str, inputs: list[str], names: list[str]) -> list[Any]:
-    """The values of `names`. Those inside the model are computed from its `inputs`, by onnxruntime."""
     paths = {name: f"inputs/{prefix}input_{index}.npy" for index, name in enumerate(inputs)}
     values = {name: np.load(path) for name, path in paths.items() if name in names or os.path.exists(path)}
+    return values_of(names, values, model)
+
+
+def values_of(names: list[str], values: dict[str, Any], model: str) -> list[Any]:
+    """Those that are inside the model are computed from the `values` of its inputs, by onnxruntime."""
     if inner := [name for name in names if name not in values]:
         import onnxruntime
 
@@ -143,13 +150,55 @@ def refuse_cpu_layers() -> None:
     show_usual_output()
 
 
+def layers_of(kept: list[str], graph: Any, layers: list[str]) -> list[str]:
+    """rknn takes tensors. Some of the model's are gone, and others have got endings such as -rs, _sw or _int8."""
+    is_kept = {value.name: False for value in (*graph.input, *graph.initializer)}
+    is_kept.update({name: node.name in kept for node in graph.node for name in node.output})
+
+    def stems(layer: str) -> Iterator[str]:
+        return (layer[:end] for end in range(len(layer), 0, -1) if not layer[end:][:1].isalnum())
+
+    return [layer for layer in layers if next((is_kept[stem] for stem in stems(layer) if stem in is_kept), False)]
+
+
+def build_hybrid(rknn: Any, model: str, graph: Any, kept: list[str], batch: int | None, verbose: bool) -> Any:
+    """Returns the object that holds the result, since the second step needs a new one."""
+    from ruamel.yaml import YAML
+
+    step(rknn.hybrid_quantization_step1, dataset="dataset.txt", rknn_batch_size=batch)
+    stem = os.path.splitext(os.path.basename(model))[0]
+    with open(f"{stem}.quantization.cfg") as file:
+        config = YAML().load(file)
+    layers = layers_of(kept, graph, list(map(str, config["quantize_parameters"])))
+    driving.save_kept(layers)
+    config["custom_quantize_layers"] = dict.fromkeys(layers, "float16")
+    with open(f"{stem}.quantization.cfg", "w") as file:
+        YAML().dump(config, file)
+    rknn = converter(RKNN, verbose=verbose)
+    step(rknn.hybrid_quantization_step2, f"{stem}.model", f"{stem}.data", f"{stem}.quantization.cfg")
+    return rknn
+
+
+def save_probes(rknn: Any, feeds: list[Any]) -> None:
+    """What the simulator gives for those tensors of probes.json that rknn has left as they are."""
+    with open("probes.json") as file:
+        probes = json.load(file)
+    for position, data in enumerate(feeds):
+        np.save(f"probe_{position}.npy", data)
+    rknn.accuracy_analysis([f"probe_{position}.npy" for position in range(len(feeds))], "snapshot")
+    with open("snapshot/map_name_to_file.txt") as file:
+        files = dict(line.strip().rsplit(None, 1) for line in file if len(line.split()) > 1)
+    paths = {str(i): f"snapshot/simulator/npy/{files.get(name, '')[:-4]}.npy" for i, name in enumerate(probes)}
+    np.savez("outputs/probed.npz", **{key: np.load(path) for key, path in paths.items() if os.path.exists(path)})
+
+
 def main(model: str, config: dict[str, Any]) -> None:
     quantize, simulate = config.pop("quantize", False), config.pop("simulate", False)
     npu_only = config.pop("cpu_fallback", "allow") == "fail"
     starts, sizes, ends = (config.pop(key, []) for key in ("inputs", "input_size_list", "outputs"))
     for_build = {"rknn_batch_size", "auto_hybrid", *inspect.signature(RKNN.build).parameters}
     build = {key: config.pop(key) for key in sorted(for_build) if key in config}
-    graph = onnx.load(model, load_external_data=False).graph
+    graph, kept = onnx.load(model, load_external_data=False).graph, driving.kept_nodes()
     constants = {tensor.name for tensor in graph.initializer}
     declared = {v.name: v.type.tensor_type for v in graph.input if v.name not in constants}
     inputs, needed = list(declared), part_for(graph, ends or [value.name for value in graph.output])[1]
@@ -168,20 +217,34 @@ def main(model: str, config: dict[str, Any]) -> None:
         rknn = converter(RKNN, verbose=True) if npu_only else converter(RKNN)
         step(rknn.config, **config)
         step(rknn.load_onnx, model=model, outputs=ends or None, **crop)
-        step(rknn.build, do_quantization=quantize, dataset="dataset.txt" if quantize else None, **build)
+        if kept:
+            rknn = build_hybrid(rknn, model, graph, kept, build.get("rknn_batch_size"), npu_only)
+        else:
+            step(rknn.build, do_quantization=quantize, dataset="dataset.txt" if quantize else None, **build)
         step(rknn.export_rknn, "model.rknn")
     if npu_only:
         refuse_cpu_layers()
-    if simulate:
-        step(rknn.init_runtime)
-        copies = max(1, build.get("rknn_batch_size") or 1)
-        feeds = [raw(data, position, config) for position, data in enumerate(read_sample("", model, inputs, names))]
-        feeds = [np.concatenate([data] * copies) if copies > 1 and data.ndim else data for data in feeds]
-        outputs = converter(rknn.inference, inputs=feeds, data_format=["nchw"] * len(feeds))
+    copies = max(1, build.get("rknn_batch_size") or 1)
+
+    def fed(sample: list[Any]) -> list[Any]:
+        feeds = [raw(data, position, config) for position, data in enumerate(sample)]
+        return [np.concatenate([data] * copies) if copies > 1 and data.ndim else data for data in feeds]
+
+    def simulated(sample: list[Any]) -> list[Any]:
+        outputs = converter(rknn.inference, inputs=fed(sample), data_format=["nchw"] * len(sample))
         if outputs is None:
             sys.exit("inference returned None")
         outputs = [np.split(output, copies)[0] if copies > 1 else output for output in outputs]
-        driving.save_outputs(outputs if ends else driving.as_declared(outputs, graph, least_rank=1))
+        return outputs if ends else list(driving.as_declared(outputs, graph, least_rank=1))
+
+    if simulate or kept is not None:
+        step(rknn.init_runtime)
+        driving.run_held_out(lambda values: simulated(values_of(names, values, model)))
+    if simulate:
+        driving.save_outputs(simulated(read_sample("", model, inputs, names)))
+    if os.path.exists("probes.json"):
+        with suppress(Exception):  # they serve only to rank suspects, and for a plot
+            save_probes(rknn, fed(values_of(names, dict(np.load("held_out/0.npz")), model)))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ converter is not there, and with 126 after an error of its own. Neither is a ver
 from __future__ import annotations
 
 import ctypes
+import glob
 import json
 import os
 import subprocess
@@ -96,6 +97,31 @@ def save_outputs(outputs: Iterable[Any]) -> None:
         if isinstance(output, (np.ndarray, np.generic)):  # sequences and maps are not compared
             stored = str if output.dtype == object else np.float32 if output.dtype.isbuiltin == 2 else output.dtype
             np.save(f"outputs/output_{position}.npy", output.astype(stored))
+
+
+def kept_nodes() -> list[str] | None:
+    """The names of the nodes to keep in float. None if this run is not about that."""
+    if not os.path.exists("keep.txt"):
+        return None
+    with open("keep.txt", encoding="utf-8") as file:
+        return file.read().splitlines()
+
+
+def save_kept(names: list[str]) -> None:
+    """What the converter calls them."""
+    with open("outputs/kept.json", "w") as file:
+        json.dump(names, file)
+
+
+def run_held_out(run: Callable[[dict[str, Any]], Iterable[Any]]) -> None:
+    """Save the results for each sample in held_out/, under its file's name."""
+    import numpy as np
+
+    for path in sorted(glob.glob("held_out/*.npz")):
+        with np.load(path) as archive:
+            results = {f"output_{position}": value for position, value in enumerate(run(dict(archive)))}
+        arrays: dict[str, Any] = {key: value for key, value in results.items() if isinstance(value, np.ndarray)}
+        np.savez(os.path.join("outputs", os.path.basename(path)), **arrays)
 
 
 def as_declared(outputs: Iterable[Any], graph: Any, least_rank: int = 0) -> Iterator[Any]:

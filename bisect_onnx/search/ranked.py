@@ -1,0 +1,81 @@
+"""Find a few items that are enough together, where the likeliest come first and each try is costly."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import networkx as nx
+
+from . import chunks
+from .attempts import First
+
+T = TypeVar("T", bound=Hashable)
+NEAR = 2  # edges between items that tend to be needed together
+SPARSE_FROM = 8  # items that are left, from which it pays to try the near ones alone
+LEAST_EVIDENCE = 8  # needed items, before their density says how many more there will be
+
+
+class TooMany(Exception):
+    """So many of the items turn out to be needed that the search was not taken to its end."""
+
+
+def fewest(ranked: Sequence[T], guess: int, graph: "nx.Graph[T]", first: First[T], most: float) -> list[T] | None:
+    """Some of `ranked` that are enough, and of which none can go. None if not even all are. No items are not enough.
+
+    It starts with the first `guess` items. Raises `TooMany` once more than `most` seem to be needed. The last set
+    that `first` took is then the best one. `first` should remember its answers, as a set may be asked for twice.
+    """
+    low, size = 1, max(1, guess)
+    while first([list(ranked[:size])]) is None:
+        if size >= len(ranked):
+            return None
+        low, size = size + 1, max(size + 2, size * (2 if low == 1 else 3))
+    return _without_needless(_narrowed(list(ranked[:size]), low, graph, first, most), first)
+
+
+def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], most: float) -> list[T]:
+    """Find the needed items from the last to the first. Fewer than `low` items of `pool` are not enough."""
+    needed, dropped = list[T](), 0
+    step, stride = (len(pool) if low > 1 else 1), len(pool) // 4
+    while size := _shortest_prefix(needed, pool, low, step, stride, first):
+        gap = len(pool) - size
+        dropped += gap if needed else 0
+        *pool, last = pool[:size]
+        needed.append(last)
+        if len(needed) >= LEAST_EVIDENCE and len(needed) + len(pool) * len(needed) / (len(needed) + dropped) > most:
+            raise TooMany
+        if len(pool) >= SPARSE_FROM and max(gap, dropped / len(needed)) >= SPARSE_FROM / 2:
+            near = nx.multi_source_dijkstra_path_length(graph, set(needed), NEAR)
+            close = [item for item in pool if item in near]
+            pool = close if first([close + needed]) is not None else pool
+        # Items that help only together lie next to each other. Otherwise the next is about as far as the last ones.
+        low, stride = 0, max(gap, dropped // len(needed)) // 2
+        step = 1 if not pool or graph.has_edge(last, pool[-1]) else max(1, stride)
+    return needed[::-1]
+
+
+def _shortest_prefix(needed: list[T], pool: list[T], low: int, step: int, stride: int, first: First[T]) -> int:
+    """How much of `pool` has to join `needed`. It drops `step` items, then ever more, and bisects when that fails."""
+    high, is_bracketed = len(pool), step >= len(pool)
+    while low < high:
+        size = (low + high) // 2 if is_bracketed else max(low, high - step)
+        if first([pool[:size] + needed]) is None:
+            low, is_bracketed = size + 1, True
+        else:
+            high, step = size, max(2 * step, stride)
+    return high
+
+
+def _without_needless(kept: list[T], first: First[T]) -> list[T]:
+    """An item that was needed beside others may be needless without them, so each is tried on the final set."""
+
+    def drops(tries: Iterable[list[T]]) -> int | None:
+        listed = list(tries)
+        if (found := first([item for item in kept if item not in gone] for gone in listed)) is not None:
+            kept.remove(*listed[found])
+        return found
+
+    size = None
+    while size != len(kept):
+        size = len(kept)
+        chunks.each(lambda: [[item] for item in reversed(kept)], drops)
+    return kept

@@ -83,11 +83,12 @@ def store(path: Path, key: str, found: Estimate) -> None:
     atomic.write_json(path, {key: asdict(found)}, None)
 
 
-def share_of_work(model: Model, kept: Collection[int], limit: worker.Bound) -> float | None:
-    """Of the multiply-adds on one sample. None if there are none, or if they cannot be counted."""
+def shares_of_work(model: Model, limit: worker.Bound) -> dict[int, float]:
+    """Each node's share of the multiply-adds on one sample. Empty if there are none, or if they cannot be counted."""
     with suppress(worker.Died):
         analysis = Analysis(model, limit)
         main = analysis.topology.scopes[MAIN]
         work = {node_id(node): multiply_adds_in(node, main, analysis.trace) for node in main.body.node}
-        return sum(work.get(number, 0) for number in kept) / total if (total := sum(work.values())) else None
-    return None
+        total = sum(work.values())
+        return {number: count / total for number, count in work.items() if count}
+    return {}

@@ -11,6 +11,7 @@ from ..model.tensors.values import Value
 
 RUINED = CERTAIN  # the error of results that are no numbers, or that have another shape
 FOR_A_RANGE, FOR_AN_ERROR = 8, 32  # the fewest values that each is taken from
+MOST_BLOCKS, LONGEST_BLOCK = 16, 64  # of positions with fewer values, such as a classifier's, that count together
 # A probability that stays near 0, or a channel that a Relu all but shuts, has a range that nobody cares for.
 OF_WIDEST_PROBABILITY, OF_USUAL_ACTIVATION = 1 / 16, 1 / 4
 
@@ -88,12 +89,16 @@ def _along(axis: int | None, squares: Sequence[Array], ranges: Array) -> Loss:
     rows = _rows(squares, axis)
     if not rows.size:
         return Loss(0.0)
-    starts = _blocks(rows, FOR_AN_ERROR)
+    step = _rows_for(FOR_AN_ERROR, rows)
+    if step > 1:  # the worst of many small blocks is mostly chance
+        step = max(step, min(len(rows) // MOST_BLOCKS, LONGEST_BLOCK))
+    starts = _blocks(rows, step)
     ends = np.append(starts[1:], len(rows))
     errors = np.sqrt(np.add.reduceat(rows.mean(1) / ranges**2, starts) / (ends - starts))
     first, last = starts[worst := errors.argmax()], ends[worst] - 1
     part = f"position {first}" if first == last else f"positions {first} to {last}"
-    return Loss(float(errors[worst]), "" if len(starts) == 1 else f", at {part} of axis {axis}")
+    scale = f"with a range of {ranges[first : last + 1].min():.2g}, where the widest is {ranges.max():.2g}"
+    return Loss(float(errors[worst]), "" if len(starts) == 1 else f", at {part} of axis {axis} ({scale})")
 
 
 def _ranges(
@@ -114,7 +119,7 @@ def _ranges(
 
 
 def _floored(rows: Array, is_probability: Array) -> Array:
-    starts = _blocks(rows, FOR_A_RANGE)
+    starts = _blocks(rows, _rows_for(FOR_A_RANGE, rows))
     low, high = (
         np.repeat(np.nan_to_num(end.reduceat(end.reduce(rows, 1), starts)), np.diff(starts, append=len(rows)))
         for end in (np.fmin, np.fmax)
@@ -133,7 +138,10 @@ def _rows(arrays: Sequence[Value], axis: int | None) -> Array:
     return np.concatenate([array.reshape(len(array), array.size // len(array)) for array in moved], 1)
 
 
-def _blocks(rows: Array, least: int) -> Array:
-    """The first rows of blocks that have `least` values each."""
-    step = -(-least // rows.shape[1])
+def _rows_for(values: int, rows: Array) -> int:
+    return int(-(-values // rows.shape[1]))
+
+
+def _blocks(rows: Array, step: int) -> Array:
+    """The first rows of blocks that have at least `step` rows each."""
     return np.arange(0, max(1, len(rows) - step + 1), step)

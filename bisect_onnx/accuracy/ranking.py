@@ -11,6 +11,7 @@ from ..model.model import Model
 from .simulation import Estimate
 
 LEAST_JUMP = 0.25  # of the largest one, for a rise of the error to make its nodes suspects
+FEW, MANY = 7, 24  # nodes: few are never most of the model, and many are if they do most of its work
 MOST_BETWEEN = 16  # nodes between two probes that share the blame for a rise
 
 
@@ -19,6 +20,12 @@ class Ranking:
     order: list[int]  # all nodes but constants, by their ids
     guess: int  # how many of the first are likely to be enough
     rounded: int  # how many nodes the quantizer is taken to change
+    work: Mapping[int, float]  # each node's share of the multiply-adds
+
+    def is_most(self, chances: Mapping[int, float]) -> bool:
+        """Whether these nodes are most of the model. Each counts by the chance that it is kept."""
+        count, work = sum(chances.values()), sum(self.work.get(number, 0) * p for number, p in chances.items())
+        return count > max(FEW, self.rounded / 2) or (count > MANY and work > 0.5)
 
 
 class Wiring:
@@ -55,17 +62,17 @@ class Wiring:
         return [*self.around(tensor), *(number for name in results for number in self.readers.get(name, ()))]
 
 
-def rank(model: Model, estimate: Estimate | None, along: Mapping[str, float]) -> Ranking:
+def rank(model: Model, estimate: Estimate | None, along: Mapping[str, float], work: Mapping[int, float]) -> Ranking:
     """`along` has the errors that a quantized run showed inside the model. They tell what the estimate cannot."""
     wiring, everything = Wiring(model), [node_id(node) for node in model.nodes if node.op_type != "Constant"]
     groups = [wiring.to_keep(name, estimate.scheme.is_dynamic) for name in estimate.harms] if estimate else []
     enough, rises = estimate.enough if estimate else 0, list(_rises(wiring, along))
     guess = _merged(groups[:enough] or rises[:1])
     if not guess:  # nothing points anywhere, and neighbours are best tried together
-        return Ranking(everything, len(everything) // 2, len(everything))
+        return Ranking(everything, len(everything) // 2, len(everything), work)
     others = itertools.chain.from_iterable(itertools.zip_longest(rises, groups[enough:], fillvalue=[]))
     order = _merged([guess, *others, everything] if enough else [*rises, everything])
-    return Ranking(order, len(guess), len(_merged(groups)) if enough else len(order))
+    return Ranking(order, len(guess), len(_merged(groups)) if enough else len(order), work)
 
 
 def _rises(wiring: Wiring, along: Mapping[str, float]) -> Iterator[list[int]]:

@@ -21,6 +21,7 @@ from .simulation import Experiment, channel_axis
 STRIKING = 8  # a ratio from which a few values take three of the eight bits
 BULK = (5, 95)  # the percentiles between which the ordinary values lie
 MASKS_FROM = 1000
+UNUSED = 1e-6  # of the largest channel of a weight: training has switched off one that is smaller
 HALF = np.finfo(np.float16)
 
 
@@ -81,12 +82,14 @@ def _in_half(data: Array) -> Iterator[Finding]:
 def _in_weight(data: Array, reader: NodeProto, scheme: Scheme) -> Iterator[Finding]:
     if (axis := channel_axis(reader, data.ndim)) is not None and not scheme.per_channel and data.ndim > 1:
         sizes = _largest_along(np.abs(data), axis)
-        if (sizes := sizes[sizes > 0]).size and sizes.max() >= STRIKING * sizes.min():
-            yield Finding(
-                f"is a weight with one scale for all output channels, of which the largest is "
-                f"{_number(sizes.max() / sizes.min())} times the smallest",
-                "Quantize the weights per channel.",
-            )
+        sizes = sizes[sizes > UNUSED * sizes.max()]
+        for word, other in (("usual one", np.median(sizes)), ("smallest", sizes.min())) if sizes.size else ():
+            if sizes.max() >= STRIKING * other:
+                yield Finding(
+                    "is a weight with one scale for all output channels, "
+                    f"of which the largest is {_number(sizes.max() / other)} times the {word}",
+                    "Quantize the weights per channel.",
+                )
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
             f"is a constant in which a few values span {_number(ratio)} times the range of the others",
@@ -109,24 +112,28 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
             "Use the smallest mask that does its job, such as -30 before a Softmax.",
         )
         return
-    ratios = {
-        axis: _largest_along(np.abs(data), axis) for axis, length in enumerate(data.shape) if 2 < length < data.size
-    }
-    for axis, largest in ratios.items():
-        if (usual := np.median(largest)) and largest.max() >= STRIKING * usual and axis in (1, data.ndim - 1):
-            yield Finding(
-                f"has a channel (position {largest.argmax()} of axis {axis}) that is "
-                f"{_number(largest.max() / usual)} times as large as the usual one",
-                "Export the large channels as a separate output."
-                if is_output
-                else "Equalize them: divide the large channels in the weights before, and multiply them in those after.",
-            )
+    yield from _large_slice(data, is_output)
     yield from _far_from_zero(data, STRIKING)
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
             f"has a few values that span {_number(ratio)} times the range of the others",
             "If those do not matter, clip them, or calibrate with a percentile.",
         )
+
+
+def _large_slice(data: Array, is_output: bool) -> Iterator[Finding]:
+    """Channels lie along the second axis of an image, and along the last one of a sequence."""
+    channels = 1 if data.ndim > 3 else data.ndim - 1
+    for axis in dict.fromkeys([channels, 1, data.ndim - 1]) if data.ndim > 1 else ():
+        largest = _largest_along(np.abs(data), axis)
+        if 2 < len(largest) < data.size and (usual := np.median(largest)) and largest.max() >= STRIKING * usual:
+            better = "Divide the large channels in the weights before, and multiply them in the weights after."
+            better = "Export the large part as a separate output." if is_output else better
+            yield Finding(
+                f"has a {'channel' if axis == channels else 'slice'} (position {largest.argmax()} of axis {axis}) "
+                f"that is {_number(largest.max() / usual)} times as large as the usual one",
+                better if axis == channels or is_output else f"If that is a channel: {better}",
+            )
 
 
 def _far_from_zero(data: Array, least: float) -> Iterator[Finding]:

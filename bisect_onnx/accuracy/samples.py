@@ -18,7 +18,7 @@ from ..model.tensors.fills import Array, Shape
 from ..model.tensors.values import as_npy, dtype_of, is_tensor
 from ..oracles.datasets import load_sample, read_list
 from ..oracles.keeping import Keeping
-from ..oracles.preset import Preprocessing
+from ..oracles.protocol import Preprocessing
 
 Sample: TypeAlias = Mapping[str, Array]
 ARRAY_FILES = (".npy", ".npz", ".pb")

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ..errors import NoFailure, UnusableOracle
-from ..search.ranked import LEAST_EVIDENCE, TooMany, fewest
+from ..search.ranked import TooMany, fewest
 from ..testbed.progress import Listener, Progress
 from .measure import RUINED
 from .quantizer import Attempt, Quantizer
-from .ranking import Ranking, Wiring
+from .ranking import MANY, Ranking, Wiring
 
-MOST = 0.5  # of the nodes that the quantizer changes
 Ending: TypeAlias = Literal["minimal", "float misses", "most of the model", "unsteady", "no verdict", "cut short"]
 
 
@@ -78,14 +77,13 @@ class Search:
 
     def _search(self, ranking: Ranking, wiring: Wiring) -> Ending:
         self.show("searching")
-        most = max(MOST * ranking.rounded, LEAST_EVIDENCE - 1)
         try:
-            kept = fewest(ranking.order, ranking.guess, wiring.graph, self._first_accurate, most)
+            kept = fewest(ranking.order, ranking.guess, wiring.graph, self._first_accurate, ranking.is_most)
         except TooMany:
             return "most of the model"
         if kept is None:
             return "no verdict" if self._attempts[frozenset(ranking.order)].problem else "float misses"
-        if len(kept) > most:
+        if ranking.is_most(dict.fromkeys(kept, 1.0)):
             return "most of the model"
         self.show("confirming")
         last = self._quantizer.last(frozenset(kept))
@@ -112,6 +110,11 @@ class Search:
 
     def _record(self, attempt: Attempt) -> None:
         self._attempts[attempt.keep] = attempt
+        if attempt.is_accurate and len(attempt.keep) > MANY and not (self._best and self._best.is_accurate):
+            self._listener.say(
+                f"{len(attempt.keep)} nodes are enough. Making that fewer takes some calls for each. "
+                "Ctrl-C delivers the best set so far."
+            )
         self._best = min([self._best or attempt, attempt], key=_badness)
         outcome = attempt.problem.partition("\n")[0] or f"the error is {attempt.error:.3g}"
         self._listener.detail(f"With {len(attempt.keep)} in float, {outcome}.")

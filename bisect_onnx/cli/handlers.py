@@ -42,7 +42,8 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
         if reduction and (outcome := reduction.outcome):
             is_newest = bool(outcome.oracle.spec.preset) and arguments.oracle.strip().endswith("@latest")
             values = {"source": arguments.model, "folder": output, "report": reduction.report, "is_newest": is_newest}
-            _show(arguments, terminal_lines("reduce.txt", outcome=outcome, **values), outcome.details)
+            summary = "quantization_loss.txt" if outcome.is_quantization_loss else "reduce.txt"
+            _show(arguments, terminal_lines(summary, outcome=outcome, arguments=arguments, **values), outcome.details)
     return 0
 
 

@@ -91,14 +91,16 @@ class Precision:
             with suppress(OutOfTime):
                 search.show("ranking the nodes")
                 estimate = self._estimate(estimator, before, folder.state / "estimate.json")
-                search.run(rank(model, estimate, before.along), wiring)
+                work = explanation.shares_of_work(model, replace(BOUND, deadline=self._quantizer.policy.deadline))
+                result = replace(result, work=work)
+                search.run(rank(model, estimate, before.along, work), wiring)
             answer = search.answer
             search.show("explaining")
             if answer.ending == "float misses" and keeping.float_is_half:
                 estimate = estimator.estimate([HALF], answer.best.own_scale, LEAST_ESTIMATE_SECONDS)
             has_cause = answer.ending != "float misses" or keeping.float_is_half
             reasons = estimator.reasons(estimate, wiring, answer.best.keep) if has_cause else []
-            result = replace(result, reasons=reasons, work=explanation.share_of_work(model, answer.best.keep, BOUND))
+            result = replace(result, reasons=reasons)
         except (KeyboardInterrupt, Error):
             self._save(replace(result, answer=search.answer, estimate=estimate), folder)
             raise

@@ -30,6 +30,7 @@ from ..testbed.verdicts import Same
 from .backtrace import backtrace
 from .second_opinion import EarlyRun, second_opinion, start_early
 from .setup import Setup, outside_errors, set_up
+from .unquantized import agrees_unquantized
 
 
 @contextmanager
@@ -125,6 +126,15 @@ class _EagerRecorder(Recorder):
             self.early.cancel.set()
             self.early = None
         super().restarted(retry)
+
+    def started(self, baseline: Baseline, start: Same) -> None:
+        if self.outcome is None and agrees_unquantized(self.testbed, baseline):
+            self.is_quantization_loss = True
+            self.listener.say(
+                "Without quantization the outputs agree. If you are after accuracy, and not after a bug "
+                "in the quantizer, stop this run and use: onnx-bisect precision"
+            )
+        super().started(baseline, start)
 
     def confirming(self, baseline: Baseline, last: Same) -> None:
         if self._source and self.outcome:

@@ -12,7 +12,7 @@ from ..model.samples.made_up import check_shapes
 from ..model.tensors.fills import Array
 from ..model.tensors.values import Value
 from ..texts import read_text
-from .preset import Preprocessing
+from .protocol import Preprocessing
 
 FORM = "Each line names one sample: an image or a .npy file for each input, with spaces between them."
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}

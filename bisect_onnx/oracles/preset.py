@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .keeping import Keeping
-from .protocol import Traits
+from .protocol import Preprocessing, Traits
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -18,17 +18,6 @@ if TYPE_CHECKING:
 Values: TypeAlias = Mapping[str, Any]  # a preset's settings
 # Given the files of a user's script and the logs of candidates, the arguments for a preset that would do better.
 ScriptAdvice: TypeAlias = Callable[[Sequence[Path], Sequence[str]], str | None]
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """From a file to what the model gets: (value - mean) * scale, with a row for each input."""
-
-    means: Sequence[Sequence[float]] = ()
-    scales: Sequence[Sequence[float]] = ()
-    blue_first: bool = False
-    arrays_too: bool = False  # `.npy` files hold raw values as well. Then only 4-D floats are ever preprocessed
-    inputs: Sequence[str] = ()  # those that a line has files for, if not the model's own in their order
 
 
 @dataclass(frozen=True)

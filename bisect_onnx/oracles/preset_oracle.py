@@ -18,8 +18,8 @@ from ..runners.job import FILES_VARIABLE, MODEL_FILE, File, Job, Warm
 from ..runners.runner import Demand
 from . import builds, environments, installed
 from .keeping import Keeping
-from .preset import Converter, Preprocessing, Preset, Values
-from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Recipe, Spec, as_argument
+from .preset import Converter, Preset, Values
+from .protocol import FOLDER_VARIABLE, PYTHON, Oracle, Preprocessing, Recipe, Spec, as_argument
 
 if TYPE_CHECKING:
     from ..model.model import Model

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from ..runners.runner import Demand
     from ..scrub import Scrubber
     from .keeping import Keeping
-    from .preset import Preprocessing
 
 FOLDER_VARIABLE = "ONNX_BISECT_FOLDER"  # where the user typed their command
 PYTHON = '"${PYTHON:-python3}"'  # the converter's interpreter, in `repro.sh`
@@ -37,6 +36,17 @@ class Traits:
     minds_name: bool = False  # it may do something else for another name of the model's file
     installable: bool = False  # `preset@latest` gets its newest release
     names_node: str = ""  # a pattern for log lines that name the node at hand
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From a file to what the model gets: (value - mean) * scale, with a row for each input."""
+
+    means: Sequence[Sequence[float]] = ()
+    scales: Sequence[Sequence[float]] = ()
+    blue_first: bool = False
+    arrays_too: bool = False  # `.npy` files hold raw values as well. Then only 4-D floats are ever preprocessed
+    inputs: Sequence[str] = ()  # those that a line has files for, if not the model's own in their order
 
 
 @dataclass(frozen=True)

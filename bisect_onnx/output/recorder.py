@@ -37,6 +37,7 @@ class Recorder(ProgressWatcher):
         self._folder, self._whole, self._log = folder, whole, folder.state / "debug.log"
         self._log.write_bytes(b"")
         self.outcome: Outcome | None = None
+        self.is_quantization_loss = False
 
     def restarted(self, retry: Retry) -> None:
         super().restarted(retry)
@@ -110,6 +111,7 @@ class Recorder(ProgressWatcher):
             others=tuple(self._others.all()),
             peaks=tuple(self._peaks.values()),
             seconds=self.progress().seconds,
+            is_quantization_loss=self.is_quantization_loss,
         )
 
     def _is_recorded(self, baseline: Baseline, start: Same) -> bool:

@@ -1,7 +1,7 @@
 """Find a few items that are enough together, where the likeliest come first and each try is costly."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import networkx as nx
 
@@ -9,30 +9,35 @@ from . import chunks
 from .attempts import First
 
 T = TypeVar("T", bound=Hashable)
+# Whether the items, each with the chance that it is needed, are too many to be worth finding.
+Excess: TypeAlias = Callable[[Mapping[T, float]], bool]
 NEAR = 2  # edges between items that tend to be needed together
-SPARSE_FROM = 8  # items that are left, from which it pays to try the near ones alone
-LEAST_EVIDENCE = 8  # needed items, before their density says how many more there will be
+# It pays to try the near items alone if this many are left, and a stretch of one such part of them had none needed.
+SPARSE_FROM = 8
+LEAST_EVIDENCE = 6  # needed items, before their density says how many more there will be
 
 
 class TooMany(Exception):
     """So many of the items turn out to be needed that the search was not taken to its end."""
 
 
-def fewest(ranked: Sequence[T], guess: int, graph: "nx.Graph[T]", first: First[T], most: float) -> list[T] | None:
+def fewest(
+    ranked: Sequence[T], guess: int, graph: "nx.Graph[T]", first: First[T], is_excess: Excess[T]
+) -> list[T] | None:
     """Some of `ranked` that are enough, and of which none can go. None if not even all are. No items are not enough.
 
-    It starts with the first `guess` items. Raises `TooMany` once more than `most` seem to be needed. The last set
-    that `first` took is then the best one. `first` should remember its answers, as a set may be asked for twice.
+    It starts with the first `guess` items. Raises `TooMany` once `is_excess` says so. The last set that
+    `first` took is then the best one. `first` should remember its answers, as a set may be asked for twice.
     """
     low, size = 1, max(1, guess)
     while first([list(ranked[:size])]) is None:
         if size >= len(ranked):
             return None
         low, size = size + 1, max(size + 2, size * (2 if low == 1 else 3))
-    return _without_needless(_narrowed(list(ranked[:size]), low, graph, first, most), first)
+    return _without_needless(_narrowed(list(ranked[:size]), low, graph, first, is_excess), first)
 
 
-def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], most: float) -> list[T]:
+def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], is_excess: Excess[T]) -> list[T]:
     """Find the needed items from the last to the first. Fewer than `low` items of `pool` are not enough."""
     needed, dropped = list[T](), 0
     step, stride = (len(pool) if low > 1 else 1), len(pool) // 4
@@ -41,9 +46,10 @@ def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], mo
         dropped += gap if needed else 0
         *pool, last = pool[:size]
         needed.append(last)
-        if len(needed) >= LEAST_EVIDENCE and len(needed) + len(pool) * len(needed) / (len(needed) + dropped) > most:
+        chances = dict.fromkeys(pool, len(needed) / (len(needed) + dropped)) | dict.fromkeys(needed, 1.0)
+        if len(needed) >= LEAST_EVIDENCE and is_excess(chances):
             raise TooMany
-        if len(pool) >= SPARSE_FROM and max(gap, dropped / len(needed)) >= SPARSE_FROM / 2:
+        if len(pool) >= SPARSE_FROM and gap * SPARSE_FROM >= len(pool):
             near = nx.multi_source_dijkstra_path_length(graph, set(needed), NEAR)
             close = [item for item in pool if item in near]
             pool = close if first([close + needed]) is not None else pool

@@ -70,6 +70,7 @@ class Outcome(Reduced):
     peaks: Sequence[Peak]
     seconds: float
     oracle_calls: int = 0
+    is_quantization_loss: bool = False  # the outputs differ, and they agree without quantization
     is_final: bool = False  # the reduction has ended
     instances: int | None = None  # the places in the original that have the repro's pattern
     backtrace: Sequence[str] = ()
@@ -87,6 +88,8 @@ class Outcome(Reduced):
 
     @property
     def advice(self) -> str:
+        if self.is_quantization_loss:
+            return "precision"
         if self.stopped or (self.second_opinion and self.second_opinion.fails_alike is False):
             return "unfinished"
         if self.whole_model:

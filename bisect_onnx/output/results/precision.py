@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,7 +42,7 @@ class Recommendation:
     answer: Answer
     estimate: Estimate | None = None
     reasons: Sequence[Reason] = ()
-    work: float | None = None  # the share of the multiply-adds that the kept nodes do
+    work: Mapping[int, float] = field(default_factory=dict)  # each node's share of the multiply-adds
     folder: Path = Path()
     oracle_calls: int = 0
     seconds: float = 0.0
@@ -102,7 +102,7 @@ class Recommendation:
             "metric": self.metric and self.metric.name,
             "worst_before": None if self.metric else answer.before.where,
             "confirmed": answer.is_confirmed,
-            "share_of_work": self.work,
+            "share_of_work": sum(self.work.get(number, 0.0) for number in answer.best.keep) if self.work else None,
             "reasons": [
                 {
                     "tensor": reason.tensor,

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...errors import BadInput
-from ...oracles.preset import Preprocessing, Preset, Values
-from ...oracles.protocol import Traits
+from ...oracles.preset import Preset, Values
+from ...oracles.protocol import Preprocessing, Traits
 from .. import pnnx
 from ..options import literal, rows, shell_words, with_choices
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import BadInput
-from ...oracles.preset import Preprocessing, Preset
-from ...oracles.protocol import Traits
+from ...oracles.preset import Preset
+from ...oracles.protocol import Preprocessing, Traits
 from .. import onnxruntime
 from ..options import RUN, literal, names, normalization, switches, with_choices
 from .keeping import keeping

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...errors import BadInput
-from ...oracles.preset import Preprocessing, Preset, Values
-from ...oracles.protocol import Traits
+from ...oracles.preset import Preset, Values
+from ...oracles.protocol import Preprocessing, Traits
 from ..options import literal, names, normalization, rows, switches, with_choices
 from .fitting import fit
 from .keeping import keeping

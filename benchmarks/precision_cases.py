@@ -108,7 +108,7 @@ NETWORKS = {
     "outlier_channel": planted(lossy_models.outlier_channel),
     "outlier_and_boxes": planted(lossy_models.outlier_and_boxes),
     "large_squares": planted(lossy_models.large_squares),
-    **{f"outlier_among_{count}": planted(partial(lossy_models.outlier_among, count)) for count in (30, 300, 3000)},
+    **{f"outlier_among_{count}": planted(partial(lossy_models.outlier_among, count)) for count in (100, 1000)},
     "resnet50": (resnet50, photos, 12, 12),
     "minilm": (minilm, sentences, 12, 12),
     "text_detector": (text_detector, page_parts, 12, 12),

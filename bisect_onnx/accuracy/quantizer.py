@@ -121,8 +121,8 @@ class Quantizer:
         if not isinstance(trial, Judged):
             return Attempt(keep, problem=trial.why, is_known=False)
         run = trial.observation
-        ending = f"it ended with {'signal' if run.ending == 'signal' else 'exit'} {run.code}"
-        measured = run.measured or {"problem": "\n".join([ending, *log_end(run.log)])}
+        ending = f"it ended with {'signal' if run.ending == 'signal' else 'exit'} {run.code}:"
+        measured = run.measured or {"problem": "\n".join([ending, *log_end(run.log)[-3:]])}
         return Attempt(keep, isinstance(trial, Passed), run=run, **measured)
 
     def _candidate(self, keep: Collection[int], probes: bool = False) -> Candidate:

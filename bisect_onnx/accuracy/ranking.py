@@ -8,7 +8,7 @@ import networkx as nx
 
 from ..model.graph.scopes import node_id, reads
 from ..model.model import Model
-from .simulation import Estimate
+from .simulation import FUSED, Estimate
 
 LEAST_JUMP = 0.25  # of the largest one, for a rise of the error to make its nodes suspects
 FEW, MANY = 7, 24  # nodes: few are never most of the model, and many are if they do most of its work
@@ -52,12 +52,13 @@ class Wiring:
     def to_keep(self, tensor: str, is_dynamic: bool) -> list[int]:
         """The nodes that it may take to leave this tensor in float.
 
-        A runtime quantizes the weight of a node whose neighbours are quantized, or makes one layer with the next.
+        A quantizer may make one layer of a node and the next, and then knows it by either.
         """
         if is_dynamic:
             return self.readers.get(tensor, [])
-        if tensor in self.producers:
-            return self.around(tensor)
+        if producer := self.producers.get(tensor):
+            before = self.producers.get(producer.input[0]) if producer.op_type in FUSED else None
+            return [*self.around(tensor), *([node_id(before)] if before else [])]
         results = (name for number in self.around(tensor) for name in self._model.nodes[number].output)
         return [*self.around(tensor), *(number for name in results for number in self.readers.get(name, ()))]
 
@@ -71,7 +72,8 @@ def rank(model: Model, estimate: Estimate | None, along: Mapping[str, float], wo
     if not guess:  # nothing points anywhere, and neighbours are best tried together
         return Ranking(everything, len(everything) // 2, len(everything), work)
     others = itertools.chain.from_iterable(itertools.zip_longest(rises, groups[enough:], fillvalue=[]))
-    order = _merged([guess, *others, everything] if enough else [*rises, everything])
+    beside = [other for number in guess for other in wiring.graph[number]] if len(guess) <= FEW else []
+    order = _merged([guess, beside, *(others if enough else rises), everything])
     return Ranking(order, len(guess), len(_merged(groups)) if enough else len(order), work)
 
 

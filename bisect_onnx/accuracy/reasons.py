@@ -81,7 +81,7 @@ def _in_half(data: Array) -> Iterator[Finding]:
 
 def _in_weight(data: Array, reader: NodeProto, scheme: Scheme) -> Iterator[Finding]:
     if (axis := channel_axis(reader, data.ndim)) is not None and not scheme.per_channel and data.ndim > 1:
-        sizes = _largest_along(np.abs(data), axis)
+        sizes = np.abs(data).max(tuple(other for other in range(data.ndim) if other != axis))
         sizes = sizes[sizes > UNUSED * sizes.max()]
         for word, other in (("usual one", np.median(sizes)), ("smallest", sizes.min())) if sizes.size else ():
             if sizes.max() >= STRIKING * other:
@@ -90,10 +90,13 @@ def _in_weight(data: Array, reader: NodeProto, scheme: Scheme) -> Iterator[Findi
                     f"of which the largest is {_number(sizes.max() / other)} times the {word}",
                     "Quantize the weights per channel.",
                 )
+    better = "Move the large factors into a neighbouring layer, so that the values are of one size."
+    for axis in range(data.ndim):
+        if large := _large_slice(data, axis):
+            yield Finding(f"is a constant with a slice {large}", better)
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
-            f"is a constant in which a few values span {_number(ratio)} times the range of the others",
-            "Move the large factors into a neighbouring layer, so that the values are of one size.",
+            f"is a constant in which a few values span {_number(ratio)} times the range of the others", better
         )
 
 
@@ -112,7 +115,7 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
             "Use the smallest mask that does its job, such as -30 before a Softmax.",
         )
         return
-    yield from _large_slice(data, is_output)
+    yield from _large_channel(data, is_output)
     yield from _far_from_zero(data, STRIKING)
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
@@ -121,19 +124,29 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
         )
 
 
-def _large_slice(data: Array, is_output: bool) -> Iterator[Finding]:
+def _large_channel(data: Array, is_output: bool) -> Iterator[Finding]:
     """Channels lie along the second axis of an image, and along the last one of a sequence."""
     channels = 1 if data.ndim > 3 else data.ndim - 1
+    better = "Divide the large channels in the weights before, and multiply them in the weights after."
     for axis in dict.fromkeys([channels, 1, data.ndim - 1]) if data.ndim > 1 else ():
-        largest = _largest_along(np.abs(data), axis)
-        if 2 < len(largest) < data.size and (usual := np.median(largest)) and largest.max() >= STRIKING * usual:
-            better = "Divide the large channels in the weights before, and multiply them in the weights after."
-            better = "Export the large part as a separate output." if is_output else better
+        if (large := _large_slice(data, axis)) and is_output:
             yield Finding(
-                f"has a {'channel' if axis == channels else 'slice'} (position {largest.argmax()} of axis {axis}) "
-                f"that is {_number(largest.max() / usual)} times as large as the usual one",
-                better if axis == channels or is_output else f"If that is a channel: {better}",
+                f"has a part {large}", "Export that part as a separate output, so that it gets its own scale."
             )
+        elif large and axis == channels:
+            yield Finding(f"has a channel {large}", better)
+        elif large:
+            yield Finding(f"has a slice {large}", f"If that is a channel: {better}")
+
+
+def _large_slice(data: Array, axis: int) -> str | None:
+    """Describe the slice along this axis that holds the largest value, if it is large throughout."""
+    rows = np.moveaxis(np.abs(data), axis, 0).reshape(data.shape[axis], -1)
+    sizes, position = np.percentile(rows, 80, axis=1), rows.max(1).argmax()
+    is_even = rows[position].max() < STRIKING * sizes[position]
+    if not (rows.shape[1] > 1 and is_even and (usual := np.median(sizes)) and sizes[position] >= STRIKING * usual):
+        return None
+    return f"(position {position} of axis {axis}) that is {_number(sizes[position] / usual)} times the usual one"
 
 
 def _far_from_zero(data: Array, least: float) -> Iterator[Finding]:
@@ -148,10 +161,6 @@ def _beyond_bulk(data: Array) -> float | None:
     """How many times wider all values are than the ordinary ones, if that is striking."""
     bulk = np.ptp(np.percentile(data, BULK)) if data.size else 0
     return float(np.ptp(data) / bulk) if bulk and np.ptp(data) >= STRIKING * bulk else None
-
-
-def _largest_along(sizes: Array, axis: int) -> Array:
-    return np.asarray(sizes.max(tuple(other for other in range(sizes.ndim) if other != axis)))
 
 
 def _number(value: float) -> str:

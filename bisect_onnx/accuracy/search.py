@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from ..errors import NoFailure, UnusableOracle
-from ..search.ranked import TooMany, fewest
+from ..search.ranked import TooMany, few, without_needless
 from ..testbed.progress import Listener, Progress
 from .measure import RUINED
 from .quantizer import Attempt, Quantizer
@@ -78,11 +78,12 @@ class Search:
     def _search(self, ranking: Ranking, wiring: Wiring) -> Ending:
         self.show("searching")
         try:
-            kept = fewest(ranking.order, ranking.guess, wiring.graph, self._first_accurate, ranking.is_most)
+            kept = few(ranking.order, ranking.guess, wiring.graph, self._first_accurate, ranking.is_most)
         except TooMany:
             return "most of the model"
         if kept is None:
             return "no verdict" if self._attempts[frozenset(ranking.order)].problem else "float misses"
+        kept = without_needless(kept, self._first_accurate, self._doubt)
         if ranking.is_most(dict.fromkeys(kept, 1.0)):
             return "most of the model"
         self.show("confirming")
@@ -108,9 +109,16 @@ class Search:
                     return position
         return None
 
+    def _doubt(self, number: int) -> float:
+        """Higher, the lower the error was when this node alone of the best set was last left out."""
+        assert self._best
+        rest, latest = self._best.keep - {number}, reversed(self._attempts.values())
+        return -next((tried.error for tried in latest if rest <= tried.keep and number not in tried.keep), 0.0)
+
     def _record(self, attempt: Attempt) -> None:
         self._attempts[attempt.keep] = attempt
-        if attempt.is_accurate and len(attempt.keep) > MANY and not (self._best and self._best.is_accurate):
+        is_slow = len(attempt.keep) > MANY and self._quantizer.policy.best_seconds > 1
+        if is_slow and attempt.is_accurate and not (self._best and self._best.is_accurate):
             self._listener.say(
                 f"{len(attempt.keep)} nodes are enough. Making that fewer takes some calls for each. "
                 "Ctrl-C delivers the best set so far."

@@ -1,16 +1,16 @@
 """Find a few items that are enough together, where the likeliest come first and each try is costly."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import networkx as nx
 
-from . import chunks
 from .attempts import First
 
 T = TypeVar("T", bound=Hashable)
 # Whether the items, each with the chance that it is needed, are too many to be worth finding.
 Excess: TypeAlias = Callable[[Mapping[T, float]], bool]
+GROWTH = 1.7  # of the number of items that go at once. Where most are needed, two singles come before a pair
 NEAR = 2  # edges between items that tend to be needed together
 # It pays to try the near items alone if this many are left, and a stretch of one such part of them had none needed.
 SPARSE_FROM = 8
@@ -21,10 +21,8 @@ class TooMany(Exception):
     """So many of the items turn out to be needed that the search was not taken to its end."""
 
 
-def fewest(
-    ranked: Sequence[T], guess: int, graph: "nx.Graph[T]", first: First[T], is_excess: Excess[T]
-) -> list[T] | None:
-    """Some of `ranked` that are enough, and of which none can go. None if not even all are. No items are not enough.
+def few(ranked: Sequence[T], guess: int, graph: "nx.Graph[T]", first: First[T], is_excess: Excess[T]) -> list[T] | None:
+    """A few of `ranked` that are enough, or None if not even all are. The empty set is known not to be enough.
 
     It starts with the first `guess` items. Raises `TooMany` once `is_excess` says so. The last set that
     `first` took is then the best one. `first` should remember its answers, as a set may be asked for twice.
@@ -34,7 +32,7 @@ def fewest(
         if size >= len(ranked):
             return None
         low, size = size + 1, max(size + 2, size * (2 if low == 1 else 3))
-    return _without_needless(_narrowed(list(ranked[:size]), low, graph, first, is_excess), first)
+    return _narrowed(list(ranked[:size]), low, graph, first, is_excess)
 
 
 def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], is_excess: Excess[T]) -> list[T]:
@@ -59,29 +57,25 @@ def _narrowed(pool: list[T], low: int, graph: "nx.Graph[T]", first: First[T], is
     return needed[::-1]
 
 
-def _shortest_prefix(needed: list[T], pool: list[T], low: int, step: int, stride: int, first: First[T]) -> int:
+def _shortest_prefix(needed: list[T], pool: list[T], low: int, step: float, stride: int, first: First[T]) -> int:
     """How much of `pool` has to join `needed`. It drops `step` items, then ever more, and bisects when that fails."""
     high, is_bracketed = len(pool), step >= len(pool)
     while low < high:
-        size = (low + high) // 2 if is_bracketed else max(low, high - step)
+        size = (low + high) // 2 if is_bracketed else max(low, high - int(step))
         if first([pool[:size] + needed]) is None:
             low, is_bracketed = size + 1, True
         else:
-            high, step = size, max(2 * step, stride)
+            high, step = size, max(GROWTH * step, stride)
     return high
 
 
-def _without_needless(kept: list[T], first: First[T]) -> list[T]:
-    """An item that was needed beside others may be needless without them, so each is tried on the final set."""
+def without_needless(kept: list[T], first: First[T], doubt: Callable[[T], float]) -> list[T]:
+    """An item that was needed beside others may be needless without them, so each is tried on the final set.
 
-    def drops(tries: Iterable[list[T]]) -> int | None:
-        listed = list(tries)
-        if (found := first([item for item in kept if item not in gone] for gone in listed)) is not None:
-            kept.remove(*listed[found])
-        return found
-
-    size = None
-    while size != len(kept):
-        size = len(kept)
-        chunks.each(lambda: [[item] for item in reversed(kept)], drops)
-    return kept
+    Every success starts the round again. So the items go by `doubt`, the highest first.
+    """
+    while True:
+        order = sorted(kept, key=doubt)[::-1]
+        if (found := first([other for other in kept if other != item] for item in order)) is None:
+            return kept
+        kept = [other for other in kept if other != order[found]]

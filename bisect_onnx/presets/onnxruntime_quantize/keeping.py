@@ -14,6 +14,9 @@ ENUMS = {
     "calibrate_method": "CalibrationMethod",
 }
 PLAIN = ("per_channel", "reduce_range", "op_types_to_quantize")
+LOADING = """\
+# Without this option, onnxruntime may quantize the weights of those nodes when it loads the model.
+session = InferenceSession('quantized.onnx', disabled_optimizers=['WeightBiasQuantization'])"""
 TO_HALF = """\
 import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
@@ -45,8 +48,14 @@ def _lines(settings: Values, names: Sequence[str], model: str) -> str:
         model = "preprocessed.onnx"
     if settings["mode"] == "float16":
         return "\n".join([*lines, TO_HALF.format(model=model)])
-    arguments = [repr(model), "'quantized.onnx'", *(["calibration_reader"] if settings["mode"] == "static" else [])]
+    is_static = settings["mode"] == "static"
+    arguments = [repr(model), "'quantized.onnx'", *(["calibration_reader"] if is_static else [])]
     arguments += [f"{key}=quantization.{kind}.{settings[key]}" for key, kind in ENUMS.items() if key in settings]
     arguments += [f"{key}={settings[key]!r}" for key in PLAIN if key in settings]
     call = f"quantization.quantize_{settings['mode']}({', '.join(arguments)}, nodes_to_exclude=keep)"
-    return "\n".join([*lines, "from onnxruntime import quantization", call])
+    lines += [
+        "from onnxruntime import InferenceSession, quantization"
+        if is_static
+        else "from onnxruntime import quantization"
+    ]
+    return "\n".join([*lines, call, *([LOADING] if is_static else [])])

@@ -80,7 +80,9 @@ def main(model: str, options: dict[str, Any]) -> None:
         to_float16(model, result, options.get("nodes_to_exclude", []), bool(large))
     elif mode != "none":
         converter(quantization.quantize_dynamic, model, result, **options, **large)
-    session = converter(ort.InferenceSession, result, providers=["CPUExecutionProvider"])
+    # This optimizer quantizes the weights of a node that was left in float, if its neighbours were not.
+    optimizers = {"disabled_optimizers": ["WeightBiasQuantization"]} if kept else {}
+    session = converter(ort.InferenceSession, result, providers=["CPUExecutionProvider"], **optimizers)
     driving.run_held_out(
         lambda feeds: converter(session.run, None, {v.name: feeds[v.name] for v in session.get_inputs()})
     )

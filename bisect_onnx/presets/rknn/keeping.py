@@ -12,13 +12,13 @@ from ...oracles.preset import Values
 HYBRID = """\
 keep = {names}
 # After rknn.config(...) and rknn.load_onnx({model!r}), in place of rknn.build(...):
-from ruamel.yaml import YAML
+import json
 rknn.hybrid_quantization_step1(dataset='dataset.txt'{batch})
 with open({config!r}) as file:
-    config = YAML().load(file)
-config['custom_quantize_layers'] = dict.fromkeys(keep, 'float16')
+    ranges = file.read().partition('quantize_parameters:')[2]  # as text, since no digit may change
 with open({config!r}, 'w') as file:
-    YAML().dump(config, file)
+    print('custom_quantize_layers:', json.dumps(dict.fromkeys(keep, 'float16')), file=file)
+    file.write('quantize_parameters:' + ranges)
 rknn = RKNN()
 rknn.hybrid_quantization_step2({graph!r}, {data!r}, {config!r})"""
 

@@ -168,12 +168,11 @@ def build_hybrid(rknn: Any, model: str, graph: Any, kept: list[str], batch: int 
     step(rknn.hybrid_quantization_step1, dataset="dataset.txt", rknn_batch_size=batch)
     stem = os.path.splitext(os.path.basename(model))[0]
     with open(f"{stem}.quantization.cfg") as file:
-        config = YAML().load(file)
-    layers = layers_of(kept, graph, list(map(str, config["quantize_parameters"])))
+        ranges = "".join(file.read().partition("quantize_parameters:")[1:])
+    layers = layers_of(kept, graph, list(map(str, YAML(typ="safe").load(ranges)["quantize_parameters"])))
     driving.save_kept(layers)
-    config["custom_quantize_layers"] = dict.fromkeys(layers, "float16")
-    with open(f"{stem}.quantization.cfg", "w") as file:
-        YAML().dump(config, file)
+    with open(f"{stem}.quantization.cfg", "w") as file:  # a YAML writer changes last digits, which rknn refuses
+        file.write(f"custom_quantize_layers: {json.dumps(dict.fromkeys(layers, 'float16'))}\n{ranges}")
     rknn = converter(RKNN, verbose=verbose)
     step(rknn.hybrid_quantization_step2, f"{stem}.model", f"{stem}.data", f"{stem}.quantization.cfg")
     return rknn

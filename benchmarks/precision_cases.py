@@ -126,3 +126,8 @@ def folder_of(name, models):
                 np.save(place / f"input_{position}.npy", value)
         onnx.save(build(models), folder / "model.onnx")
     return folder
+
+
+def node_count(name, models):
+    graph = onnx.load(folder_of(name, models) / "model.onnx").graph
+    return sum(node.op_type != "Constant" for node in graph.node)

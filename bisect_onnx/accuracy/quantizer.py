@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import zipfile
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -103,8 +104,9 @@ class Quantizer:
                 yield attempt
 
     def last(self, keep: frozenset[int]) -> Attempt:
-        """A run in a new process, which also looks inside the model."""
-        return self._attempt(keep, self._trials().cold.verdict(self._candidate(keep, probes=True), FRESH))
+        """A run in a new process, which also looks inside the model. The deadline does not cut it short."""
+        trials = Trials(self.testbed, replace(self.policy, deadline=math.inf), self).cold
+        return self._attempt(keep, trials.verdict(self._candidate(keep, probes=True), FRESH))
 
     def judge(self, candidate: Candidate, run: Observation) -> Trial:
         if run.ending in ("timeout", "memory"):

@@ -18,7 +18,7 @@ MOST_BETWEEN = 16  # nodes between two probes that share the blame for a rise
 @dataclass(frozen=True)
 class Ranking:
     order: list[int]  # all nodes but constants, by their ids
-    guess: int  # how many of the first are likely to be enough
+    guess: int  # how many of the first are likely to be enough, or 0 if there is no telling
     rounded: int  # how many nodes the quantizer is taken to change
     work: Mapping[int, float]  # each node's share of the multiply-adds
 
@@ -70,7 +70,7 @@ def rank(model: Model, estimate: Estimate | None, along: Mapping[str, float], wo
     enough, rises = estimate.enough if estimate else 0, list(_rises(wiring, along))
     guess = _merged(groups[:enough] or rises[:1])
     if not guess:  # nothing points anywhere, and neighbours are best tried together
-        return Ranking(everything, len(everything) // 2, len(everything), work)
+        return Ranking(everything, 0, len(everything), work)
     others = itertools.chain.from_iterable(itertools.zip_longest(rises, groups[enough:], fillvalue=[]))
     beside = [other for number in guess for other in wiring.graph[number]] if len(guess) <= FEW else []
     order = _merged([guess, beside, *(others if enough else rises), everything])

@@ -86,13 +86,21 @@ class Search:
         kept = without_needless(kept, self._first_accurate, self._doubt)
         if ranking.is_most(dict.fromkeys(kept, 1.0)):
             return "most of the model"
-        self.show("confirming")
-        last = self._quantizer.last(frozenset(kept))
-        self._best = self._attempts[last.keep] = last
-        self._is_confirmed = last.is_accurate
-        if not last.is_accurate:
+        if not (last := self._confirm(frozenset(kept))).is_accurate:
             return "unsteady" if last.is_known else "no verdict"
         return "minimal" if all(self._attempts[last.keep - {number}].is_known for number in kept) else "no verdict"
+
+    def finish(self) -> Answer:
+        """A set that meets the bound gets its last run, also if the search did not come to its end."""
+        if self._best and self._best.is_accurate and not self._is_confirmed:
+            self._confirm(self._best.keep)
+        return self.answer
+
+    def _confirm(self, keep: frozenset[int]) -> Attempt:
+        self.show("confirming")
+        self._best = self._attempts[keep] = self._quantizer.last(keep)
+        self._is_confirmed = self._best.is_accurate
+        return self._best
 
     @property
     def answer(self) -> Answer:

@@ -94,13 +94,13 @@ class Precision:
                 work = explanation.shares_of_work(model, replace(BOUND, deadline=self._quantizer.policy.deadline))
                 result = replace(result, work=work)
                 search.run(rank(model, estimate, before.along, work), wiring)
-            answer = search.answer
+            answer = search.finish()
             search.show("explaining")
-            if answer.ending == "float misses" and keeping.float_is_half:
-                estimate = estimator.estimate([HALF], answer.best.own_scale, LEAST_ESTIMATE_SECONDS)
-            has_cause = answer.ending != "float misses" or keeping.float_is_half
-            reasons = estimator.reasons(estimate, wiring, answer.best.keep) if has_cause else []
-            result = replace(result, reasons=reasons)
+            if answer.ending != "float misses":
+                result = replace(result, reasons=estimator.reasons(estimate, wiring, answer.best.keep))
+            elif keeping.float_is_half:
+                estimate = estimator.estimate([HALF], answer.in_float.own_scale, LEAST_ESTIMATE_SECONDS)
+                result = replace(result, reasons=estimator.reasons(estimate, wiring, answer.in_float.keep))
         except (KeyboardInterrupt, Error):
             self._save(replace(result, answer=search.answer, estimate=estimate), folder)
             raise

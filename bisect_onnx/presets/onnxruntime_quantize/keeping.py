@@ -22,6 +22,7 @@ import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
 model = OnnxModel(onnx.load({model!r}))
 model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True, node_block_list=keep)
+model.topological_sort()
 onnx.save(model.model, 'float16.onnx')"""
 
 

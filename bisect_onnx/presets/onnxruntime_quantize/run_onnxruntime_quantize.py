@@ -57,6 +57,7 @@ def to_float16(model: str, result: str, kept: list[str], is_large: bool) -> None
         from onnxruntime.transformers.onnx_model import OnnxModel
     whole = OnnxModel(onnx.load(model))
     converter(whole.convert_float_to_float16, use_symbolic_shape_infer=False, keep_io_types=True, node_block_list=kept)
+    converter(whole.topological_sort)
     converter(onnx.save, whole.model, result, save_as_external_data=is_large)
 
 

@@ -12,6 +12,7 @@ from ..model.tensors.values import Value
 RUINED = CERTAIN  # the error of results that are no numbers, or that have another shape
 FOR_A_RANGE, FOR_AN_ERROR = 8, 32  # the fewest values that each is taken from
 MOST_BLOCKS, LONGEST_BLOCK = 16, 64  # of positions with fewer values, such as a classifier's, that count together
+CONSTANT = 1e-6  # of the widest part: one that moves less is taken to stand still, as a channel that training shut does
 # A probability that stays near 0, or a channel that a Relu all but shuts, has a range that nobody cares for.
 OF_WIDEST_PROBABILITY, OF_USUAL_ACTIVATION = 1 / 16, 1 / 4
 
@@ -77,6 +78,11 @@ def typical_error(want: Array, got: Array) -> float:
     return max(found)
 
 
+def rounded(value: float) -> str:
+    """To two digits, and without an exponent where that is short."""
+    return f"{float(f'{value:.2g}'):g}"
+
+
 def _squared_errors(want: Array, got: Array) -> Array:
     """NaN where only one of the two is a number."""
     want, got = want.astype(np.float64), got.astype(np.float64)
@@ -97,7 +103,7 @@ def _along(axis: int | None, squares: Sequence[Array], ranges: Array) -> Loss:
     errors = np.sqrt(np.add.reduceat(rows.mean(1) / ranges**2, starts) / (ends - starts))
     first, last = starts[worst := errors.argmax()], ends[worst] - 1
     part = f"position {first}" if first == last else f"positions {first} to {last}"
-    scale = f"with a range of {ranges[first : last + 1].min():.2g}, where the widest is {ranges.max():.2g}"
+    scale = f"with a range of {rounded(ranges[first : last + 1].min())}, where the widest is {rounded(ranges.max())}"
     return Loss(float(errors[worst]), "" if len(starts) == 1 else f", at {part} of axis {axis} ({scale})")
 
 
@@ -129,7 +135,7 @@ def _floored(rows: Array, is_probability: Array) -> Array:
     if (is_cut := (low == 0) & (high > 0) & ~is_probability).any():
         least[is_cut] = OF_USUAL_ACTIVATION * np.median(ranges[is_cut])
     ranges = np.maximum(ranges, least)
-    return np.where(ranges > 0, ranges, max(np.abs(high).max(), np.abs(low).max()) or 1.0)
+    return np.where(ranges > CONSTANT * ranges.max(), ranges, max(np.abs(high).max(), np.abs(low).max()) or 1.0)
 
 
 def _rows(arrays: Sequence[Value], axis: int | None) -> Array:

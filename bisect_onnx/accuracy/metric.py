@@ -10,6 +10,7 @@ import threading
 import traceback
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from copy import deepcopy
 from pathlib import Path
 
@@ -41,7 +42,8 @@ class Metric:
             raise BadInput(f"--metric: {file} is not a file.", FORM)
         sys.path.append(str(path.absolute().parent))  # it may import its neighbours, as it could when run
         try:
-            self._source, function = path.read_bytes() + name.encode(), runpy.run_path(str(path)).get(name)
+            with redirect_stdout(sys.stderr):
+                self._source, function = path.read_bytes() + name.encode(), runpy.run_path(str(path)).get(name)
         except (Exception, SystemExit) as error:
             raise BadInput(
                 f"--metric: {file} cannot be loaded: {_told(error)}", "Check that it runs by hand."
@@ -58,9 +60,13 @@ class Metric:
         return Loss(min(error, RUINED) if not math.isnan(error) else RUINED)
 
     def _value(self, number: int, expected: Sequence[object], actual: Sequence[object]) -> float:
-        arguments = [deepcopy(list(expected)), list(actual), *([number] if self._takes_number else [])]
+        arguments = [
+            deepcopy(list(expected)),
+            list(map(_shaped_like, expected, actual)),
+            *([number] if self._takes_number else []),
+        ]
         try:
-            with self._lock:
+            with self._lock, redirect_stdout(sys.stderr):  # standard output may be JSON
                 value = self._function(*arguments)
         except Exception as error:
             raise BadInput(f"The metric {self.name} failed: {_told(error)}", FORM) from None
@@ -80,6 +86,13 @@ class Metric:
                 "It must return an error, where lower is better. For a similarity s, return 1 - s.",
             )
         return hashlib.sha256(self._source + repr((exact, off)).encode()).hexdigest()
+
+
+def _shaped_like(expected: object, actual: object) -> object:
+    """Some runtimes add or drop dimensions of 1."""
+    if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+        return actual.reshape(expected.shape) if expected.squeeze().shape == actual.squeeze().shape else actual
+    return actual
 
 
 def _disturbed(value: object, random: np.random.Generator) -> object:

@@ -73,7 +73,7 @@ class Quantizer:
         )
         self._runs_one = testbed.oracle.keeping().runs_one_sample
         self._held_out = {f"{keeping.HELD_OUT}/{n}.npz": _archive(one) for n, one in enumerate(experiment.judged)}
-        tensors = inside.data_tensors(original.model.proto.graph)
+        tensors = inside.data_tensors(original.model.proto.graph)[len(original.model.inputs) :]
         self._probes = tensors[:: -max(1, -(-len(tensors) // MOST_PROBES))][::-1]
         digest = hashlib.sha256(b"".join(self._held_out.values()))
         digest.update(metric.checked(self._numbers, experiment.scale.expected).encode() if metric else b"")
@@ -124,7 +124,7 @@ class Quantizer:
             return Attempt(keep, problem=trial.why, is_known=False)
         run = trial.observation
         ending = f"it ended with {'signal' if run.ending == 'signal' else 'exit'} {run.code}:"
-        measured = run.measured or {"problem": "\n".join([ending, *log_end(run.log)[-3:]])}
+        measured = run.measured or {"problem": "\n".join([ending, *log_end(run.log)[-2:]])}
         return Attempt(keep, isinstance(trial, Passed), run=run, **measured)
 
     def _candidate(self, keep: Collection[int], probes: bool = False) -> Candidate:

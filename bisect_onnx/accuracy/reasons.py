@@ -16,6 +16,7 @@ from ..model.tensors import weights
 from ..model.tensors.fills import Array
 from ..oracles.keeping import Scheme
 from .inside import values_in
+from .measure import rounded
 from .simulation import Experiment, channel_axis
 
 STRIKING = 8  # a ratio from which a few values take three of the eight bits
@@ -68,12 +69,12 @@ def _in_half(data: Array) -> Iterator[Finding]:
         return
     if sizes.max() > HALF.max:
         yield Finding(
-            f"reaches {_number(sizes.max())}, and float16 ends at 65504",
+            f"reaches {rounded(sizes.max())}, and float16 ends at 65504",
             "Scale the values down before this step, and back up after it.",
         )
     if (usual := np.median(sizes)) < HALF.smallest_normal:
         yield Finding(
-            f"has values of about {_number(usual)}, and float16 loses digits below 0.00006",
+            f"has values of about {rounded(usual)}, and float16 loses digits below 0.00006",
             "Scale the values up before this step, and back down after it.",
         )
     yield from _far_from_zero(data[np.isfinite(data)], STRIKING**2)
@@ -87,7 +88,7 @@ def _in_weight(data: Array, reader: NodeProto, scheme: Scheme) -> Iterator[Findi
             if sizes.max() >= STRIKING * other:
                 yield Finding(
                     "is a weight with one scale for all output channels, "
-                    f"of which the largest is {_number(sizes.max() / other)} times the {word}",
+                    f"of which the largest is {rounded(sizes.max() / other)} times the {word}",
                     "Quantize the weights per channel.",
                 )
     better = "Move the large factors into a neighbouring layer, so that the values are of one size."
@@ -96,7 +97,7 @@ def _in_weight(data: Array, reader: NodeProto, scheme: Scheme) -> Iterator[Findi
             yield Finding(f"is a constant with a slice {large}", better)
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
-            f"is a constant in which a few values span {_number(ratio)} times the range of the others", better
+            f"is a constant in which a few values span {rounded(ratio)} times the range of the others", better
         )
 
 
@@ -104,14 +105,14 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
     sizes = [size for part in parts if (size := np.abs(part).max())]
     if sizes and max(sizes) >= STRIKING * min(sizes):
         yield Finding(
-            f"joins values of up to {_number(max(sizes))} with values of up to {_number(min(sizes))} under one scale",
+            f"joins values of up to {rounded(max(sizes))} with values of up to {rounded(min(sizes))} under one scale",
             "Export the parts as separate outputs, so that each gets its own scale."
             if is_output
             else "Bring the parts to one size before the Concat, or keep them apart.",
         )
     if not np.isfinite(data).all() or -data.min() >= max(MASKS_FROM, STRIKING * data.max()):
         yield Finding(
-            f"holds {_number(data.flat[np.abs(data).argmax()])}, as a mask does, and so all else is rounded to 0",
+            f"holds {rounded(data.flat[np.abs(data).argmax()])}, as a mask does, and so all else is rounded to 0",
             "Use the smallest mask that does its job, such as -30 before a Softmax.",
         )
         return
@@ -119,7 +120,7 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
     yield from _far_from_zero(data, STRIKING)
     if ratio := _beyond_bulk(data[data != 0]):
         yield Finding(
-            f"has a few values that span {_number(ratio)} times the range of the others",
+            f"has a few values that span {rounded(ratio)} times the range of the others",
             "If those do not matter, clip them, or calibrate with a percentile.",
         )
 
@@ -146,13 +147,13 @@ def _large_slice(data: Array, axis: int) -> str | None:
     is_even = rows[position].max() < STRIKING * sizes[position]
     if not (rows.shape[1] > 1 and is_even and (usual := np.median(sizes)) and sizes[position] >= STRIKING * usual):
         return None
-    return f"(position {position} of axis {axis}) that is {_number(sizes[position] / usual)} times the usual one"
+    return f"(position {position} of axis {axis}) that is {rounded(sizes[position] / usual)} times the usual one"
 
 
 def _far_from_zero(data: Array, least: float) -> Iterator[Finding]:
     if np.ptp(data) and np.abs(data).min() >= least * np.ptp(data):
         yield Finding(
-            f"varies by only {_number(np.ptp(data))} around {_number(data.mean())}",
+            f"varies by only {rounded(np.ptp(data))} around {rounded(data.mean())}",
             "Take the offset off before this step.",
         )
 
@@ -161,7 +162,3 @@ def _beyond_bulk(data: Array) -> float | None:
     """How many times wider all values are than the ordinary ones, if that is striking."""
     bulk = np.ptp(np.percentile(data, BULK)) if data.size else 0
     return float(np.ptp(data) / bulk) if bulk and np.ptp(data) >= STRIKING * bulk else None
-
-
-def _number(value: float) -> str:
-    return f"{float(f'{value:.2g}'):g}"

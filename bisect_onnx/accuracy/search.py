@@ -132,7 +132,7 @@ class Search:
                 "Ctrl-C delivers the best set so far."
             )
         self._best = min([self._best or attempt, attempt], key=_badness)
-        outcome = attempt.problem.partition("\n")[0] or f"the error is {attempt.error:.3g}"
+        outcome = " ".join(attempt.problem.split()) or f"the error is {attempt.error:.3g}"
         self._listener.detail(f"With {len(attempt.keep)} in float, {outcome}.")
         self.show()
 

@@ -85,7 +85,10 @@ class Precision:
         """Whatever ends the search, the best set is saved."""
         model, keeping = self._experiment.model, result.oracle.keeping()
         # The user's metric cannot be simulated. It is taken to fall as the default measure does.
-        bound = self._bound * before.own_scale / before.error if self._metric else self._bound
+        bound = self._bound
+        if self._metric:
+            are_finite = max(before.error, before.own_scale) < RUINED
+            bound = self._bound * before.own_scale / before.error if are_finite else MAX_ERROR
         estimator, wiring, estimate = Estimator(self._experiment, bound, BOUND, self._listener), Wiring(model), None
         try:
             with suppress(OutOfTime):

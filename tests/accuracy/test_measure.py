@@ -41,6 +41,11 @@ def test_a_class_that_never_shows_is_no_loss_but_a_small_quantity_is():
     assert loss(expected, in_steps_of(1 / 255)).error > 0.2
 
 
+def test_a_channel_that_training_has_shut_is_no_loss():
+    expected = [RANDOM.normal(0, 1, (1, 50, 4)) * [1, 1, 1e-8, 1e-31] for _ in range(4)]
+    assert loss(expected, lambda value: value + 0.01).error < 0.005
+
+
 def test_a_channel_that_a_relu_all_but_shuts_is_no_loss():
     expected = [np.maximum(RANDOM.uniform(-1, 1, (1, 4, 500)) - [[0], [0], [0], [0.99]], 0) for _ in range(4)]
     assert loss(expected, lambda value: value + 0.005).error < 0.05

@@ -58,6 +58,16 @@ def test_rknn_gets_no_tensor_whose_name_only_starts_like_a_kept_one_and_no_chang
     assert {name.partition("_")[0] for name in result.details["quantizer_names"]} == {"1", "11", "111"}
 
 
+def test_rknn_is_not_asked_to_keep_what_it_has_folded_into_a_constant():
+    g = Graph()
+    x = lossy_models.stem(g)
+    g.enter("far")
+    offsets = g.Sqrt(g.const(np.random.RandomState(0).uniform(800, 810, (1, CHANNELS, 12, 12)) ** 2))
+    result = with_rknn(lossy_models.features(g, g.Sub(g.Abs(g.Add(x, offsets)), offsets)), max_error=0)
+    assert result.details["why"] == "float misses"
+    assert result.error_after < 0.05 < result.error_before
+
+
 def test_rknn_calibrates_with_the_users_list_and_normalization_and_ends_where_they_say():
     Path("dataset.txt").write_text("".join(f"{number}.npy\n" for number in range(9)))
     for number, sample in enumerate(samples(9)):

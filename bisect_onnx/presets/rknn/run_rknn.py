@@ -150,15 +150,21 @@ def refuse_cpu_layers() -> None:
     show_usual_output()
 
 
-def layers_of(kept: list[str], graph: Any, layers: list[str]) -> list[str]:
-    """rknn takes tensors. Some of the model's are gone, and others have got endings such as -rs, _sw or _int8."""
-    is_kept = {value.name: False for value in (*graph.input, *graph.initializer)}
-    is_kept.update({name: node.name in kept for node in graph.node for name in node.output})
+def layers_of(kept: list[str], graph: Any, rewritten: Any) -> Iterator[str]:
+    """rknn takes the results of the nodes of its `rewritten` graph.
 
-    def stems(layer: str) -> Iterator[str]:
-        return (layer[:end] for end in range(len(layer), 0, -1) if not layer[end:][:1].isalnum())
-
-    return [layer for layer in layers if next((is_kept[stem] for stem in stems(layer) if stem in is_kept), False)]
+    It calls each after a tensor or a node of the model, with an ending such as -rs, _sw or _2ln. Some tensors are gone.
+    """
+    is_kept = {name: node.name in kept for node in graph.node for name in (node.name, *node.output)}
+    is_kept.update({value.name: False for value in (*graph.input, *graph.initializer)})
+    decided: dict[str, bool] = {}
+    for node in rewritten.node:
+        for layer in node.output:
+            stems = (layer[:end] for end in range(len(layer), 0, -1) if not layer[end:][:1].isalnum())
+            follows = any(map(decided.get, node.input))
+            decided[layer] = next((is_kept[stem] for stem in stems if stem in is_kept), follows)
+            if decided[layer]:
+                yield layer
 
 
 def build_hybrid(rknn: Any, model: str, graph: Any, kept: list[str], batch: int | None, verbose: bool) -> Any:
@@ -169,7 +175,9 @@ def build_hybrid(rknn: Any, model: str, graph: Any, kept: list[str], batch: int 
     stem = os.path.splitext(os.path.basename(model))[0]
     with open(f"{stem}.quantization.cfg") as file:
         ranges = "".join(file.read().partition("quantize_parameters:")[1:])
-    layers = layers_of(kept, graph, list(map(str, YAML(typ="safe").load(ranges)["quantize_parameters"])))
+    quantized = set(map(str, YAML(typ="safe").load(ranges)["quantize_parameters"]))
+    rewritten = onnx.load(f"{stem}.model", load_external_data=False).graph
+    layers = [layer for layer in layers_of(kept, graph, rewritten) if layer in quantized]
     driving.save_kept(layers)
     with open(f"{stem}.quantization.cfg", "w") as file:  # a YAML writer changes last digits, which rknn refuses
         file.write(f"custom_quantize_layers: {json.dumps(dict.fromkeys(layers, 'float16'))}\n{ranges}")

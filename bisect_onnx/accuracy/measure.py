@@ -135,7 +135,8 @@ def _floored(rows: Array, is_probability: Array) -> Array:
     if (is_cut := (low == 0) & (high > 0) & ~is_probability).any():
         least[is_cut] = OF_USUAL_ACTIVATION * np.median(ranges[is_cut])
     ranges = np.maximum(ranges, least)
-    return np.where(ranges > CONSTANT * ranges.max(), ranges, max(np.abs(high).max(), np.abs(low).max()) or 1.0)
+    moves = ranges > np.where(is_probability, 0, CONSTANT * ranges.max())
+    return np.where(moves, ranges, max(np.abs(high).max(), np.abs(low).max()) or 1.0)
 
 
 def _rows(arrays: Sequence[Value], axis: int | None) -> Array:

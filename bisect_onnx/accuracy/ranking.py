@@ -12,6 +12,7 @@ from .simulation import FUSED, Estimate
 
 LEAST_JUMP = 0.25  # of the largest one, for a rise of the error to make its nodes suspects
 FEW, MANY = 7, 24  # nodes: few are never most of the model, and many are if they do most of its work
+RINGS = 4  # of neighbours around a guess
 MOST_BETWEEN = 16  # nodes between two probes that share the blame for a rise
 
 
@@ -71,9 +72,10 @@ def rank(model: Model, estimate: Estimate | None, along: Mapping[str, float], wo
     guess = _merged(groups[:enough] or rises[:1])
     if not guess:  # nothing points anywhere, and neighbours are best tried together
         return Ranking(everything, 0, len(everything), work)
-    others = itertools.chain.from_iterable(itertools.zip_longest(rises, groups[enough:], fillvalue=[]))
-    beside = [other for number in guess for other in wiring.graph[number]] if len(guess) <= FEW else []
-    order = _merged([guess, beside, *(others if enough else rises), everything])
+    # Where a small guess fails, the quantizer has most likely tied its nodes to their neighbours.
+    rings = list(nx.bfs_layers(wiring.graph, guess))[1 : 1 + RINGS] if len(guess) <= FEW else []
+    later = itertools.zip_longest(rings, rises, groups[enough:] if enough else [], fillvalue=list[int]())
+    order = _merged([guess, *itertools.chain.from_iterable(later), everything])
     return Ranking(order, len(guess), len(_merged(groups)) if enough else len(order), work)
 
 

@@ -126,15 +126,14 @@ def _in_activation(data: Array, parts: Sequence[Array], is_output: bool) -> Iter
 
 
 def _large_channel(data: Array, is_output: bool) -> Iterator[Finding]:
-    """Channels lie along the second axis of an image, and along the last one of a sequence."""
-    channels = 1 if data.ndim > 3 else data.ndim - 1
+    """Of three axes, either of the last two may have the channels."""
     better = "Divide the large channels in the weights before, and multiply them in the weights after."
-    for axis in dict.fromkeys([channels, 1, data.ndim - 1]) if data.ndim > 1 else ():
+    for axis in dict.fromkeys([1, data.ndim - 1]) if data.ndim > 1 else ():
         if (large := _large_slice(data, axis)) and is_output:
             yield Finding(
                 f"has a part {large}", "Export that part as a separate output, so that it gets its own scale."
             )
-        elif large and axis == channels:
+        elif large and axis == 1 and data.ndim != 3:
             yield Finding(f"has a channel {large}", better)
         elif large:
             yield Finding(f"has a slice {large}", f"If that is a channel: {better}")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -97,9 +98,23 @@ class _Reader:
         inputs = self._model.inputs
         if isinstance(source, Path) and source.is_file() and source.suffix.lower() not in ARRAY_FILES:
             return self.lines([str(source)] if _is_image(source) else read_list(source, self._model, self._how))
+        if isinstance(source, Path) and source.is_file():
+            return list(map(self._whole, self._stacked(source)))
         files = self._sample_files(source) if isinstance(source, Path) and source.is_dir() else []
         found = [self.lines([str(file)])[0] if _is_image(file) else read_inputs(file, inputs) for file in files]
         return [self._whole(sample) for sample in found or read_all_inputs(source, inputs)]
+
+    def _stacked(self, file: Path) -> list[Sample]:
+        """Where the model takes a batch of 1, a file with a larger one holds that many samples."""
+        if not all(dims[:1] == [1] for dims in self._model.declared_shapes.values()):
+            return [read_inputs(file, self._model.inputs)]
+        any_batch = deepcopy(self._model.inputs)
+        for value in any_batch:
+            value.type.tensor_type.shape.dim[0].dim_param = "samples"
+        stacks = read_inputs(file, any_batch)
+        if len(counts := set(map(len, stacks.values()))) != 1:
+            raise BadInput(f"The arrays in {file} do not have one number of samples.", FORMS)
+        return [{name: stack[n : n + 1] for name, stack in stacks.items()} for n in range(counts.pop())]
 
     def _sample_files(self, folder: Path) -> list[Path]:
         """The files of a folder in which each is a sample. There are none if the folder has another form."""

@@ -33,7 +33,7 @@ class Checks:
     def caveats(self, is_flat: bool) -> list[str]:
         """Caveats about what the stages could not see."""
         if self.is_lossy and len(self.stages.testbeds) > 1:
-            return ["What was quantized loads and runs, but its accuracy was not judged. For that, give --compare."]
+            return ["What was quantized loads and runs, but its accuracy was not judged. See: onnx-bisect precision"]
         if any(testbed.settings.compare for testbed in self.stages.testbeds):
             flat = "The outputs are almost uniform on the samples, so their agreement shows little. Give --inputs."
             return [flat] if is_flat else []

@@ -52,6 +52,11 @@ def test_each_form_gives_the_same_samples_and_a_third_is_held_out(form):
     assert [model.samples, *model.more_samples] == found.calibration
 
 
+def test_a_batch_for_a_model_that_takes_one_item_is_that_many_samples():
+    np.save("all.npy", np.concatenate(ARRAYS))
+    assert np.array_equal(in_order(gathered("all.npy")[1]), np.concatenate(ARRAYS))
+
+
 @pytest.mark.parametrize("how", [None, Preprocessing([[128]], [[1 / 64]])])
 def test_images_are_normalized_or_else_said_to_be_raw(how):
     Path("photos").mkdir()

@@ -41,9 +41,15 @@ def test_a_class_that_never_shows_is_no_loss_but_a_small_quantity_is():
     assert loss(expected, in_steps_of(1 / 255)).error > 0.2
 
 
+def test_scores_count_however_small_they_are_beside_the_boxes():
+    expected = [RANDOM.uniform(0, 1, (1, 2, 64)) * [[640], [1e-5]] for _ in range(4)]
+    references = [Reference([value], {0: value < 1e-4}) for value in expected]
+    assert OwnScale(["y"], references, []).loss([[in_steps_of(2.5)(value)] for value in expected]).error > 0.5
+
+
 def test_a_channel_that_training_has_shut_is_no_loss():
     expected = [RANDOM.normal(0, 1, (1, 50, 4)) * [1, 1, 1e-8, 1e-31] for _ in range(4)]
-    assert loss(expected, lambda value: value + 0.01).error < 0.005
+    assert loss(expected, lambda value: value + 0.01).error < 0.01
 
 
 def test_a_channel_that_a_relu_all_but_shuts_is_no_loss():

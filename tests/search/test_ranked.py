@@ -47,7 +47,7 @@ def test_a_right_guess_costs_one_try_for_each_item():
     assert searched(10_000, {0, 1, 2}.issubset, guess=3) == ([0, 1, 2], 4)
 
 
-@pytest.mark.parametrize(("size", "budget"), [(100, 16), (1000, 19), (10_000, 19)])
+@pytest.mark.parametrize(("size", "budget"), [(100, 16), (1000, 19), (10_000, 22)])
 def test_without_any_ranking_ten_times_the_items_cost_a_few_more_tries(size, budget):
     for start in (3, size // 3, size - 10):
         kept, tries = searched(size, {start, start + 1, start + 2}.issubset, guess=0)

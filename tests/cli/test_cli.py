@@ -101,7 +101,17 @@ def test_oracle_calls_counts_every_call():
 
 
 def test_the_api_is_small_and_leaves_nothing_behind(tmp_path):
-    public = ["CheckResult", "Error", "Result", "WorkaroundResult", "check", "reduce", "workaround"]
+    public = [
+        "CheckResult",
+        "Error",
+        "PrecisionResult",
+        "Result",
+        "WorkaroundResult",
+        "check",
+        "precision",
+        "reduce",
+        "workaround",
+    ]
     assert sorted(bisect_onnx.__all__) == public
     assert bisect_onnx.check(chain(), lambda path: True).fails
     assert op_types(bisect_onnx.reduce(chain(), lambda path: "Abs" in op_types(path)).model) == ["Abs"]

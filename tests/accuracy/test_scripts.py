@@ -10,6 +10,7 @@ from running import cli, cli_json, start, wait_until
 
 from benchmarks import lossy_models
 
+pytestmark = pytest.mark.slow
 QUANTIZE = """
 import glob, os, sys, numpy as np, onnxruntime as ort
 from onnxruntime.quantization import quantize_static

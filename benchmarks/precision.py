@@ -53,7 +53,7 @@ class OneAtATime(Precision):
     It has the same quantizer, samples and measure, and runs as many trials side by side.
     """
 
-    def _deliver(self, search, before, result, folder):
+    def _deliver(self, search, result, folder):
         quantizer, kept = self._quantizer, None
         nodes = [node for node in self._experiment.model.proto.graph.node if node.op_type != "Constant"]
         if result.oracle.keeping().schemes[0].is_dynamic:

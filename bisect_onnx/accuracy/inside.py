@@ -11,7 +11,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from ..model.graph.operators import SELECTIONS, SHAPE_READERS
-from ..model.graph.scopes import fed_inputs, reads
+from ..model.graph.scopes import attribute, fed_inputs, reads
 from ..model.running.runtime import open_session, run_session
 from ..model.tensors.fills import Array, is_float
 from .measure import Reference, typical_error
@@ -114,9 +114,9 @@ def run_as_written(path: Path, names: Sequence[str], samples: Sequence[Sample]) 
 def _as_written(path: Path) -> Copy:
     """onnxruntime computes a chain of float16 nodes in float32. Two Identity nodes in a row make it round."""
     model = Copy(path)
-    if not any(
-        a.name == "to" and a.i == TensorProto.FLOAT16 for n in model.graph.node for a in n.attribute
-    ) and not any(value.type.tensor_type.elem_type == TensorProto.FLOAT16 for value in model.graph.input):
+    casts = (attribute(node, "to") for node in model.graph.node)
+    types = [*(to.i for to in casts if to), *(value.type.tensor_type.elem_type for value in model.graph.input)]
+    if TensorProto.FLOAT16 not in types:
         return model
     halves = model.of_type("tensor(float16)")
     for node in list(model.graph.node):

@@ -65,12 +65,8 @@ class Quantizer:
         metric: Metric | None,
     ) -> None:
         self.testbed, self.bound, self.policy = testbed, bound, Policy.of(testbed.settings, shortcuts=True)
-        self._original, self._experiment, self._metric, self._numbers = (
-            original,
-            experiment,
-            metric,
-            list(samples.judged),
-        )
+        self._original, self._experiment = original, experiment
+        self._metric, self._numbers = metric, list(samples.judged)
         self._runs_one = testbed.oracle.keeping().runs_one_sample
         self._held_out = {f"{keeping.HELD_OUT}/{n}.npz": _archive(one) for n, one in enumerate(experiment.judged)}
         tensors = inside.data_tensors(original.model.proto.graph)[len(original.model.inputs) :]

@@ -49,7 +49,7 @@ class Search:
         self._best: Attempt | None = None
         self._is_confirmed, self._step = False, "quantizing every node"
 
-    def begin(self) -> Attempt:
+    def begin(self) -> None:
         """Quantize every node. Raises if that gives no results, or accurate ones."""
         quantizer, settings, oracle = self._quantizer, self._quantizer.testbed.settings, self._quantizer.testbed.oracle
         self.show()
@@ -64,7 +64,6 @@ class Search:
                 "Tighten the bound with --max-error, or say what counts with --metric.",
             )
         self._record(before)
-        return before
 
     def run(self, ranking: Ranking, wiring: Wiring) -> None:
         self._ending = self._search(ranking, wiring)

@@ -73,17 +73,15 @@ class Precision:
             self._experiment = experiment_on(model, file, oracle.compared(model), samples)
             self._quantizer = Quantizer(testbed, candidate, self._experiment, samples, self._bound, self._metric)
             search = Search(self._quantizer, self._listener, self._began)
-            before = search.begin()
+            search.begin()
             result = Recommendation(
                 path, original, candidate, oracle, samples, self._bound, self._metric, search.answer
             )
-            return self._deliver(search, before, result, folder)
+            return self._deliver(search, result, folder)
 
-    def _deliver(
-        self, search: Search, before: Attempt, result: Recommendation, folder: PrecisionFolder
-    ) -> Recommendation:
+    def _deliver(self, search: Search, result: Recommendation, folder: PrecisionFolder) -> Recommendation:
         """Whatever ends the search, the best set is saved."""
-        model, keeping = self._experiment.model, result.oracle.keeping()
+        model, keeping, before = self._experiment.model, result.oracle.keeping(), result.answer.before
         # The user's metric cannot be simulated. It is taken to fall as the default measure does.
         bound = self._bound
         if self._metric:

@@ -163,7 +163,7 @@ class _Reader:
                 raise BadInput(f"--inputs has nothing for {name!r}, and made-up values have no true ranges.", FORMS)
             if as_npy(sample[name]) is None:
                 raise BadInput(f"NumPy's files cannot hold the type of {name!r}.", "Export the model in float32.")
-        return sample
+        return {value.name: sample[value.name] for value in self._model.inputs}  # renamed inputs go by position
 
 
 def _is_image(path: Path) -> bool:

@@ -52,6 +52,14 @@ def test_each_form_gives_the_same_samples_and_a_third_is_held_out(form):
     assert [model.samples, *model.more_samples] == found.calibration
 
 
+def test_a_sample_has_its_values_in_the_order_of_the_inputs():
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    np.savez("one.npz", b=np.ones(2), a=np.zeros(2))
+    found = gather(Path("one.npz"), load(Path("model.onnx"), Path()), {}, None, Keeping([STATIC], calibrates=False))[1]
+    assert list(found.judged[0]) == ["a", "b"]
+
+
 def test_a_batch_for_a_model_that_takes_one_item_is_that_many_samples():
     np.save("all.npy", np.concatenate(ARRAYS))
     assert np.array_equal(in_order(gathered("all.npy")[1]), np.concatenate(ARRAYS))

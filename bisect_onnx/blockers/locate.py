@@ -11,7 +11,8 @@ from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..model.model import Model
 from ..reduction.goal import Retry
-from ..reduction.reduce import Reduced, reduce_model
+from ..reduction.reduce import reduce_model
+from ..reduction.reduced import Reduced
 from ..reduction.watchers import ProgressWatcher
 from ..testbed.policy import Policy
 from ..testbed.progress import Listener, Quiet

@@ -1,15 +1,7 @@
-"""Progress on standard error: a live line on a terminal, plain lines elsewhere."""
+"""Progress on standard error: plain lines. `live` has the one for a terminal."""
 
 import math
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.text import Text
 
 from ..output.text import count, printable, shortened
 from ..testbed.progress import OUR_BUG, Listener, Progress
@@ -22,7 +14,7 @@ def complain(message: str) -> None:
     print("error: " + "\n       ".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def _describe(progress: Progress, seconds: float) -> str:
+def describe(progress: Progress, seconds: float) -> str:
     sizes = progress.standing or f"{count(progress.nodes, 'node')}, {count(progress.bytes, 'byte')}"
     clock = _clock(seconds)
     if progress.seconds_left is not None:
@@ -59,32 +51,4 @@ class PlainDisplay(Display):
         same = last and (last.nodes, last.bytes, last.standing) == (progress.nodes, progress.bytes, progress.standing)
         if not (last and same and progress.seconds - last.seconds < HEARTBEAT_SECONDS):
             self._last = progress
-            self.say(_describe(progress, progress.seconds))
-
-
-class LiveDisplay(Display):
-    def __init__(self, console: Console) -> None:
-        self._console, self._spinner = console, Spinner("line")
-        self._state: tuple[Progress, float] | None = None
-
-    def say(self, text: str) -> None:
-        self._console.print(Text(printable(shortened(text, LONGEST_LINE))), soft_wrap=True)
-
-    def update(self, progress: Progress) -> None:
-        self._state = progress, time.monotonic() - progress.seconds
-
-    def __rich__(self) -> Spinner:
-        state = self._state
-        self._spinner.update(text=Text(_describe(state[0], time.monotonic() - state[1]) if state else "starting"))
-        return self._spinner
-
-
-@contextmanager
-def progress_display(verbose: bool) -> Iterator[Listener]:
-    console = Console(stderr=True)
-    if verbose or not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield PlainDisplay(verbose)
-        return
-    display = LiveDisplay(console)
-    with Live(display, console=console, transient=True, refresh_per_second=5, redirect_stdout=False):
-        yield display
+            self.say(describe(progress, progress.seconds))

@@ -6,7 +6,8 @@ What only one command needs is imported when that runs.
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,10 @@ from ..output.reports.render import terminal_lines
 from ..output.text import printable, shortened
 from ..presets import PRESETS
 from ..runners import scratch
+from ..testbed.progress import Listener
 from ..testbed.settings import Settings
 from .arguments import NIGHTLY_FOLDER, request_of, settings_of
-from .display import PlainDisplay, complain, progress_display
+from .display import PlainDisplay, complain
 
 FORMAT = 1
 
@@ -35,7 +37,7 @@ def reduce(arguments: Namespace, ready: Setup | None) -> int:
     if arguments.all:
         return _blockers(arguments, ready, output)
     try:
-        with progress_display(arguments.verbose) as listener:
+        with _progress_display(arguments.verbose) as listener:
             reduction = Reduction(Settings(**settings_of(arguments)), listener)
             reduction.run(arguments.model, ready or request_of(arguments), output)
     finally:
@@ -52,7 +54,7 @@ def _blockers(arguments: Namespace, ready: Setup | None, output: Path) -> int:
 
     blockers = None
     try:
-        with progress_display(arguments.verbose) as listener:
+        with _progress_display(arguments.verbose) as listener:
             blockers = AllBlockers(Settings(**settings_of(arguments)), listener)
             blockers.run(arguments.model, ready or request_of(arguments), output, arguments.oracle)
     finally:
@@ -71,7 +73,7 @@ def workaround(arguments: Namespace) -> int:
     output, search = arguments.output or Path(f"{arguments.model.stem}.workaround"), None
     validity.warm_up()
     try:
-        with progress_display(arguments.verbose) as listener:
+        with _progress_display(arguments.verbose) as listener:
             search = Workaround(Settings(**settings_of(arguments)), listener)
             return int(search.run(arguments.model, request_of(arguments), output).status != "cured")
     finally:
@@ -89,7 +91,7 @@ def precision(arguments: Namespace) -> int:
     output, search = arguments.output or Path(f"{arguments.model.stem}.precision"), None
     validity.warm_up()
     try:
-        with progress_display(arguments.verbose) as listener:
+        with _progress_display(arguments.verbose) as listener:
             search = Precision(Settings(**settings_of(arguments)), listener, arguments.max_error, arguments.metric)
             return int(search.run(arguments.model, request_of(arguments), output).status != "found")
     finally:
@@ -177,6 +179,17 @@ def clean(arguments: Namespace) -> int:
     removed = [str(path) for path in (*environments.remove_all(), *scratch.sweep())]
     _show(arguments, [f"Removed {path}" for path in removed] or ["There was nothing to remove."], {"removed": removed})
     return 0
+
+
+@contextmanager
+def _progress_display(verbose: bool) -> Iterator[Listener]:
+    if verbose or not sys.stderr.isatty():
+        yield PlainDisplay(verbose)
+        return
+    from .live import live_display  # rich takes a while to import
+
+    with live_display() as display:
+        yield display
 
 
 def _agree(arguments: Namespace, question: str) -> bool:

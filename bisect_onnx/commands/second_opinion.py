@@ -1,7 +1,7 @@
 """Run a finished bundle as its reader will: unpacked, by its own `repro.sh`.
 
-That takes as long as the cold confirmation, whose log the bundle waits for. So the script and its files may start
-early, beside that. Such a run counts only if the finished bundle has those very bytes.
+The script and its files are known before the reports are, so that run can start early, and confirm the model too. It
+counts for the bundle only if the finished one has those very bytes.
 """
 
 import os
@@ -9,7 +9,7 @@ import sys
 import zipfile
 from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..failures.log_parser import log_end
@@ -24,7 +24,7 @@ from ..output.folder.repro_folder import MINIMAL
 from ..output.results.outcome import Outcome, SecondOpinion
 from ..runners.job import FILES_VARIABLE, Cancel, File, Job, Limits, Observation
 from ..runners.scratch import need_room
-from ..testbed.policy import FRESH, IMPORT_SECONDS, Policy, jobs_in
+from ..testbed.policy import FRESH, IMPORT_SECONDS, Policy
 from ..testbed.testbed import Testbed
 
 TIMED_OUT, SCRIPT_BROKE = 124, 125  # exit codes of `timeout`, and of `repro.sh` before it gets to the converter
@@ -34,25 +34,35 @@ FOR_READERS = {"report.md", "log.txt", "build_model.py", "passing.onnx", manifes
 
 @dataclass(frozen=True)
 class EarlyRun:
+    outcome: Outcome  # with the model that is likely to be the result
     job: Job
     result: Future[Observation]
     cancel: Cancel
 
-    def stands_for(self, job: Job) -> bool:
-        """Whether the early run did all that `job` would do."""
-        ours, theirs = self.job.files, job.files
-        return (
-            replace(self.job, files={}) == replace(job, files={})
-            and ours.keys() == theirs.keys() - {f"bundle/{name}" for name in FOR_READERS}
-            and all(file.content == theirs[name].read(0, file.size + 1) for name, file in ours.items())
-        )
+    def fails_alike(self) -> bool:
+        """Whether it shows the original's failure, by the same rules as any candidate's run."""
+        goal, run = self.outcome.baseline.goal, self.result.result()
+        judge = goal.failures
+        if not (goal.refused.issuperset(run.refused) and _shows(judge.target, run, judge.reader, judge.rules)):
+            return False
+        return judge.target.signature.kind == "mismatch" or judge.wording.has_required(run.log)
+
+    def vouches_for(self, report: ReportData, bundle: Path, testbed: Testbed) -> bool:
+        """Whether it did all that a run of the finished bundle would do, and failed as the report says."""
+        with zipfile.ZipFile(bundle) as archive:
+            names = set(archive.namelist()) - FOR_READERS
+            if {f"bundle/{name}" for name in names} != self.job.files.keys():
+                return False
+            files = {name: File(archive.read(name)) for name in names}
+        is_the_same = self.job == _job(report, files, testbed, report.outcome.baseline.policy)
+        return is_the_same and _shows_reported(report, self.result.result())
 
 
 def start_early(outcome: Outcome, source: Source, testbed: Testbed) -> EarlyRun | None:
-    """`outcome` has the model that is about to be confirmed. None unless there is room for one more run."""
+    """None where the script's run is no plain run of the converter, or would cost much more than one."""
     best, run, policy = outcome.best, outcome.observation, outcome.baseline.policy
-    has_room = 1 < policy.jobs < jobs_in(testbed.runner.memory_limit, run.peak_memory)
-    if not has_room or best.packs or policy.repeat > 1 or testbed.settings.remote:
+    is_about_limits = outcome.failure.signature.kind not in ("signal", "error", "mismatch")
+    if is_about_limits or best.packs or policy.repeat > 1 or testbed.settings.remote:
         return None
     report = gather(outcome, source, testbed.store.files)
     if report.recipe.run is None or _obstacle(report, testbed):
@@ -62,13 +72,10 @@ def start_early(outcome: Outcome, source: Source, testbed: Testbed) -> EarlyRun 
     files |= {f"inputs/{name}": data for name, data in best.inputs.items()}
     files |= {f"expected/{name}": data for name, data in expected.items()}
     job, cancel = _job(report, {name: File(data) for name, data in files.items()}, testbed, policy), Cancel()
-    return EarlyRun(job, testbed.start_job(job, cancel), cancel)
+    return EarlyRun(outcome, job, testbed.start_job(job, cancel), cancel)
 
 
-def second_opinion(report: ReportData, bundle: Path, testbed: Testbed, early: EarlyRun | None) -> SecondOpinion | None:
-    """None if the bundle has no script. An `early` run that does not show the failure is made again, alone."""
-    if report.recipe.run is None:
-        return None
+def second_opinion(report: ReportData, bundle: Path, testbed: Testbed) -> SecondOpinion:
     if obstacle := _obstacle(report, testbed):
         return SecondOpinion(None, obstacle)
     baseline, scratch = report.outcome.baseline, report.outcome.best.model.store
@@ -77,16 +84,10 @@ def second_opinion(report: ReportData, bundle: Path, testbed: Testbed, early: Ea
         need_room(scratch, sum(entry.file_size for entry in archive.infolist()))
         paths = {name: Path(archive.extract(name, scratch / "bundle")) for name in archive.namelist()}
     job = _job(report, {name: File(path, borrowed=True) for name, path in paths.items()}, testbed, policy)
-    settings, failure = testbed.settings, report.outcome.shown_failure
-    rules = Rules(settings.match, loose=True)
-    if early and early.stands_for(job) and _shows(failure, early.result.result(), reader, rules):
-        return SecondOpinion(True, "")
-    if early:
-        early.cancel.set()
     for _ in range(1 if policy.repeat == 1 else 2 * policy.repeat):
-        if _shows(failure, run := testbed.run_job(job), reader, rules):
+        if _shows_reported(report, run := testbed.run_job(job)):
             return SecondOpinion(True, "")
-    if run.ending in CUT_SHORT or (settings.remote and run.code in (SCRIPT_BROKE, *CANNOT_START)):
+    if run.ending in CUT_SHORT or (testbed.settings.remote and run.code in (SCRIPT_BROKE, *CANNOT_START)):
         return SecondOpinion(None, f"it gave no verdict ({run.ending}): {' '.join(log_end(run.log)[-1:]).strip()}")
     found = reader.failure(run)
     return SecondOpinion(False, f"it fails in another way: {found}" if found else "it passes")
@@ -115,6 +116,12 @@ def _job(report: ReportData, files: Mapping[str, File], testbed: Testbed, policy
         {**python, **report.recipe.env, **report.scrub.withheld},
         mirror=Path.cwd() if _needs_folder(report, testbed) else None,
     )
+
+
+def _shows_reported(report: ReportData, run: Observation) -> bool:
+    outcome = report.outcome
+    rules = Rules(outcome.settings.match, loose=True)
+    return _shows(outcome.shown_failure, run, outcome.baseline.goal.failures.reader, rules)
 
 
 def _shows(failure: Failure, run: Observation, reader: Reader, rules: Rules) -> bool:

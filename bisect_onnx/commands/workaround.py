@@ -1,7 +1,6 @@
 """`workaround`: load the model, find samples, replace its blockers, and deliver the result."""
 
 import math
-import os
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -10,7 +9,6 @@ from pathlib import Path
 from ..blockers.locate import Blocker
 from ..errors import BadInput, Error, NoFailure
 from ..legalize.cures import Offer
-from ..legalize.knowledge import knowledge_of
 from ..legalize.replacer import Replacer
 from ..legalize.reviser import Reviser
 from ..legalize.split.timing import BestSplit, SplitIsEnough
@@ -19,7 +17,6 @@ from ..legalize.standing import Result
 from ..model.files.load import load
 from ..model.files.render import identity
 from ..model.samples.given import read_all_inputs
-from ..oracles import environments
 from ..output.bundle.privacy import Source
 from ..output.folder.ownership import FAILURES
 from ..output.folder.workaround_folder import WorkaroundFolder
@@ -35,6 +32,7 @@ from ..testbed.progress import Listener, Quiet
 from ..testbed.settings import Settings
 from .assurance import Checks
 from .blocker_repro import write_repro
+from .known_kinds import stored_knowledge
 from .reduce import Reduction
 from .runtimes import runtimes
 from .setup import Setup, outside_errors, set_up
@@ -72,8 +70,7 @@ class Workaround:
             self._stages = Stages(testbeds, reviser, bool(shapes), policy)
             self._checks = Checks(self._stages, self._is_lossy, self._unchecked)
             first = self._first_failure()
-            kinds = Path(os.environ.get("ONNX_BISECT_KINDS") or environments.root().with_name("kinds"))
-            knowledge = knowledge_of(testbeds[0], kinds)
+            knowledge = stored_knowledge(testbeds[0])
             stack.callback(knowledge.save)
             replacer = Replacer(reviser, self._stages, knowledge, first, self._listener)
             self._standing = replacer.standing

@@ -7,7 +7,7 @@ from ..runners.job import Observation
 from .causes import essential
 from .clearest import as_text, clearest_lines
 from .reader import Reader
-from .sameness import ChangedWords, Disagreement, Rules, changed_words, disagreement, random_words
+from .sameness import ChangedWords, Disagreement, Rules, changed_words, disagreement, is_same, random_words
 from .signature import CANNOT_START, CUT_SHORT, Evidence, Failure, Line, Match, Signature, Verdict
 from .statements import statement
 from .wording import Phrase, Wording
@@ -125,6 +125,10 @@ class Judge:
 
     def loosen(self) -> None:
         self.rules = replace(self.rules, loose=True, may_say_less=True)
+
+    def is_same_if_loosened(self, run: Observation) -> bool:
+        found, rules = self.reader.failure(run), replace(self.rules, loose=True, may_say_less=True)
+        return bool(found and self.reader.expects(run) and is_same(self.target.signature, found, rules))
 
     def _noise_in(self, run: Observation) -> frozenset[str] | None:
         """The random words by which the run differs. Empty if the crash site has moved, and None if it is no noise."""

@@ -3,17 +3,21 @@
 It only steers the search. Every result is put to the converter, so what has gone stale costs calls and no more.
 """
 
+from __future__ import annotations
+
 import json
 import math
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import atomic
 from ..model.files.render import digest_of
-from ..rewrites.kinds import Kind
 from ..testbed.testbed import Testbed
+
+if TYPE_CHECKING:  # a reduction need not wait for the catalogue of rewrites
+    from ..rewrites.kinds import Kind
 
 FORMAT = 1
 # The operators of the first convolutional networks and perceptrons, which hardly a converter lacks.
@@ -32,7 +36,7 @@ class _Key(NamedTuple):
     traits: tuple[str, ...]
 
     @classmethod
-    def of(cls, kind: Kind) -> "_Key":
+    def of(cls, kind: Kind) -> _Key:
         def digest(value: object) -> str:
             return digest_of(ascii(value).encode())[:16]
 
@@ -41,12 +45,17 @@ class _Key(NamedTuple):
 
 class Knowledge:
     def __init__(self, path: Path | None = None) -> None:
-        self._path, self._keys = path, dict[Kind, _Key]()
+        self._path = path
+        self._keys: dict[Kind, _Key] = {}
         self._seen: dict[_Key, int] = {}  # 0 for a pass, and else the weight of the refusal
         self._passes, self._refusals = Counter[str](), Counter[str]()  # by group
         self._assumed: set[Kind] = set()
         for key, weight in self._stored().items():
             self._set(key, weight)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._seen
 
     def is_legal(self, kind: Kind) -> bool | None:
         """None if the kind has not been tried."""

@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import BadInput, UnusableOracle
-from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, VIEW_VARIABLE, Job
+from ..runners.job import FILES_TOKEN, FILES_VARIABLE, MODEL_FILE, OUTPUTS_TOKEN, VIEW_VARIABLE, Halves, Job, Warm
 from ..runners.runner import Demand
 from ..runners.scratch import is_scratch
 from ..scrub import Scrubber
 from .builds import locate_program
 from .keeping import CONVERTED, DYNAMIC, HALF, HELD_OUT, KEEP_FILE, STATIC, Keeping
 from .needed import needed_files
-from .preload import LEARN, warm_form
+from .preload import warm_form
 from .preset import ScriptAdvice
 from .protocol import FOLDER_VARIABLE, USE_PLACEHOLDER, Oracle, Recipe, Spec, Traits, as_argument
 from .recognise import converter_among
@@ -28,7 +28,7 @@ PLACEHOLDERS = {
     "{model}": (FILES_VARIABLE, f"/{MODEL_FILE}"),
     "{inputs}": (FILES_VARIABLE, "/inputs"),
     "{outputs}": (FILES_VARIABLE, "/outputs"),
-    "{converted}": (FILES_VARIABLE, "/converted.onnx"),
+    "{converted}": (FILES_VARIABLE, f"/{CONVERTED}"),
     # The command runs in a mirror of the user's folder, whose parent is not the real one.
     "../": (FOLDER_VARIABLE, "/../"),
 }
@@ -42,6 +42,7 @@ KEEPING_EXAMPLE = "--oracle 'python quantize.py {model} {converted} {inputs} {ke
 NAME_VARIABLE = "ONNX_BISECT_MODEL_NAME"
 CHECK = Path(__file__).with_name("check_converted.py")
 CHECK_VARIABLE = "ONNX_BISECT_CHECK"  # brings that script's text, so that another machine needs no file of ours
+CHECK_IMPORTS = ("numpy", "onnx", "onnxruntime")
 CHECK_IN_BUNDLE = f'"${{CHECK_PYTHON:-${{PYTHON:-python3}}}}" "${FILES_VARIABLE}/{CHECK.name}"'
 PROGRAM = re.compile(r"\s*([\w.+/-]+)\s")
 SHELL_WORDS = {"cd", "exec", "export", "set", "ulimit", "if", "for", "while", "case", "eval", "trap", "umask", "unset"}
@@ -84,8 +85,9 @@ class CommandOracle(Oracle):
         original = None if "{model}" in command and not typed else _opened_model(typed or model, elsewhere)
         self._typed, self._can_be_typed = typed, not (original or elsewhere)
         self._converts, self._compares = "{converted}" in command and not keeps_nodes, compare
+        self._saves_outputs = compare and "{outputs}" not in command  # the check does, where the command does not
         if self._converts:
-            _check_converting(command, preload)
+            _check_converting(command, preload if elsewhere else ())
         try:
             self._words = {part for word in shlex.split(command) for part in (word, word.rpartition("=")[2])}
         except ValueError as error:
@@ -109,7 +111,7 @@ class CommandOracle(Oracle):
         self.spec = Spec(command=command, in_place_of=str(original) if original and not typed else None)
         named = (shutil.which(word) or word for word in sorted(self._words))
         self.files = tuple(Path(path).absolute() for path in named if os.path.isfile(path))
-        self._variables, self._preload = variables, preload
+        self._variables, self._preload, self._elsewhere = variables, preload, elsewhere
         self._shell = ANY_SHELL if elsewhere else (shutil.which("bash") or "/bin/sh", "-c")
         env = {} if elsewhere else {FOLDER_VARIABLE: str(folder)}
         env |= {CHECK_VARIABLE: CHECK.read_text()} if self._converts else {}
@@ -117,27 +119,36 @@ class CommandOracle(Oracle):
         self.template = self.job(None)
 
     def job(self, model: object, name: str = MODEL_FILE) -> Job:
-        command, variables, env = self.label, dict(self._variables), self.template.env
-        if self._converts:  # another machine may not have our Python
-            python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'
-            command = self._checked(command, f'{python} -c "${CHECK_VARIABLE}"')
+        path, variables, env = "{model}", dict(self._variables), self.template.env
         # A variable brings the path or the name, so that it never becomes shell code.
+        given = name
         if self._typed:
-            name = as_argument(str(self.template.in_place_of if self._typed.is_absolute() else self._typed))
-            command = command.replace("{model}", "{model}{\1}" if self._typed.is_absolute() else "{\1}")
-            env = {**env, NAME_VARIABLE: name}
+            given = as_argument(str(self.template.in_place_of if self._typed.is_absolute() else self._typed))
+            path, env = "{model}{\1}" if self._typed.is_absolute() else "{\1}", {**env, NAME_VARIABLE: given}
             variables |= {"{model}": (VIEW_VARIABLE, ""), "{\1}": (NAME_VARIABLE, "")}
         elif name != MODEL_FILE:
-            command, env = command.replace("{model}", "{model}{\1}"), {**env, NAME_VARIABLE: name}
+            path, env = "{model}{\1}", {**env, NAME_VARIABLE: name}
             variables |= {"{model}": (FILES_VARIABLE, "/"), "{\1}": (NAME_VARIABLE, "")}
-        values = {FILES_VARIABLE: FILES_TOKEN, FOLDER_VARIABLE: str(self._folder), NAME_VARIABLE: name}
+        values = {FILES_VARIABLE: FILES_TOKEN, FOLDER_VARIABLE: str(self._folder), NAME_VARIABLE: given}
         values[VIEW_VARIABLE] = f"{FILES_TOKEN}/../work"
 
         def expand(word: str) -> str:
             return re.sub(keys(variables), lambda key: values[variables[key[0]][0]] + variables[key[0]][1], word)
 
-        warm = warm_form(command, self._preload, expand) if self._preload else None
-        return replace(self.template, argv=(*self._shell, substitute(command, variables)), env=env, warm=warm)
+        def argv(command: str) -> tuple[str, ...]:
+            return (*self._shell, substitute(command.replace("{model}", path), variables))
+
+        warm = warm_form(self.label.replace("{model}", path), self._preload, expand) if self._preload else None
+        if not self._converts:
+            return replace(self.template, argv=argv(self.label), env=env, warm=warm)
+        python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'  # another machine may not have ours
+        whole = self._checked(self.label, f'{python} -c "${CHECK_VARIABLE}"')
+        paths = [f"{FILES_TOKEN}/{file}" for file in (name, CONVERTED, "inputs")] + [
+            OUTPUTS_TOKEN
+        ] * self._saves_outputs
+        check = Warm((sys.executable,), ("-c", env[CHECK_VARIABLE], *paths), CHECK_IMPORTS)
+        halves = None if self._elsewhere else Halves(argv(f"(\n{self.label}\n) && :"), check)
+        return replace(self.template, argv=argv(whole), env=env, warm=warm, halves=halves)
 
     def as_typed(self, path: Path) -> Oracle | None:
         if not self._can_be_typed or is_scratch(path):
@@ -146,7 +157,7 @@ class CommandOracle(Oracle):
 
     def _checked(self, command: str, check: str) -> str:
         """The command, and then the check of the model that it wrote."""
-        outputs = " {outputs}" if self._compares and "{outputs}" not in command else ""
+        outputs = " {outputs}" if self._saves_outputs else ""
         return f"(\n{command}\n) && {check} {{model}} {{converted}} {{inputs}}{outputs}"
 
     def tool(self, read: Sequence[Path], blamed: Sequence[str]) -> str:
@@ -214,11 +225,11 @@ class CommandOracle(Oracle):
         )
 
 
-def _check_converting(command: str, preload: Sequence[str]) -> None:
+def _check_converting(command: str, preload_elsewhere: Sequence[str]) -> None:
     if "{model}" not in command:
         raise BadInput("{converted} needs {model} too.", "Write both, as in: --oracle 'onnxslim {model} {converted}'")
-    if preload and LEARN not in preload:
-        raise BadInput("--preload does not work with {converted}, as a second program checks that.", "Leave it out.")
+    if preload_elsewhere:
+        raise BadInput("--preload does not work with {converted} on another machine.", "Leave it out.")
 
 
 def _check_keeping(command: str) -> None:

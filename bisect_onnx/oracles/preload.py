@@ -22,6 +22,10 @@ FLAGS_WITH_VALUES = ("-W", "-X")
 PLAIN_FLAG = re.compile(r"-[BbEIOPqRsSuv]+|-[WX].*")  # the others, such as -mname, run something themselves
 # Names with an underscore are those of the hooks that every start of an interpreter runs.
 PACKAGE_CODE = re.compile(r"/(?:site|dist)-packages/(?:__pycache__/)?[^_].*\.(?:py|pyc|so)$")
+PYTHON = re.compile(r"python[\d.]*")
+# Where the interpreter's path is long or has a space, pip has a shell start it.
+SHEBANG = re.compile(r"""#!/bin/sh\n'''exec' ([^$`\n]+) "\$0" "\$@"\n|#! *(?:/usr/bin/env +)?(.+)\n""")
+LONGEST_SHEBANG = 4096
 LEARN = "\0learn"  # in place of the modules to import
 
 
@@ -36,7 +40,7 @@ def warm_form(command: str, modules: Sequence[str], expand: Callable[[str], str]
             raise BadInput(f"--preload {name!r} is not the name of a module.", "Write it as after import: rknn.api")
     if not warm:
         raise BadInput(
-            "--preload needs one plain Python command, such as 'python convert.py {model}'.",
+            "--preload needs one plain call of Python or of a Python program, such as 'python convert.py {model}'.",
             "Move pipes, variables and other shell syntax into the script, or leave --preload out.",
         )
     return replace(warm, modules=names)
@@ -52,16 +56,27 @@ def _taken_apart(command: str, expand: Callable[[str], str]) -> Warm | None:
     while words and (assignment := ASSIGNMENT.fullmatch(words[0])):
         env.append((assignment[1], assignment[2]))
         del words[0]
+    if words and not PYTHON.fullmatch(Path(words[0]).name):
+        program = shutil.which(words[0], path=dict(env).get("PATH"))
+        words = [*_interpreter_of(program), program, *words[1:]] if program else []
     end = 1
     while end < len(words) and PLAIN_FLAG.fullmatch(words[end]):
         end += 1 + (words[end] in FLAGS_WITH_VALUES)
-    is_python = words and re.fullmatch(r"python[\d.]*", Path(words[0]).name)
+    is_python = words and PYTHON.fullmatch(Path(words[0]).name)
     if not is_python or end >= len(words) or SHELL_SYNTAX.search(QUOTED.sub("", command)):
         return None
     if words[end].startswith("-") and words[end] not in ("-c", "-m"):
         return None
     python = shutil.which(words[0], path=dict(env).get("PATH")) or words[0]
     return Warm((os.path.abspath(python), *words[1:end]), tuple(map(expand, words[end:])), (), tuple(env))
+
+
+def _interpreter_of(program: str) -> list[str]:
+    """The words that start a script, such as the one that pip writes for a package's command. A binary has none."""
+    with suppress(OSError, ValueError), open(program, "rb") as file:
+        if found := SHEBANG.match(os.fsdecode(file.read(LONGEST_SHEBANG))):
+            return shlex.split(found[1] or found[2])
+    return []
 
 
 def _leading_imports(arguments: tuple[str, ...]) -> tuple[str, ...]:

@@ -47,6 +47,7 @@ class Preset:
     relatives: tuple[str, ...] = ()  # those of another product that the driver runs too, and prefers. Never installed
     driver: Path | None = None
     preload: tuple[str, ...] = ()  # what the driver imports, or the driver itself, if that is worth a warm process
+    only_launches: bool = False  # the driver imports nothing of the converter, and starts it as a program
     file_options: tuple[str, ...] = ()  # settings that are lists of the user's files
     # For a version: what is added to, or overrides, its declared requirements.
     requirements: Callable[[str], list[str]] = lambda version: []

@@ -155,8 +155,8 @@ class DriverOracle(PresetOracle):
         if not self._is_here:  # the driver goes with each job
             scripts = {script.name: File(script, borrowed=True) for script in self._scripts}
             return Job((*python, self._driver.name, *arguments[1:]), scripts)
-        preload = self._preset.preload
-        return Job(python + arguments, warm=Warm(python, arguments, preload) if preload else None)
+        warm = Warm(python, arguments, self._preset.preload, only_launches=self._preset.only_launches)
+        return Job(python + arguments, warm=warm if warm.modules else None)
 
     def portable(self, model: Model, read: Sequence[Path], scrub: Scrubber) -> Recipe:
         settings = shlex.quote(scrub(self.job(model).argv[-1]))

@@ -13,7 +13,7 @@ from ..failures.signature import Failure
 from ..model.files.render import Candidate
 from ..reduction.baseline import Baseline
 from ..reduction.goal import Retry
-from ..reduction.reduce import Reduced
+from ..reduction.reduced import Reduced
 from ..reduction.remainder import count_instances
 from ..reduction.watchers import ProgressWatcher
 from ..testbed.progress import Listener, Progress
@@ -80,15 +80,20 @@ class Recorder(ProgressWatcher):
                 self._history.append(self.progress())
                 self.write(self._outcome_of(self._so_far))
 
+    def reopen(self) -> None:
+        """Take back a result that was called final, with its reports. Its model stays, as the best so far."""
+        with atomic.uninterrupted():
+            self._folder.save(self._so_far.best)
+            self.write(self._outcome_of(self._so_far))
+
     def cut_short(self, why: str) -> None:
-        if self.outcome:
+        if self.outcome and not self.outcome.is_final:
             with suppress(OSError):
                 self.write(self._outcome_of(replace(self._so_far, stopped=why)))
 
-    def finish(self, reduced: Reduced) -> Outcome:
+    def finished(self, reduced: Reduced) -> Outcome:
         outcome = self._outcome_of(reduced)
-        instances = count_instances(outcome.original.model, reduced.best.model)
-        return self.write(replace(outcome, instances=instances, is_final=True))
+        return replace(outcome, instances=count_instances(outcome.original.model, reduced.best.model), is_final=True)
 
     def write(self, outcome: Outcome) -> Outcome:
         """Write `result.json`, with the oracle calls so far."""

@@ -47,3 +47,7 @@ PASSES: dict[str, Pass] = {
 SINGLE_NODE_PASSES = ("cut", "fold", "bypass")
 # What a restart runs. `reconnect` lowers the node count too, but it comes after the stage that a restart leaves out.
 NODE_PASSES = {*SINGLE_NODE_PASSES, "fold-constants", "bypass-chains", "lift-bodies", "inline-functions"}
+
+
+def takes_out_nodes(name: str) -> bool:
+    return name in NODE_PASSES or name == "reconnect"

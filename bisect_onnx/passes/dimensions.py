@@ -1,5 +1,6 @@
 """Shrink the dimensions of inputs and weights. The refit carries the change through the graph."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 from ..model.analysis import Analysis
 from ..model.editing.edits import CandidateEditor, Edit
 from ..model.graph.constants import constants
-from ..model.graph.scopes import MAIN, Key
+from ..model.graph.scopes import MAIN, Key, node_id
 from ..model.tensors import weights
 from ..model.tensors.fills import Shape, resized
 
@@ -34,6 +35,7 @@ def shrink_dimensions(analysis: Analysis) -> Iterator[Edit]:
         yield from shrunk("dynamic", capped)
     # An empty tensor that the failure does not need would only distract from it.
     yield from shrunk("empty", {key: tuple(n or 1 for n in shape) for key, shape in analysis.data_sources.items()})
+    yield from _flat_results(analysis)
     for old in sorted({size for shape in shapes.values() for size in shape}, reverse=True):
         for new in _smaller(old):
             yield from shrunk(old, {key: tuple(new if n == old else n for n in s) for key, s in shapes.items()})
@@ -41,6 +43,21 @@ def shrink_dimensions(analysis: Analysis) -> Iterator[Edit]:
         for axis, old in enumerate(shape):
             for new in _smaller(old):
                 yield from shrunk((key, axis), {key: (*shape[:axis], new, *shape[axis + 1 :])})
+
+
+def _flat_results(analysis: Analysis) -> Iterator[Edit]:
+    """A Reshape whose result no node reads can give a single axis."""
+    for scope, node in analysis.topology.in_order():
+        if node.op_type == "Reshape" and scope.id == MAIN and len(node.input) > 1:
+            result, key = (MAIN, node.output[0]), scope.key(node.input[1])
+            shape = None if analysis.topology.readers(result) else analysis.trace.shape(result)
+            if shape and len(shape) > 1 and analysis.topology.readers(key) == [node_id(node)]:
+                yield Edit(("flat", key), partial(_flatten, key=key, size=math.prod(shape)))
+
+
+def _flatten(editor: CandidateEditor, key: Key, size: int) -> None:
+    editor.write(key, np.array([size], editor.read(key).dtype))
+    editor.refit()
 
 
 def _capped(shape: Shape, declared: list[int | None], cap: int) -> Shape:

@@ -84,6 +84,18 @@ class NodeSets:
 
         return [Edit(("keep", *sorted(kept)), take_out_the_rest)]
 
+    def alone_with_inputs(self, number: int) -> list[Edit] | None:
+        """None unless a plain cut would make a constant of one of the node's computed operands."""
+        foldable, producers = self.analysis.topology.foldable, set(self._whole.predecessors(number))
+        if all(self._results[n].isdisjoint(foldable) for n in producers):
+            return None
+
+        def take_out_the_rest(editor: CandidateEditor) -> None:
+            for other in (n for n in self._results if n != number):
+                removal(other, Form.INPUT).apply(editor)
+
+        return [Edit(("keep, with inputs", number), take_out_the_rest)]
+
 
 def _setting(attribute: AttributeProto) -> tuple[str, bytes, tuple[int, ...]]:
     return attribute.name, attribute.s, tuple(min(n, LARGEST_TOLD_APART) for n in (attribute.i, *attribute.ints))

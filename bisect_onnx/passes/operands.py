@@ -8,8 +8,8 @@ from onnx.defs import OpSchema
 
 from ..model.analysis import Analysis
 from ..model.editing.edits import CandidateEditor, Edit, batched
-from ..model.graph.operators import schema_of
-from ..model.graph.scopes import MAIN, node_id, remove_where, subgraphs
+from ..model.graph.operators import RANDOM, schema_of
+from ..model.graph.scopes import MAIN, node_id, reads, remove_where, subgraphs
 from ..model.tensors.weights import Inapplicable
 
 OPTIONAL, VARIADIC = OpSchema.FormalParameterOption.Optional, OpSchema.FormalParameterOption.Variadic
@@ -34,9 +34,19 @@ def _omit(editor: CandidateEditor, number: int, slot: int) -> None:
     node.input[slot] = ""
     while node.input and not node.input[-1]:
         del node.input[-1]
-    if node.op_type == "Loop" and not any(node.input[:2]):
+    if node.op_type == "Loop" and not (any(node.input[:1]) or (any(node.input[:2]) and _may_stop(node))):
         raise Inapplicable  # it would never end
     editor.refit(number)
+
+
+def _may_stop(loop: NodeProto) -> bool:
+    """Whether its condition follows from the count or from the values that it carries."""
+    [(_, body)] = subgraphs(loop)
+    changing = {value.name for position, value in enumerate(body.input) if position != 1}
+    for node in body.node:
+        if not changing.isdisjoint(reads(node)) or node.op_type in RANDOM:
+            changing.update(node.output)
+    return any(value.name in changing for value in body.output[:1])
 
 
 def _drop_branches(editor: CandidateEditor, branches: list[tuple[int, int]]) -> None:

@@ -19,6 +19,7 @@ from .variations import Scale, Trait, Variation
 
 OLDEST_OPSET, OLDEST_IR = 7, 4  # earlier ones have other rules for broadcasting, and for initializers
 MOST_INNER = 2  # tensors that are tried as outputs
+AS_OUTPUTS = "each inner tensor as an output"
 
 
 def unusual_forms(analysis: Analysis) -> Iterator[Variation]:
@@ -78,7 +79,7 @@ def common_cures(analysis: Analysis) -> dict[str, Edit]:
     if bare := [name for name in inner if name not in declared]:
         cures["a value_info for each inner tensor"] = partial(_declare, field="value_info", names=bare)
     if inner:
-        cures["each inner tensor as an output"] = partial(_declare, field="output", names=inner)
+        cures[AS_OUTPUTS] = partial(_declare, field="output", names=inner)
     if any(_unset_defaults(node, model.proto) for node in model.nodes):
         cures["the defaults written out"] = _write_defaults
     return {name: Edit(name, apply) for name, apply in cures.items()}

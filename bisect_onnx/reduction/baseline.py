@@ -1,12 +1,15 @@
 """The baseline: the original's failure, shown to be the model's own, and the policy that suits it."""
 
+import math
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from ..errors import NoFailure, UnusableOracle
 from ..failures.judge import Judge
 from ..failures.log_parser import log_end
 from ..failures.signature import CUT_SHORT, Failure, was_killed
+from ..model.analysis import Analysis
 from ..model.files.render import Candidate, render, shared_pack
 from ..model.model import Model
 from ..runners.job import MODEL_FILE
@@ -20,6 +23,7 @@ from ..testbed.trials import Trials
 from ..testbed.verdicts import Other, Passed, Same, Trial
 from .dataset import with_few_samples
 from .goal import Retry, SameFailure
+from .groundwork import Groundwork
 
 # A failure that shows half the time survives this many runs once in 256. A slow converter gets fewer.
 RETRIES, LEAST_RETRIES, RETRY_SECONDS = 8, 3, 60.0
@@ -32,6 +36,8 @@ class Baseline:
     control: Candidate  # an ordinary model that does not fail in this way
     goal: SameFailure
     policy: Policy
+    analysis: Analysis | None = None  # of the original, if that was made while its first run went on
+    known: Mapping[int, bool] = field(default_factory=dict)  # whether the converter takes each node's kind
 
     @property
     def failure(self) -> Failure:
@@ -39,16 +45,18 @@ class Baseline:
         return self.goal.failures.target
 
 
-def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, listener: Listener) -> Baseline | Retry:
-    """These runs have no deadline, since there is nothing to deliver without them.
+def take_baseline(
+    testbed: Testbed, given: Model | Candidate, policy: Policy, listener: Listener, deadline: float = math.inf
+) -> Baseline | Retry:
+    """These runs have no deadline, since there is nothing to deliver without them. Only the work beside them has.
 
     For a candidate that has been seen to fail, they are in the testbed's store already.
     """
     stays_warm = policy.auto_preload and policy.shortcuts and isinstance(given, Candidate)
     policy = replace(policy.for_own_nodes(), auto_preload=stays_warm)
-    settings = testbed.settings
+    settings, groundwork = testbed.settings, Groundwork(testbed, deadline)
     try:
-        first = first_run(testbed, given, policy, listener)
+        first = first_run(testbed, given, policy, listener, meanwhile=groundwork.lay)
         policy = warmed(testbed, first, policy)
         if first.failure is None:
             first = _fail_again(testbed, first, policy, listener)
@@ -72,6 +80,8 @@ def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, li
         if testbed.is_warm(policy) and (settings.expect or isinstance(error, UnusableOracle)):
             return without_shortcuts(policy)
         raise
+    finally:
+        testbed.drop_early()
     if policy.auto_preload and not _fails_warm(Trials(testbed, policy, goal), first.candidate):
         return Retry(replace(policy, shortcuts=False), "No warm run gave the same failure, so each run is cold.")
     trials = Trials(testbed, policy, goal)
@@ -84,7 +94,7 @@ def take_baseline(testbed: Testbed, given: Model | Candidate, policy: Policy, li
     original = _as_candidate(trials, original)
     if first.candidate.model.listed:
         original = with_few_samples(trials, original.candidate, listener)
-    return Baseline(original, control, goal, policy)
+    return Baseline(original, control, goal, policy, groundwork.analysis)
 
 
 def resume(testbed: Testbed, baseline: Baseline, saved: Model, listener: Listener) -> Same | Retry | None:

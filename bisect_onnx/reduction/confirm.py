@@ -1,6 +1,6 @@
 """Check all that a result claims: that it fails in a fresh, cold run, how often, and that no node can go."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..failures.sameness import Rules, is_alike
@@ -15,6 +15,7 @@ from .goal import Retry, SameFailure
 from .schedule import Shrunk
 
 MOST_STEADY_RUNS, MOST_TRANSIENT_FAILURES = 5, 3
+Rehearsal = Callable[[Same], Callable[[], bool] | None]  # see `ProgressWatcher.rehearsal`
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,18 @@ class Confirmed:
 
 
 def confirm(
-    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, extra_runs: int, fresh: Same | None, may_recall: bool
+    testbed: Testbed,
+    baseline: Baseline,
+    shrunk: Shrunk,
+    extra_runs: int,
+    fresh: Same | None,
+    may_recall: bool,
+    rehearsal: Rehearsal | None,
 ) -> Confirmed | Retry:
     """Find the last of the search's models that fails again. `fresh` is a model that has just done so.
 
     With `may_recall`, a model that the store shows to have been confirmed before is not run again.
+    A `rehearsal` that fails in the same way counts as the run in a new process.
     """
     policy, last = baseline.policy, shrunk.best
     trials = Trials(testbed, policy, baseline.goal)
@@ -45,12 +53,15 @@ def confirm(
         trial: Trial | None = fresh if fresh and fresh.candidate.digest == alone.digest else None
         if may_recall:
             trial = trial or _confirmed_before(trials, alone, wanted)
+        rehearsed = None
+        if trial is None and rehearsal and earlier is last and not hurry:
+            trial = rehearsed = _rehearsed(trials, Same(alone, last.observation), wanted, rehearsal)
         trial = trial or _fresh_runs(trials, alone, wanted)
         if isinstance(trial, Same):
             unsteady = _recheck_other_failures(trials, baseline, shrunk)
             if isinstance(unsteady, Retry):
                 return unsteady
-            failed, runs = _rate(trials, alone, wanted, hurry)
+            failed, runs = _rate(trials, alone, wanted, hurry, unstored=[rehearsed] if rehearsed else [])
             doubt = None if earlier is last else "the failure comes and goes: smaller models showed it once, not again"
             if failed < runs and policy.repeat == 1:
                 if not (shrunk.out_of_time or testbed.settings.repeat):
@@ -110,6 +121,16 @@ def _confirmed_before(trials: Trials[SameFailure], candidate: Candidate, wanted:
     return cold[-1] if cold and len(same) == len(known) >= max(2, wanted) else None
 
 
+def _rehearsed(trials: Trials[SameFailure], likely: Same, wanted: int, rehearsal: Rehearsal) -> Same | None:
+    """One of the model's usual runs, if the rehearsal has failed in the same way too. The repeats go on beside that."""
+    if (fails_alike := rehearsal(likely)) is None:
+        return None
+    runs = trials.known(likely.candidate, PATIENT)
+    runs += [trials.run(likely.candidate, PATIENT) for _ in range(max(1, wanted - 1) - len(runs))]
+    same = [run for run in runs if isinstance(run, Same)]
+    return same[-1] if fails_alike() and len(same) == len(runs) else None
+
+
 def _fresh_runs(trials: Trials[SameFailure], candidate: Candidate, wanted: int) -> Trial:
     """Run the model in new processes. Returns the first trial that fails in the same way, or else the last."""
     testbed, policy = trials.testbed, trials.policy
@@ -128,7 +149,9 @@ def _fresh_runs(trials: Trials[SameFailure], candidate: Candidate, wanted: int) 
     return trial
 
 
-def _rate(trials: Trials[SameFailure], candidate: Candidate, wanted: int, hurry: bool) -> tuple[int, int]:
+def _rate(
+    trials: Trials[SameFailure], candidate: Candidate, wanted: int, hurry: bool, unstored: Sequence[Same]
+) -> tuple[int, int]:
     """How many of the runs with a verdict failed. If any disagree, more are made."""
 
     def count(runs: Sequence[Trial]) -> tuple[int, int]:
@@ -140,7 +163,7 @@ def _rate(trials: Trials[SameFailure], candidate: Candidate, wanted: int, hurry:
             return trials.goal.judge(candidate, trial.observation)
         return trial
 
-    runs = list(map(without_noise, trials.known(candidate, PATIENT)))
+    runs = [*unstored, *map(without_noise, trials.known(candidate, PATIENT))]
     while len(runs) < (wanted if len(set(count(runs))) == 1 or hurry else RATE_RUNS):
         runs.append(without_noise(trials.run(candidate, PATIENT)))
     return count(runs)

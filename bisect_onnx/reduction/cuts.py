@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 from onnx import FunctionProto
 
+from ..model.analysis import Analysis
 from ..model.editing.cut_edges import covered
 from ..model.editing.edits import Edit
 from ..model.files.render import Candidate, render, shared_pack
@@ -24,13 +25,14 @@ BuiltPart = Candidate | Invalid | Unknown
 
 
 class Cuts:
-    def __init__(self, trials: Trials[SameFailure], original: Same) -> None:
+    def __init__(self, trials: Trials[SameFailure], original: Same, analysis: Analysis | None = None) -> None:
         self.original = original.candidate.model
         self._shared = shared_pack(self.original)
-        self._shrinker = Shrinker(trials, original, self._shared, Watcher())
+        self._shrinker = Shrinker(trials, original, self._shared, Watcher(), analysis)
         self.trials, self.analysis = self._shrinker.trials, self._shrinker.analysis  # with the original's checks
         self.topology = self.analysis.topology
         self.dag = self.topology.dag(self.topology.scopes[MAIN])
+        self._latest: tuple[set[int], BuiltPart] | None = None  # a part may be run before it is asked about
 
     def rendered(self, model: Model) -> Candidate:
         return render(model, self._shared)
@@ -59,7 +61,9 @@ class Cuts:
         return number
 
     def without(self, gone: Collection[int]) -> BuiltPart:
-        return self._built(removal(number, Form.NATURAL) for number in sorted(gone))
+        if self._latest is None or self._latest[0] != set(gone):
+            self._latest = set(gone), self._built(removal(number, Form.NATURAL) for number in sorted(gone))
+        return self._latest[1]
 
     def only(self, kept: Collection[int]) -> BuiltPart:
         """The part with only these nodes of the main graph."""

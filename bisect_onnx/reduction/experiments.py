@@ -1,28 +1,25 @@
-"""Put variations of a minimal model to the oracle, each only after a check that it is what it says."""
+"""Put variations of a minimal model to the oracle, and keep what comes of them."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from ..failures.intent import stated_numbers
 from ..failures.masking import TYPE
 from ..failures.signature import Failure, Verdict
-from ..model.analysis import Analysis
-from ..model.differences import differences, same_results, with_declarations_of
-from ..model.editing.edits import Edit
-from ..model.files.render import Candidate, render, shared_pack
-from ..model.running.flaws import flaws
-from ..model.tensors.weights import Inapplicable
-from ..passes.variations import FITTED, Trait, Variation
+from ..model.files.render import Candidate
+from ..passes.variations import Trait, Variation
 from ..runners.job import OutOfTime
 from ..testbed.policy import USUAL
-from ..testbed.verdicts import Judged, Other, Passed, Same, Trial, Unknown
+from ..testbed.verdicts import Invalid, Judged, Other, Passed, Same, Trial, Unknown
+from .changed_models import Changed, all_together, changed_by
+from .cold_passes import cold_verdicts
 from .goal import SameFailure
+from .groups import Group, harmless_together
 from .shrinker import Shrinker
 
 VERDICTS = {Same: Verdict.SAME, Other: Verdict.OTHER, Passed: Verdict.PASS}
-MOST_FITTED = 3
 
 
 @dataclass(frozen=True)
@@ -33,18 +30,11 @@ class Finding:
     failure: Failure | None = None  # if it is another one
     level: int | str | None = None  # see `Variation`
     is_alone: bool = True  # nothing else had to change that could be the cause instead
+    in_group: bool = False  # it kept the failure in a model with other changes, and was not run by itself
 
     @property
     def subject(self) -> str:
         return self.trait.subject
-
-
-@dataclass(frozen=True)
-class _Checked:
-    variation: Variation
-    candidate: Candidate
-    is_alone: bool
-    has_same_results: bool
 
 
 class Experiments:
@@ -57,37 +47,89 @@ class Experiments:
         self.findings: list[Finding] = []
         self.passing: dict[Finding, Candidate] = {}  # those that pass with the bundle's inputs and expected outputs
         self._warm_passes: dict[Finding, Candidate] = {}
+        self._built: dict[tuple[Trait, str], Changed | None] = {}  # the variations that were put into groups
+        self._harmless: dict[str, Changed] = {}  # by their models' keys
+
+    def try_in_groups(self, variations: Iterable[Variation], are_alike: bool = False) -> None:
+        """For variations that seldom matter, the least likely first. `run` then has their verdicts without a call."""
+        key, changes = self._trials.testbed.key, dict[str, Changed]()
+        for variation in variations:
+            self._built[variation.trait, variation.change] = built = changed_by(variation, self._shrinker)
+            if built and key(built.candidate) not in self._tried and not self._trials.rejection(built.candidate):
+                changes.setdefault(key(built.candidate), built)
+        harmless = harmless_together(list(changes.values()), self._keep_failure, are_alike)
+        self._harmless |= {key(change.candidate): change for change in harmless}
+
+    def _keep_failure(self, groups: Sequence[Group]) -> list[bool]:
+        models = (group[0].candidate if len(group) == 1 else all_together(group, self._shrinker) for group in groups)
+        found = []
+        with closing(self._each(model or Invalid("these changes do not go together") for model in models)) as trials:
+            for group, trial in zip(groups, trials, strict=True):
+                for change in group:
+                    trial = self._apart_from_the_change(change.variation, trial)
+                words = (f"{change.variation.trait.subject} -> {change.variation.change}" for change in group)
+                self._shrinker.watcher.tried("; ".join(words), trial)
+                found.append(isinstance(trial, Same))
+        return found
 
     def run(self, variations: Iterable[Variation], most: int | None = None) -> list[Finding]:
-        """Only valid models that the oracle gave a verdict on make a finding. It spends at most `most` runs."""
-        start, chosen = len(self.findings), deque[_Checked]()
-        reserve = 0 if most is None else max(0, self.budget - most)
-        with closing(self._each(self._candidates(variations, chosen, reserve))) as trials:
+        """Only valid models that the oracle gave a verdict on make a finding. It tries at most `most` of them."""
+        start, reserve = len(self.findings), 0 if most is None else max(0, self.budget - most)
+        for finding in self._findings(self._affordable(variations, reserve)):
+            self.findings += [finding] if finding else []
+        return self.findings[start:]
+
+    def single_out(self) -> None:
+        """What is said of a cause rests on all the rows of its topic. So none of those may stem from a group."""
+        topics = {finding.trait.topic for finding in self.findings if finding.verdict is not Verdict.SAME}
+        doubtful = [finding for finding in self.findings if finding.in_group and finding.trait.topic in topics]
+        changes = {(c.variation.trait, c.variation.change): c for c in self._harmless.values()}
+        self._harmless = {}
+        with suppress(OutOfTime):
+            alone = self._findings(changes[finding.trait, finding.change] for finding in doubtful)
+            for old, new in zip(doubtful, alone, strict=True):
+                self.findings[self.findings.index(old)] = new or old
+
+    def _findings(self, changes: Iterable[Changed]) -> Iterator[Finding | None]:
+        chosen, key = deque[Changed](), self._trials.testbed.key
+
+        def candidates() -> Iterator[Candidate | Trial]:
+            for change in changes:
+                chosen.append(change)
+                is_known = key(change.candidate) in self._harmless
+                yield Same(change.candidate, self._shrinker.best.observation) if is_known else change.candidate
+
+        with closing(self._each(candidates())) as trials:
             for trial in trials:
                 checked = chosen.popleft()
-                variation = checked.variation
-                trial = self._shrinker.second_look(self._apart_from_the_change(variation, trial))
-                self._shrinker.watcher.tried(f"{variation.trait.subject} -> {variation.change}", trial)
-                if (verdict := VERDICTS.get(type(trial))) and not self._may_only_hide(checked, verdict):
-                    failure = trial.failure if isinstance(trial, Other) else None
-                    finding = Finding(
-                        variation.trait, variation.change, verdict, failure, variation.level, checked.is_alone
-                    )
-                    self.findings.append(finding)
-                    if verdict is Verdict.PASS and self._fits_the_bundle(checked):
-                        self.passing[finding] = checked.candidate
-                    if isinstance(trial, Passed) and trial.observation.warm:
-                        self._warm_passes[finding] = checked.candidate
-        return self.findings[start:]
+                variation, in_group = checked.variation, key(checked.candidate) in self._harmless
+                if not in_group:
+                    trial = self._shrinker.second_look(self._apart_from_the_change(variation, trial))
+                    self._shrinker.watcher.tried(f"{variation.trait.subject} -> {variation.change}", trial)
+                if not (verdict := VERDICTS.get(type(trial))) or self._may_only_hide(checked, verdict):
+                    yield None
+                    continue
+                failure = trial.failure if isinstance(trial, Other) else None
+                finding = Finding(
+                    variation.trait, variation.change, verdict, failure, variation.level, checked.is_alone, in_group
+                )
+                if verdict is Verdict.PASS and self._fits_the_bundle(checked):
+                    self.passing[finding] = checked.candidate
+                if isinstance(trial, Passed) and trial.observation.warm:
+                    self._warm_passes[finding] = checked.candidate
+                yield finding
+
+    def nearest_passing(self) -> tuple[Finding, Candidate] | None:
+        passing = [(found, self.passing[found]) for found in self.findings if found in self.passing]
+        return min(passing, key=lambda pair: (pair[0].trait.family == "node", not pair[0].is_alone), default=None)
 
     def confirm_passes(self) -> None:
         """Run in a new process each model that only a fork has passed. That run decides, or the finding goes."""
-        doubtful = [finding for finding in self.findings if finding in self._warm_passes]
+        doubtful = {finding: self._warm_passes[finding] for finding in self.findings if finding in self._warm_passes}
+        delivered = [finding for finding, _ in filter(None, [self.nearest_passing()])]
         trials: dict[Finding, Trial] = {}
         with suppress(OutOfTime):
-            for finding, trial in zip(
-                doubtful, self._trials.cold.each(map(self._warm_passes.__getitem__, doubtful)), strict=True
-            ):
+            for finding, trial in cold_verdicts(self._trials, doubtful, delivered):
                 self._shrinker.watcher.tried(f"{finding.subject} -> {finding.change}, in a new process", trial)
                 trials[finding] = trial
         for finding in doubtful:
@@ -114,86 +156,43 @@ class Experiments:
         is_same = judge.is_same_but_for(trial.observation, may_change)
         return Same(trial.candidate, trial.observation) if is_same else trial
 
-    def _each(self, candidates: Iterable[Candidate]) -> Generator[Trial]:
+    def _each(self, candidates: Iterable[Candidate | Trial]) -> Generator[Trial]:
         """A user's function need not expect every variation. If it raises, that must not cost the finished repro."""
         if not self._trials.testbed.runner.in_process:
             yield from self._trials.each(candidates)
             return
         for candidate in candidates:
             try:
-                trial = self._trials.verdict(candidate)
+                trial = self._trials.verdict(candidate) if isinstance(candidate, Candidate) else candidate
             except OutOfTime:
                 raise
             except Exception as error:
                 trial = Unknown(f"the oracle raised {error!r}")
             yield trial
 
-    def _candidates(
-        self, variations: Iterable[Variation], chosen: deque[_Checked], reserve: int
-    ) -> Iterator[Candidate]:
+    def _affordable(self, variations: Iterable[Variation], reserve: int) -> Iterator[Changed]:
         key = self._trials.testbed.key
         for variation in variations:
             takes_out_node = variation.trait.family == "node"
             if self.budget <= reserve and not takes_out_node:
                 return
-            if not (checked := self._checked(variation)) or key(checked.candidate) in self._tried:
+            name = variation.trait, variation.change
+            checked = self._built[name] if name in self._built else changed_by(variation, self._shrinker)
+            if not checked or key(checked.candidate) in self._tried:
                 continue
             # Other stored runs count against the budget, so that a second run stops where the first did.
             is_free = takes_out_node and bool(self._trials.known(checked.candidate, USUAL))
             if (is_free or self.budget > reserve) and not self._trials.rejection(checked.candidate):
                 self._tried.add(key(checked.candidate))
                 self.budget -= not is_free
-                chosen.append(checked)
-                yield checked.candidate
+                yield checked
 
-    def _checked(self, variation: Variation) -> _Checked | None:
-        """The variation's model, with words for all that it differs in. None if there are no such words."""
-        old = self._shrinker.analysis
-        candidate = self._shrinker.build([Edit(variation.trait, variation.apply)], old)
-        if not isinstance(candidate, Candidate):
-            return None
-        if variation.trait.family == "node":  # a cut changes nothing but the node and its edges
-            return _Checked(variation, candidate, True, False)
-        try:
-            new = replace(old, model=candidate.model)
-            if "declaration" not in (*variation.covers, *(kind for kind, _ in variation.says)):
-                new = _redeclared(old, new)
-            found, is_equal = differences(old, new), same_results(old, new)
-        except Inapplicable:
-            return None
-        if not found or not variation.says.items() <= found.items() or (variation.keeps_results and not is_equal):
-            return None
-        covered = {*variation.says, *variation.covers}
-        rest = {place: text for place, text in found.items() if covered.isdisjoint((place, place[0]))}
-        if any(kind not in FITTED for kind, _ in rest) or _has_new_flaws(old, new):
-            return None
-        if rest:
-            fitted = (
-                ", ".join(rest.values()) if len(rest) <= MOST_FITTED else f"{len(rest)} operands or attributes changed"
-            )
-            variation = replace(variation, change=f"{variation.change} (with {fitted} to fit)")
-        # The operands of a tensor with another size cannot but follow it.
-        follows = any(kind == "shape" for kind, _ in variation.says) and all(kind != "attribute" for kind, _ in rest)
-        if new.model.proto != candidate.model.proto:
-            candidate = render(new.model, shared_pack(new.model))
-        return _Checked(variation, candidate, not rest or follows, is_equal)
-
-    def _may_only_hide(self, checked: _Checked, verdict: Verdict) -> bool:
+    def _may_only_hide(self, checked: Changed, verdict: Verdict) -> bool:
         """Other outputs have other tolerances, so a node that only magnifies an error would look like its cause."""
         ours, theirs = (found.model.proto.graph.output for found in (self._shrinker.best.candidate, checked.candidate))
         return self.compares and verdict is Verdict.PASS and checked.variation.trait.family == "node" and ours != theirs
 
-    def _fits_the_bundle(self, checked: _Checked) -> bool:
+    def _fits_the_bundle(self, checked: Changed) -> bool:
         same_inputs = checked.candidate.inputs_digest == self._shrinker.best.candidate.inputs_digest
         is_checkable = (same_inputs or not self.reads_inputs) and (checked.has_same_results or not self.compares)
         return is_checkable and not checked.candidate.packs
-
-
-def _redeclared(old: Analysis, new: Analysis) -> Analysis:
-    model = with_declarations_of(old, new)
-    return new if model.proto == new.model.proto else replace(new, model=model)
-
-
-def _has_new_flaws(old: Analysis, new: Analysis) -> bool:
-    before = flaws(old.model)
-    return before is not None and (after := flaws(new.model)) is not None and after > before

@@ -1,4 +1,4 @@
-"""Find what a minimal model's failure depends on, by changing one thing at a time."""
+"""Find what a minimal model's failure depends on, by changing it."""
 
 import itertools
 from collections.abc import Iterable
@@ -16,9 +16,10 @@ from .experiments import Experiments, Finding
 from .goal import SameFailure
 from .shrinker import Shrinker
 
-# Oracle runs: in all, and for each part that could otherwise take them all.
+# Variations: in all, and for each part that could otherwise take them all.
 BUDGET = 30
 FOR_FORMS, FOR_ATTRIBUTES, FOR_SIZES, FOR_A_THRESHOLD, FOR_THE_REST = 5, 10, 10, 20, 3
+MOST_IN_GROUPS, MOST_DEFAULTS = 20, 5  # the budget seldom reaches further
 MOST_STATED = 3  # of the runs for a threshold go to numbers that the message has
 
 
@@ -37,12 +38,38 @@ def explain(shrinker: Shrinker, goal: SameFailure) -> Explanation:
     """`goal` is the baseline's, since a difference that has only become fainter has not gone away."""
     experiments = Experiments(shrinker, goal, BUDGET)
     with suppress(OutOfTime, Inapplicable):  # the latter if the model's own values cannot be recorded
+        _try_in_groups(experiments, shrinker.analysis)
         # Memory adds up over nodes, so none is to blame for it.
         _vary(experiments, shrinker.analysis, blames_nodes=goal.failures.target.signature.kind != "memory")
+    experiments.single_out()
     experiments.confirm_passes()
-    passing = [(found, experiments.passing[found]) for found in experiments.findings if found in experiments.passing]
-    nearest = min(passing, key=lambda pair: (pair[0].trait.family == "node", not pair[0].is_alone), default=None)
-    return Explanation(tuple(experiments.findings), nearest, experiments.compares)
+    return Explanation(tuple(experiments.findings), experiments.nearest_passing(), experiments.compares)
+
+
+def _try_in_groups(experiments: Experiments, analysis: Analysis) -> None:
+    """Most of what `_vary` tries changes nothing. What most models lack is likelier to, and is left to run alone."""
+    forms = [variation for variation in vary_form.usual_forms(analysis) if "outputs" not in variation.covers]
+    opsets = [scale.at(level) for scale, newer in vary_form.opsets(analysis) for level in (*scale.lower[:1], *newer)]
+    values = list(vary_tensors.random_values(analysis, "inputs")) if experiments.reads_inputs else []
+    if not any(vary_operands.special_values(analysis, finite=False)):
+        values += itertools.islice(vary_tensors.random_values(analysis, "constants"), FOR_THE_REST)
+    # An attribute changes what is computed, so it may bring other wrong values in the place of those that it cures.
+    attributes = (
+        () if experiments.compares else itertools.islice(variations.default_attributes(analysis), MOST_DEFAULTS)
+    )
+    ordinary = [
+        *reversed(forms),
+        *opsets,
+        *(() if experiments.compares else values),
+        *vary_tensors.doubled_sizes(analysis),
+        *vary_tensors.element_types(analysis, experiments.compares),
+        *attributes,
+        *(values if experiments.compares else ()),
+        *reversed(list(vary_tensors.ranks(analysis))),
+    ]
+    experiments.try_in_groups([variation for variation in ordinary if not variation.trait.cause][:MOST_IN_GROUPS])
+    if len(as_inputs := list(vary_tensors.constants_as_inputs(analysis))) > 2:
+        experiments.try_in_groups(as_inputs, are_alike=True)
 
 
 def _vary(experiments: Experiments, analysis: Analysis, blames_nodes: bool) -> None:

@@ -9,7 +9,9 @@ The reader's verdicts are guesses. Here the original is the judge, in two steps:
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..failures.wording import Phrase
 from ..runners.job import Observation, OutOfTime
@@ -19,7 +21,7 @@ from ..testbed.verdicts import Other, Passed, Same, Unknown
 from .baseline import Baseline
 from .cuts import Cuts
 from .noise import NoiseRuns
-from .remainder import Remainder, try_part, try_remainder
+from .remainder import Remainder, start_remainder, try_part, try_remainder
 from .schedule import Shrunk, shrink
 from .strategy import Strategy, load_strategy
 from .watchers import ProgressWatcher, Unpublished
@@ -36,38 +38,45 @@ class Origin:
     other_triggers: int = 0  # that the original showed once nodes were cut out, and that read alike
 
 
-def trace_origin(
-    testbed: Testbed, baseline: Baseline, shrunk: Shrunk, strategy: Strategy, deadline: float, watcher: ProgressWatcher
-) -> tuple[Shrunk, Origin | None]:
-    """The origin is None where no node is to blame: memory adds up over nodes, and some failures come with any."""
-    if baseline.failure.signature.kind == "memory":
-        return shrunk, None
-    search = _Search(testbed, baseline, shrunk, strategy, deadline, watcher)
-    try:
-        origin = search.run()
-    except OutOfTime:
-        return replace(search.shrunk, out_of_time=True), Origin(None, "--max-time was used up")
-    return search.shrunk, origin
+class OriginSearch:
+    shrunk: Shrunk  # the search whose result is to be delivered
 
-
-class _Search:
     def __init__(
-        self,
-        testbed: Testbed,
-        baseline: Baseline,
-        shrunk: Shrunk,
-        strategy: Strategy,
-        deadline: float,
-        watcher: ProgressWatcher,
+        self, testbed: Testbed, baseline: Baseline, strategy: Strategy, deadline: float, watcher: ProgressWatcher
     ) -> None:
-        self.shrunk = shrunk  # the search whose result is to be delivered
         self._testbed, self._baseline, self._strategy = testbed, baseline, strategy
         self._deadline, self._watcher, self._judge = deadline, watcher, baseline.goal.failures
         self._trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
-        self._cuts = Cuts(self._trials.cold if strategy.explain else self._trials, baseline.original)
-        self._noise = NoiseRuns(self._trials, self._cuts, baseline.original, watcher)
 
-    def run(self) -> Origin | None:
+    @cached_property
+    def _cuts(self) -> Cuts:
+        trials = self._trials.cold if self._strategy.explain else self._trials
+        return Cuts(trials, self._baseline.original, self._baseline.analysis)
+
+    @cached_property
+    def _noise(self) -> NoiseRuns:
+        return NoiseRuns(self._trials, self._cuts, self._baseline.original, self._watcher)
+
+    def expect(self, likely: Same) -> None:
+        """The result will probably have the nodes of this model. So its first run can go on beside other work."""
+        if self._testbed.has_room(self._baseline.policy, self._baseline.original.observation):
+            with suppress(OutOfTime):
+                start_remainder(self._cuts, likely.candidate.model)
+
+    def trace(self, shrunk: Shrunk) -> tuple[Shrunk, Origin | None]:
+        """The origin is None where no node is to blame: memory adds up over nodes, and some failures come with any."""
+        if self._baseline.failure.signature.kind == "memory":
+            return shrunk, None
+        self.shrunk = shrunk
+        try:
+            origin = self._run()
+        except OutOfTime:
+            return replace(self.shrunk, out_of_time=True), Origin(None, "--max-time was used up")
+        finally:
+            self._testbed.drop_early()
+        return self.shrunk, origin
+
+    def _run(self) -> Origin | None:
         if self.shrunk.out_of_time:
             raise OutOfTime
         while (origin := self._among_triggers()) and origin.is_explained and (lost := self._lost_words()):

@@ -2,14 +2,16 @@
 
 import math
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
-from ..failures.signature import Failure
 from ..model.files.render import Candidate, shared_pack
 from ..model.graph.scopes import node_id
 from ..model.model import Model
-from ..runners.job import Observation, OutOfTime
+from ..passes.tidy import without_free_text
+from ..runners.job import OutOfTime
 from ..testbed.policy import Policy
 from ..testbed.testbed import Testbed
 from ..testbed.trials import Trials
@@ -19,46 +21,14 @@ from .confirm import Confirmed, confirm
 from .explain import Explanation, explain
 from .goal import Retry, until_settled
 from .notes import without_notes
-from .origin import Origin, trace_origin
+from .origin import Origin, OriginSearch
 from .polishing import hides_a_cure
+from .reduced import Reduced
 from .schedule import Shrunk, shrink
 from .shrinker import Shrinker
 from .strategy import Strategy, strategy_for
 from .watchers import ProgressWatcher
-from .whole_model import WholeModel, whole_model
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reduced:
-    """What a reduction found. The defaults describe one that has not ended."""
-
-    baseline: Baseline
-    best: Candidate
-    observation: Observation  # a failing run of `best`, or of an earlier best model until `best` is confirmed
-    own_failure: Failure | None = None  # as `best` shows it
-    stopped: str | None = "the run has not ended"  # why the result is not called minimal
-    ran_out_of_time: bool = False
-    unresolved: tuple[int, ...] = ()  # nodes of which it is unknown whether they can go
-    reproduced: tuple[int, int] = (1, 1)  # the runs that failed, of how many
-    checks: frozenset[str] = frozenset()  # the validity checks that `best` passes
-    origin: Origin | None = None  # None if no node is to blame, or if it was not looked for
-    explanation: Explanation | None = None  # None if the strategy does not look for one
-    whole_model: WholeModel | None = None
-    better_oracle: str | None = None  # the arguments for a preset that would get further
-
-    @property
-    def failure(self) -> Failure:
-        """The failure of the model that the reduction started from."""
-        return self.baseline.failure
-
-    @property
-    def shown_failure(self) -> Failure:
-        return self.own_failure or self.failure
-
-    @property
-    def repeat(self) -> int:
-        """The runs that a candidate had to pass."""
-        return self.baseline.policy.repeat
+from .whole_model import whole_model
 
 
 def reduce_model(
@@ -68,47 +38,66 @@ def reduce_model(
     first: Retry | None = None,
     saved: Model | None = None,
     any_trigger: bool = False,
+    known: Callable[[Model], Mapping[int, bool]] = lambda model: {},
 ) -> Reduced:
     """Reduce a model that was just loaded, or a candidate that has been seen to fail, under the testbed's settings.
 
     `first` may carry a policy and a smaller failing model that are known. `saved` is an earlier run's best model.
     `any_trigger` is for a caller that takes out one trigger after the other, so that their order does not matter.
+    `known` says for some of a model's nodes whether the converter takes their kind.
     """
     strategy, deadline = strategy_for(testbed.settings), time.monotonic() + (testbed.settings.max_time or math.inf)
 
     def attempt(retry: Retry) -> Reduced | Retry:
         watcher.restarted(retry)
-        baseline = take_baseline(testbed, given, retry.policy, watcher.listener)
+        baseline = take_baseline(testbed, given, retry.policy, watcher.listener, deadline)
         if isinstance(baseline, Retry):
             return baseline
-        baseline = replace(baseline, goal=retry.goal or baseline.goal)
+        baseline = replace(baseline, goal=retry.goal or baseline.goal, known=known(baseline.original.candidate.model))
         resumed = resume(testbed, baseline, saved, watcher.listener) if saved and not retry.start else None
         if isinstance(resumed, Retry):
             return resumed
         start = retry.start or resumed or baseline.original
         watcher.started(baseline, start)
 
-        shrunk = shrink(testbed, baseline, start, strategy, deadline, watcher)
-        origin = None
-        if not any_trigger:
-            shrunk, origin = trace_origin(testbed, baseline, shrunk, strategy, deadline, watcher)
-        if retry_plainer := _without_second_bug(testbed, baseline, shrunk, deadline, watcher):
+        origins = None if any_trigger else OriginSearch(testbed, baseline, strategy, deadline, watcher)
+
+        def expect(likely: Same, is_polished: bool) -> None:
+            """What is left to do seldom changes the result, so the slow runs that check it start beside that."""
+            if origins:
+                origins.expect(likely)
+            if is_polished and not resumed and without_free_text(likely.candidate.model) is None:
+                watcher.rehearsal(baseline, likely, at_once=False)
+
+        shrunk = shrink(testbed, baseline, start, strategy, deadline, watcher, expect)
+        if not shrunk.out_of_time:
+            shrunk = without_notes(testbed, baseline, shrunk)
+            expect(shrunk.best, is_polished=True)
+        searched, retry_plainer = shrunk, _without_second_bug(testbed, baseline, shrunk, deadline, watcher)
+        shrunk, origin = origins.trace(shrunk) if origins else (shrunk, None)
+        if shrunk.best is not searched.best:
+            retry_plainer = _without_second_bug(testbed, baseline, shrunk, deadline, watcher)
+        if retry_plainer:
             return retry_plainer
 
         watcher.began("confirming")
         shrunk = without_notes(testbed, baseline, shrunk)
-        if not (shrunk.out_of_time or resumed):
-            watcher.confirming(baseline, shrunk.best)
-        confirmed = confirm(testbed, baseline, shrunk, 1 + strategy.explain, resumed, isinstance(given, Candidate))
+        rehearsal = None if resumed else partial(watcher.rehearsal, baseline, at_once=True)
+        is_part = isinstance(given, Candidate)
+        confirmed = confirm(testbed, baseline, shrunk, 1 + strategy.explain, resumed, is_part, rehearsal)
         if isinstance(confirmed, Retry):
             return confirmed
         best = confirmed.best
         watcher.confirmed(baseline, best)
-
-        explanation = _explain(testbed, baseline, best, deadline, watcher) if strategy.explain else None
-        if testbed.is_warm(baseline.policy) and explanation and explanation.has_needless_node:
-            return replace(without_shortcuts(baseline.policy), start=best, goal=baseline.goal)
         reduced = _result(testbed, baseline, shrunk, confirmed, origin, strategy, watcher)
+        if not strategy.explain:
+            return reduced
+
+        if not shrunk.out_of_time:
+            watcher.answered(reduced)
+        explanation = _explain(testbed, baseline, best, deadline, watcher)
+        if testbed.is_warm(baseline.policy) and explanation.has_needless_node:
+            return replace(without_shortcuts(baseline.policy), start=best, goal=baseline.goal)
         return replace(reduced, explanation=explanation)
 
     return until_settled(testbed, first or Retry(Policy.of(testbed.settings, shortcuts=True)), attempt)
@@ -118,6 +107,7 @@ def _without_second_bug(
     testbed: Testbed, baseline: Baseline, shrunk: Shrunk, deadline: float, watcher: ProgressWatcher
 ) -> Retry | None:
     trials = Trials(testbed, replace(baseline.policy, deadline=deadline), baseline.goal)
+    watcher.began("checking the polish")
     with suppress(OutOfTime):
         if shrunk.unpolished and hides_a_cure(trials, shrunk.unpolished, shrunk.best, watcher):
             reason = "Dropping operands, attributes or declarations has added a second bug, so they stay."

@@ -26,9 +26,20 @@ def count_instances(original: Model, repro: Model) -> int:
     return min(map(len, instances(Topology(original.proto), repro.nodes).values()), default=0)
 
 
+def start_remainder(cuts: Cuts, repro: Model) -> None:
+    """Start the first run of `try_remainder`, to go on beside other work."""
+    gone = cuts.with_dead_constants_and_callers(_pattern(cuts, repro))
+    if gone and not gone >= set(cuts.dag) and isinstance(part := cuts.without(gone), Candidate):
+        cuts.trials.start_early(part, PATIENT)
+
+
+def _pattern(cuts: Cuts, repro: Model) -> set[int]:
+    return set[int]().union(*instances(cuts.topology, repro.nodes).values())
+
+
 def try_remainder(cuts: Cuts, repros: Sequence[Model], watcher: Watcher) -> Remainder:
     """A cut can provoke a failure, or hide one behind another. So a failing remainder is built in other ways too."""
-    patterns = [set[int]().union(*instances(cuts.topology, repro.nodes).values()) for repro in repros]
+    patterns = [_pattern(cuts, repro) for repro in repros]
     own = [set(repro.ids) for repro in repros]
     gone, only_own = (cuts.with_dead_constants_and_callers(set[int]().union(*sets)) for sets in (patterns, own))
     if not gone or gone >= set(cuts.dag):

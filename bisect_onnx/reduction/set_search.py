@@ -1,17 +1,19 @@
 """Run the searches that choose a set of nodes to keep, with the edits that the oracle takes."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 import networkx as nx
 
 from ..model.editing.edits import Edit
+from ..model.graph.scopes import MAIN, node_id
+from ..passes.bodies import lift_bodies
 from ..passes.node_sets import Keep, NodeSets
 from ..search.ddmin import ddmin
-from ..search.guided import guided
-from ..testbed.verdicts import Passed
+from ..search.guided import Leads, guided
+from ..testbed.verdicts import Other, Passed, Same
 from .shortlist import FEW, Rejected, Shortlist, position
 from .shrinker import Shrinker
 
@@ -20,9 +22,10 @@ WORTH_GUIDING = 4  # nodes: among fewer, the sweep over single nodes is as quick
 
 class SetSearch:
     def __init__(
-        self, shrinker: Shrinker, shortlist: Shortlist, suspects: Sequence[int], shuffle: random.Random | None
+        self, shrinker: Shrinker, shortlist: Shortlist, leads: Leads[int], shuffle: random.Random | None, may_lift: bool
     ) -> None:
-        self._shrinker, self._shortlist, self._suspects, self._shuffle = shrinker, shortlist, suspects, shuffle
+        self._may_lift = may_lift
+        self._shrinker, self._shortlist, self._leads, self._shuffle = shrinker, shortlist, leads, shuffle
         self._left: set[tuple[str, int]] = set()  # by the last guided search, each node with its scope
         self._passed: list[set[int]] = []  # prefixes, which are the same model whatever stays of the inputs
 
@@ -64,6 +67,19 @@ class SetSearch:
                 rest = NodeSets(analysis, scope, attach=True)
                 if len(rest.order) <= FEW and NodeSets(analysis, scope, attach=True, shapes=True).has_shapes:
                     self._guide_in(rest, keep)
+            if sets.scope.id == MAIN and keep is Keep.NOTHING and self._lifts_a_body():
+                self._passed = []
+                return self._guide(keep)
+
+    def _lifts_a_body(self) -> bool:
+        """A failure in a large body seldom needs the node around it, and without that there is one graph to search."""
+        analysis = self._shrinker.analysis
+        main = analysis.topology.scopes[MAIN]
+        owners = [node for node in main.body.node if any(main.bodies(node))]
+        if not self._may_lift or len(owners) != 1 or len(analysis.model.ids) - len(main.body.node) <= FEW:
+            return False
+        edits = ([edit] for edit in lift_bodies(analysis) if edit.node == node_id(owners[0]))
+        return position(self._shortlist.trials(edits)) is not None
 
     def _guide_in(self, sets: NodeSets, keep: Keep) -> None:
         first = partial(self._first_failing, sets, keep, infers=True)
@@ -73,9 +89,20 @@ class SetSearch:
             rank = {node: self._shuffle.random() for node in sets.order}
             guided(sets.dag, list(nx.lexicographical_topological_sort(sets.dag, rank.__getitem__)), first)
         else:
-            suspects = [node for node in self._suspects if node in sets.dag]
             # Once the nodes before it are bypassed, the operands of a node that joins two branches seldom fit.
-            guided(sets.dag, sets.order, first, suspects, sets.kinds, FEW, guesses_joins=keep is Keep.NOTHING)
+            guesses_joins, when_fed = keep is Keep.NOTHING, partial(self._fails_when_fed, sets, keep)
+            guided(sets.dag, sets.order, first, self._leads, sets.kinds, FEW, guesses_joins, when_fed)
+
+    def _fails_when_fed(self, sets: NodeSets, keep: Keep, number: int) -> bool:
+        """Try a node alone again, with inputs where a cut gives it constants. It may need a shape to be computed."""
+        if keep is not Keep.NOTHING or (edits := sets.alone_with_inputs(number)) is None:
+            return False
+        [trial], judge = self._shortlist.trials([edits], sets.analysis), self._shrinker.trials.goal.failures
+        # The closing sweep would loosen the judge for this last node too, only after many more calls.
+        if isinstance(trial, Other) and not self._shuffle and judge.is_same_if_loosened(trial.observation):
+            judge.loosen()
+            [trial] = self._shortlist.trials([edits], sets.analysis)
+        return isinstance(trial, Same)
 
     def _scopes(self, attach: bool) -> Iterator[NodeSets]:
         """From the outside in. All sets of a scope are cut from one model, with one trace."""

@@ -9,6 +9,7 @@ from ..model.analysis import Analysis
 from ..model.editing.edits import Edit
 from ..model.files.render import Candidate
 from ..model.model import Model
+from ..passes import takes_out_nodes
 from ..testbed.verdicts import Judged, Other, Passed, Same, Trial
 from .shrinker import Shrinker
 
@@ -100,7 +101,9 @@ class Shortlist:
         def is_hopeless(candidate: Candidate) -> bool:
             return _single_node(offered[-1][1]) is None and not needed <= set(candidate.model.ids)
 
-        trials = self.trials(worth_trying(), hopeless=is_hopeless if needed else None)
+        # Of a few nodes, most are needed. Most else can go.
+        hopeful = not any(map(takes_out_nodes, name.split("+")))
+        trials = self.trials(worth_trying(), hopeless=is_hopeless if needed else None, hopeful=hopeful)
         for (_, edits), trial in zip(offered, trials, strict=False):
             if (node := _single_node(edits)) is not None and not isinstance(trial, Same):
                 self._singles[name, node].append(_Single(type(trial), edits[0].is_seamless))
@@ -121,10 +124,11 @@ class Shortlist:
         tries: Iterable[Sequence[Edit]],
         base: Analysis | None = None,
         hopeless: Callable[[Candidate], bool] | None = None,
+        hopeful: bool = False,
     ) -> list[Trial]:
         """Up to the first that meets the goal."""
         best, found = self._shrinker.best.candidate.model, list[Trial]()
-        with closing(self._shrinker.attempts(tries, base, hopeless=hopeless)) as trials:
+        with closing(self._shrinker.attempts(tries, base, hopeless=hopeless, hopeful=hopeful)) as trials:
             for trial in trials:
                 found.append(trial)
                 if isinstance(trial, Judged) and self.interface.rejects(trial, best) and self._patience is not None:

@@ -26,7 +26,15 @@ FALLBACKS = 8  # earlier models to fall back on, should the last one not fail ag
 
 
 class Shrinker:
-    def __init__(self, trials: Trials[SameFailure], start: Same, shared: Pack | None, watcher: Watcher) -> None:
+    def __init__(
+        self,
+        trials: Trials[SameFailure],
+        start: Same,
+        shared: Pack | None,
+        watcher: Watcher,
+        analysis: Analysis | None = None,
+    ) -> None:
+        """`analysis` spares some work, if it is that of the model to start from."""
         self.trials, self.watcher, self._shared = trials, watcher, shared
         self.history: deque[Same] = deque(maxlen=FALLBACKS)
         self.unpolished: Same | None = None
@@ -34,6 +42,8 @@ class Shrinker:
         self._crashing: set[str] = set()
         self._too_costly: dict[tuple[Hashable, ...], Unknown] = {}
         self.take(start)
+        if analysis and analysis.model is start.candidate.model:
+            self.analysis, self._crashing = analysis, set(analysis.crashing)
 
     def take(self, best: Same) -> None:
         """Validity only tightens: from now on, candidates must pass whatever this model passes."""
@@ -58,6 +68,7 @@ class Shrinker:
         base: Analysis | None = None,
         mode: RunMode = USUAL,
         hopeless: Callable[[Candidate], bool] | None = None,
+        hopeful: bool = False,
     ) -> Generator[Trial]:
         """The trials up to the first that meets the goal, which is kept. `base` is by default the best model."""
         targets: deque[tuple[Hashable, ...]] = deque()
@@ -75,7 +86,7 @@ class Shrinker:
                     self._too_costly[targets[-1]] = built
                 yield built if admitted else NoGain()
 
-        with closing(self.trials.each(candidates(), mode)) as trials:
+        with closing(self.trials.each(candidates(), mode, hopeful)) as trials:
             for trial in trials:
                 trial = self.second_look(trial)
                 self.watcher.tried(reprlib.repr(list(targets.popleft())), trial)
@@ -84,11 +95,21 @@ class Shrinker:
                 yield trial
             else:
                 return
-        if self.unpolished is None and is_stripped(trial.candidate.model, self.best.candidate.model):
-            self.unpolished = self.best
-        self.watcher.improved(trial.candidate)
-        self.take(trial)
+        self._improve(trial)
         yield trial
+
+    def offer(self, what: str, candidate: Candidate) -> bool:
+        """Try a candidate that the goal admits. Returns whether it meets the goal, and is the best model now."""
+        self.watcher.tried(what, trial := self.second_look(self.trials.verdict(candidate)))
+        if isinstance(trial, Same):
+            self._improve(trial)
+        return isinstance(trial, Same)
+
+    def _improve(self, better: Same) -> None:
+        if self.unpolished is None and is_stripped(better.candidate.model, self.best.candidate.model):
+            self.unpolished = self.best
+        self.watcher.improved(better.candidate)
+        self.take(better)
 
     def second_look(self, near_miss: Trial) -> Trial:
         """For a failure that is nearly the same, run twins now and then. If one differs from its model, that is noise.

@@ -1,6 +1,7 @@
 """Who is told of a reduction's steps: the display, and whoever keeps its results."""
 
 import time
+from collections.abc import Callable
 
 from ..failures.signature import Failure
 from ..model.files.render import Candidate
@@ -10,6 +11,7 @@ from ..testbed.testbed import Testbed
 from ..testbed.verdicts import Judged, Passed, Same, Trial
 from .baseline import Baseline
 from .goal import Retry
+from .reduced import Reduced
 
 
 class Watcher:
@@ -66,11 +68,17 @@ class ProgressWatcher(Watcher):
     def found_trigger(self, trigger: Same, failure: Failure) -> None:
         """The original has this trigger too, beside the one that is delivered."""
 
-    def confirming(self, baseline: Baseline, last: Same) -> None:
-        """The search has ended in time, and `last` is likely to be the result."""
+    def rehearsal(self, baseline: Baseline, last: Same, at_once: bool) -> Callable[[], bool] | None:
+        """Run `last` as its reader will, in a new process. What this returns waits, and says if that failed alike.
+
+        None if there is no such run. Unless it is wanted `at_once`, it starts only if there is room beside others.
+        """
 
     def confirmed(self, baseline: Baseline, best: Same) -> None:
         self.improved(best.candidate)
+
+    def answered(self, reduced: Reduced) -> None:
+        """All but the explanation is known, which is looked for next."""
 
     def log(self, line: str) -> None:
         self.listener.detail(line)

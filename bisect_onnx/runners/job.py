@@ -13,6 +13,7 @@ MODEL_FILE = "model.onnx"
 FILES_VARIABLE = "ONNX_BISECT_FILES"
 VIEW_VARIABLE = "ONNX_BISECT_VIEW"  # with `in_place_of`: the root of the view, below which each path is as it really is
 FILES_TOKEN = "\0files"  # stands for the folder of the job's files, where no shell is there to expand a variable
+OUTPUTS_TOKEN = "\0outputs"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Warm:
     modules: tuple[str, ...]
     env: tuple[tuple[str, str], ...] = ()
     learns: bool = False  # nobody named the modules: they are a first guess, and a run shows the others
+    only_launches: bool = False  # the converter is a program that the fork starts, so each run is as good as cold
+
+
+@dataclass(frozen=True)
+class Halves:
+    """A command in two halves: the converter, and our own check of what that wrote, which can always be a fork."""
+
+    converter: tuple[str, ...]
+    check: Warm  # it gets the converter's folder of files as `FILES_TOKEN`, and writes into `OUTPUTS_TOKEN`
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,8 @@ class Job:
     mirror: Path | None = None  # the working folder shows this folder's entries; without it, the job's files
     results: Path | None = None  # receives the job's `outputs` folder
     audit: bool = False  # also record the files that were read, which is slower
-    warm: Warm | None = None
+    warm: Warm | None = None  # with `halves`, of the first half
+    halves: Halves | None = None  # a runner may run these in the place of `argv`
     in_place_of: Path | None = None  # the user's model. A command that opens it gets the job's
     model: str = MODEL_FILE  # which of the files is the model
 

@@ -1,7 +1,7 @@
 """Searches over a list of changes that is made anew after each success."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 from .attempts import First
@@ -25,7 +25,7 @@ def each(propose: Propose[T], first: First[T]) -> None:
 def halves(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, then each half, each quarter, and at last one at a time."""
     entries = propose()
-    if len(entries) > 1 and _all_at_once(entries, first):
+    if len(entries) > 1 and first(all_at_once(entries)) is not None:
         entries = propose()
     size = len(entries)
     while (size := -(-min(size, len(entries)) // 2)) > 1:
@@ -52,10 +52,10 @@ def pairs(propose: Propose[T], first: First[T]) -> None:
 def together(propose: Propose[T], first: First[T]) -> None:
     """Try all changes at once, and no more."""
     if entries := propose():
-        _all_at_once(entries, first)
+        first(all_at_once(entries))
 
 
-def _all_at_once(entries: Sequence[Sequence[T]], first: First[T]) -> bool:
-    """With the first alternative of each, then with the second, and so on."""
-    ranks = range(max(map(len, entries)))
-    return first([entry[min(rank, len(entry) - 1)] for entry in entries] for rank in ranks) is not None
+def all_at_once(entries: Sequence[Sequence[T]]) -> Iterator[list[T]]:
+    """All changes, with the first alternative of each, then with the second, and so on."""
+    ranks = range(max(map(len, entries), default=0))
+    return ([entry[min(rank, len(entry) - 1)] for entry in entries] for rank in ranks)

@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import networkx as nx
 
@@ -17,34 +18,51 @@ MOST_NEEDED, LONGEST_PATH, MOST_PATHS = 8, 3, 2
 DENSE_FROM = 4  # nodes that lie nearer to the first needed node than the second does
 # Of the chance that the failure ends at a node: the share of those that repeat earlier ones, and of the suspect.
 FOR_REPEATS, FOR_THE_SUSPECT = 0.15, 0.3
+FOR_THE_HARMLESS = 0.25  # of its chance stays, where a node passes alone: it may still fail with others
 # A call takes about as long to start as to convert a hundred nodes, so it pays to get rid of more than that.
 WORTH_DROPPING, MARGIN = 150, 8
+
+
+@dataclass(frozen=True)
+class Leads(Generic[T]):
+    """What is known beforehand. It only orders the work."""
+
+    suspects: Sequence[T] = ()  # the likeliest first
+    is_harmless: Mapping[T, bool] = field(default_factory=dict)  # by what the node's like was seen to do alone
 
 
 def guided(
     dag: "nx.DiGraph[T]",
     order: Sequence[T],
     first: First[T],
-    suspects: Sequence[T] = (),
+    leads: Leads[T] | None = None,
     kinds: Mapping[T, Hashable] | None = None,
     few: int = 0,
     guesses_joins: bool = True,
+    fails_in_another_form: Callable[[T], bool] = lambda node: False,
 ) -> list[T]:
     """A failing subset of `order`, which is a topological order and fails as a whole.
 
     Each set that is tried is a strict subset of the last one that failed. It stops at a tight group of at most `few`
-    nodes: most of those are needed, and the caller has to try each of them anyway.
+    nodes: most of those are needed, and the caller has to try each of them anyway. The last node that is
+    needed gets a second chance to fail alone, `fails_in_another_form`.
     """
 
     def fails(kept: list[T]) -> bool:
         return first([kept]) is not None
 
     around = dag.to_undirected(as_view=True)
-    sample = _one_of_each(order, suspects, kinds) if kinds else []
+    leads = leads or Leads()
+    suspects = [node for node in leads.suspects if node in dag]
+    sample = _one_of_each(order, suspects, kinds, leads.is_harmless) if kinds else []
     sample = [node for node in sample if guesses_joins or dag.in_degree(node) < 2]
-    guesses = [guess for guess in (*_near_suspects(dag, order, suspects), sample) if 0 < len(guess) <= len(order) // 2]
+    # Of several nodes that fail alone, a converter stops at the first.
+    harmful = sorted((node for node in sample if leads.is_harmless.get(node) is False), key=list(order).index)
+    near = list(_near_suspects(dag, order, suspects))
+    guesses = [*near[:1], harmful, *near[1:], sample]
+    guesses = [guess for guess in guesses if 0 < len(guess) <= len(order) // 2]
     pool = list(order) if (found := first(guesses)) is None else guesses[found]
-    pool = _up_to_last_needed(dag, pool, _chances(dag, pool, suspects, kinds), first)
+    pool = _up_to_last_needed(dag, pool, _chances(dag, pool, suspects, kinds, leads.is_harmless), first)
     needed, long_paths = list[T](), 0
     while pool:
         *pool, last = pool[: _shortest_prefix(needed, pool, first)] if needed else pool
@@ -52,7 +70,7 @@ def guided(
         rest = dag.subgraph([*needed, *pool])
         if len(needed) > 1 and len(pool) >= DENSE_FROM and len(rest) <= few and nx.is_weakly_connected(rest):
             return needed + pool
-        if not pool or fails(needed):
+        if not pool or fails(needed) or (len(needed) == 1 and fails_in_another_form(last)):
             return needed
         path = [node for node in _between(rest, last, needed[:-1]) if node not in needed]
         if len(path) > LONGEST_PATH and (len(path) == len(pool) or fails(needed + path)):
@@ -78,18 +96,25 @@ def _near_suspects(dag: "nx.DiGraph[T]", order: Sequence[T], suspects: Sequence[
         yield from map(list, pairs[:MOST_COMPANIONS])
 
 
-def _one_of_each(order: Sequence[T], suspects: Sequence[T], kinds: Mapping[T, Hashable]) -> list[T]:
+def _one_of_each(
+    order: Sequence[T], suspects: Sequence[T], kinds: Mapping[T, Hashable], is_harmless: Mapping[T, bool]
+) -> list[T]:
     """Real models repeat their blocks, and what is rare in a model is rare in a converter's tests.
 
     The suspect stands for its kind, since it may need a companion that is no neighbour.
     """
     counts = Counter(kinds[node] for node in order)
-    firsts = {kinds[node]: node for node in (*reversed(order), *suspects[:1])}
-    return sorted(firsts.values(), key=lambda node: (node not in suspects[:1], counts[kinds[node]]))
+    harmful = [node for node in reversed(order) if is_harmless.get(node) is False]
+    firsts = {kinds[node]: node for node in (*reversed(order), *harmful, *suspects[:1])}
+    return sorted(firsts.values(), key=lambda n: (n not in suspects[:1], is_harmless.get(n, False), counts[kinds[n]]))
 
 
 def _chances(
-    dag: "nx.DiGraph[T]", pool: Sequence[T], suspects: Sequence[T], kinds: Mapping[T, Hashable] | None
+    dag: "nx.DiGraph[T]",
+    pool: Sequence[T],
+    suspects: Sequence[T],
+    kinds: Mapping[T, Hashable] | None,
+    is_harmless: Mapping[T, bool],
 ) -> dict[T, float]:
     """How likely the shortest failing prefix is to end at each node.
 
@@ -102,6 +127,7 @@ def _chances(
     chances = {node: counts[kinds[node]] ** -0.5 for node in firsts.values()}
     total, repeats = sum(chances.values()), [node for node in pool if node not in chances]
     chances |= {node: min(counts[kinds[node]] ** -0.5, FOR_REPEATS * total / len(repeats)) for node in repeats}
+    chances = {node: chance * (FOR_THE_HARMLESS if is_harmless.get(node) else 1) for node, chance in chances.items()}
     for suspect in suspects[:1]:
         if suspect in pool[1:]:  # alone, it has been tried
             chances[suspect] += FOR_THE_SUSPECT * total

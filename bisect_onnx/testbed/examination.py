@@ -1,6 +1,7 @@
 """Find out how a model ends, whatever its failure is, and check that the failure is the model's own."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,9 +61,10 @@ def examine(
     policy: Policy,
     mode: RunMode,
     checks: frozenset[str] = frozenset(),
+    meanwhile: Callable[[], object] | None = None,
 ) -> Examination | Invalid | Unknown:
     """`checks` are the validity checks that the candidate must pass. Put a failure through `with_controls`."""
-    trial = Trials(testbed, policy, _AnyFailure(reader, policy), checks).verdict(candidate, mode)
+    trial = Trials(testbed, policy, _AnyFailure(reader, policy), checks).verdict(candidate, mode, meanwhile)
     if isinstance(trial, Invalid | Unknown):
         return trial
     assert isinstance(trial, Judged)
@@ -79,6 +81,12 @@ def with_controls(
     seen = against_ordinary_model(testbed, seen, quick or policy)
     typed = against_own_command(testbed, seen, path, policy, quick) if path else seen
     return seen if typed is seen else against_ordinary_model(testbed, typed, quick or policy)
+
+
+def start_control(testbed: Testbed, model: Model, policy: Policy) -> None:
+    """Start the run of the ordinary model that any failure of `model` will be checked against."""
+    goal = _AnyFailure(reader_for(model, testbed.settings), policy)
+    Trials(testbed, policy, goal).start_early(next(iter(control_candidates(model))), FIRST)
 
 
 def against_ordinary_model(testbed: Testbed, seen: Examination, policy: Policy) -> Examination:

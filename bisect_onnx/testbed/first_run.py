@@ -1,7 +1,7 @@
 """The first run of a model: find samples for it, and examine it as the user would run it."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -37,11 +37,13 @@ def first_run(
     mode: RunMode = FIRST,
     to_reduce: bool = True,
     as_given: bool = True,
+    meanwhile: Callable[[Candidate, Policy], object] | None = None,
 ) -> Examination:
     """Examine a model that was just loaded, or a candidate that has its samples. Raises if there is no verdict.
 
     With `--compare`, other samples are tried until some show a difference. Unless the model is `to_reduce`, it gets
     samples only if the oracle takes them. `as_given` runs the user's own files, and checks a failure against controls.
+    `meanwhile` may be called while the oracle runs.
     """
     settings, model = testbed.settings, given if isinstance(given, Model) else given.model
     reader, styles = reader_for(model, settings), COMPARE_STYLES if settings.compare else ("bland",)
@@ -51,7 +53,8 @@ def first_run(
         else:
             candidate = _with_samples(testbed, model, style, policy, listener, to_reduce)
             candidate = from_own_files(candidate, testbed) if as_given else candidate
-        seen = or_raise(examine(testbed, candidate, reader, policy, mode))
+        work = partial(meanwhile, candidate, policy) if meanwhile else None
+        seen = or_raise(examine(testbed, candidate, reader, policy, mode, meanwhile=work))
         if as_given:
             quick = warmed(testbed, seen, policy) if to_reduce else policy
             seen = with_controls(testbed, seen, model.path, policy, quick)

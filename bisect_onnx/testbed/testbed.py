@@ -63,6 +63,7 @@ class Testbed:
         self._open: list[Call] = []
         self._futures: dict[Future[Observation], Cancel] = {}
         self._references: dict[Hashable, dict[str, bytes]] = {}  # of the models that many candidates stand for
+        self._early: Call | None = None
         self._aside: list[Future[Observation]] = []
 
     def close(self) -> None:
@@ -99,9 +100,9 @@ class Testbed:
         return [run for run in self.store.get(self.key(candidate)) if holds(run) and (is_warm or not run.warm)]
 
     def is_warm(self, policy: Policy) -> bool:
-        """Whether runs under this policy are forks, unless their mode is cold."""
+        """Whether the converter runs in forks under this policy, unless a run's mode is cold."""
         warm = self.oracle.template.warm
-        return bool(warm and policy.shortcuts and (policy.auto_preload or not warm.learns))
+        return bool(warm and not warm.only_launches and policy.shortcuts and (policy.auto_preload or not warm.learns))
 
     def cold(self, policy: Policy) -> Policy:
         """The policy for runs that have the last word: in a new process, with the time that one was seen to take."""
@@ -112,12 +113,36 @@ class Testbed:
 
     def run(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL) -> Observation:
         """Start the oracle, whatever is known."""
+        if self._is_early(candidate, policy, mode) and (early := self._early):
+            self._early = None
+            return self.finish(early)
         return self.finish(self.start(candidate, policy, mode, alone=not self._open))
+
+    def start_early(self, candidate: Candidate, policy: Policy, mode: RunMode) -> None:
+        """Start what `run` will probably be asked for. It takes the place of an earlier guess."""
+        if not self._is_early(candidate, policy, mode):
+            self.drop_early()
+            self._early = self.start(candidate, policy, mode)
+
+    def drop_early(self) -> None:
+        if self._early:
+            self.drop(self._early)
+            self._early = None
+
+    def _is_early(self, candidate: Candidate, policy: Policy, mode: RunMode) -> bool:
+        early = self._early
+        if early is None or (early.mode, self.is_warm(early.policy)) != (mode, self.is_warm(policy)):
+            return False
+        return self.key(early.candidate) == self.key(candidate)
+
+    def has_room(self, policy: Policy, like: Observation) -> bool:
+        """Whether one more run like this one fits beside the jobs."""
+        return 1 < policy.jobs < jobs_in(self.runner.memory_limit, like.peak_memory)
 
     def run_job(self, job: Job) -> Observation:
         """A call that is counted, but not stored, such as the converter under a debugger."""
         self.calls += 1
-        return self.runner.run(replace(job, warm=None), Cancel())
+        return self.runner.run(replace(job, warm=None, halves=None), Cancel())
 
     def start_job(self, job: Job, cancel: Cancel) -> Future[Observation]:
         """Like `run_job`, beside whatever comes next."""
@@ -140,7 +165,8 @@ class Testbed:
             seconds += IMPORT_SECONDS
         if (policy.beside_others or not alone) and self.runner.shares_memory and policy.jobs > 1:
             memory = min(memory, self.runner.memory_limit // policy.jobs)
-        warm = job.warm if self.is_warm(policy) and not mode.cold else None
+        forks = (self.is_warm(policy) and not mode.cold) or (job.warm and job.warm.only_launches and policy.shortcuts)
+        warm = job.warm if forks else None
         results = self._folder / f"outputs-{uuid.uuid4().hex}" if expected or candidate.task else None
         job = replace(job, limits=Limits(min(seconds, remaining), memory), audit=mode.audit, warm=warm, results=results)
         self.calls += 1

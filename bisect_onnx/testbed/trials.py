@@ -35,18 +35,36 @@ class Trials(Generic[G]):
     goal: G
     checks: frozenset[str] = frozenset()  # that a candidate must pass
 
-    def verdict(self, candidate: Candidate, mode: RunMode = USUAL) -> Trial:
+    def verdict(
+        self, candidate: Candidate, mode: RunMode = USUAL, meanwhile: Callable[[], object] | None = None
+    ) -> Trial:
+        """`meanwhile` is work that can be done while the oracle runs. It is left out if there is no such time."""
+        if meanwhile and self.testbed.can_overlap(candidate) and not self.known(candidate, mode):
+            if rejection := self.rejection(candidate, mode):
+                return rejection
+            started = _guarded(self.testbed.start, candidate, self.policy, mode, True)
+            if not isinstance(started, Call):
+                return started
+            meanwhile()
+            return _guarded(self._end, _Pending(candidate, started), mode)
         [trial] = self.each([candidate], mode)
         return trial
 
-    def each(self, candidates: Iterable[Candidate | Trial], mode: RunMode = USUAL) -> Generator[Trial]:
-        """Yield a trial for each candidate, in order. Later ones run ahead, until the generator is closed."""
+    def each(
+        self, candidates: Iterable[Candidate | Trial], mode: RunMode = USUAL, hopeful: bool = False
+    ) -> Generator[Trial]:
+        """Yield a trial for each candidate, in order. Later ones run ahead, until the generator is closed.
+
+        If the caller is `hopeful` that the first run is all that it needs, none runs ahead of that one.
+        """
         window: deque[Trial | _Pending] = deque()
         try:
             for item in self._checked_ahead(candidates, mode):
                 window.append(_guarded(self._begin, item, mode, window) if isinstance(item, Candidate) else item)
-                while window and self._must_wait(window):
+                has_started = isinstance(window[-1], _Pending) and window[-1].call
+                while window and (hopeful or self._must_wait(window)):
                     yield _guarded(self._end, window.popleft(), mode)
+                hopeful = hopeful and not has_started
             while window:
                 yield _guarded(self._end, window.popleft(), mode)
         finally:
@@ -57,6 +75,11 @@ class Trials(Generic[G]):
     def run(self, candidate: Candidate, mode: RunMode) -> Trial:
         """One new run, whatever is known."""
         return _guarded(lambda: self.goal.judge(candidate, self.testbed.run(candidate, self.policy, mode)))
+
+    def start_early(self, candidate: Candidate, mode: RunMode) -> None:
+        """For a patient `verdict` that will probably be asked for later."""
+        if self.testbed.can_overlap(candidate) and not (self.known(candidate, mode) or self.rejection(candidate, mode)):
+            _guarded(self.testbed.start_early, candidate, self.policy, mode)
 
     @property
     def cold(self) -> Self:

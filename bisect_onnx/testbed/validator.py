@@ -52,7 +52,7 @@ class Validator:
         for item in items:
             waiting.append(item)
             is_slow = self._latest_seconds > max(SLOW_SECONDS, policy.best_seconds / policy.jobs)
-            if width > 1 and is_slow and isinstance(item, Candidate) and _is_light(item) and is_new(item):
+            if width > 1 and is_slow and isinstance(item, Candidate) and is_light(item) and is_new(item):
                 self._start(item, checks, bound)
                 if len(waiting) >= width:
                     yield waiting.popleft()
@@ -117,7 +117,8 @@ def _needed(checks: Collection[str]) -> list[str]:
     return [check for check in validity.CHECKS if check in checks and INCLUDED_IN.get(check) not in checks]
 
 
-def _is_light(candidate: Candidate) -> bool:
+def is_light(candidate: Candidate) -> bool:
+    """Whether its memory hardly counts beside that of other work."""
     fed = bytes_in(list(candidate.model.samples.values()))
     return not candidate.is_large and candidate.size <= MOST_MODEL_BYTES and fed <= MOST_SAMPLE_BYTES
 

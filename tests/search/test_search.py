@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bisect_onnx.search import chunks
 from bisect_onnx.search.ddmin import ddmin
-from bisect_onnx.search.guided import guided
+from bisect_onnx.search.guided import Leads, guided
 
 pytestmark = pytest.mark.quick
 
@@ -41,7 +41,7 @@ def test_guided_search_keeps_only_the_needed_nodes_and_paths_between_them(size, 
     dag = nx.gn_graph(size, seed=seed).reverse()
     needed = data.draw(st.sets(st.integers(0, size - 1), min_size=1, max_size=3))
     suspects = data.draw(st.lists(st.integers(0, size - 1), max_size=2))
-    kept = set(guided(dag, list(range(size)), counting(needed, []), suspects))
+    kept = set(guided(dag, list(range(size)), counting(needed, []), Leads(suspects)))
     between = {node for a in needed for b in needed for node in nx.shortest_path(dag.to_undirected(), a, b)}
     assert needed <= kept <= between
 
@@ -55,7 +55,7 @@ def test_neighbours_cost_little_more_than_one_bisection(needed):
 
 def test_a_right_suspect_costs_one_call():
     tried = []
-    assert guided(nx.path_graph(1000, nx.DiGraph), range(1000), counting({5}, tried), [5]) == [5]
+    assert guided(nx.path_graph(1000, nx.DiGraph), range(1000), counting({5}, tried), Leads([5])) == [5]
     assert len(tried) == 1
 
 
@@ -63,7 +63,7 @@ def test_a_suspect_is_tried_with_each_neighbour_where_the_neighbourhood_fails_ot
     def fails(kept):
         return {50, 51} <= set(kept) and (49 not in kept or 0 in kept)
 
-    assert sorted(guided(nx.path_graph(100, nx.DiGraph), range(100), one_by_one(fails), [50])) == [50, 51]
+    assert sorted(guided(nx.path_graph(100, nx.DiGraph), range(100), one_by_one(fails), Leads([50]))) == [50, 51]
 
 
 @pytest.mark.parametrize(("search", "left"), [(chunks.each, [3, 4]), (chunks.halves, [3, 4]), (chunks.pairs, [])])

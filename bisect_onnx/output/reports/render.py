@@ -30,6 +30,12 @@ def terminal_lines(name: str, **values: object) -> list[str]:
     return list(filter(None, render(name, **values).split("\n")))
 
 
+def prepare(*names: str) -> None:
+    """Compile these templates now, while there is time."""
+    for name in names:
+        _environment(PurePath(name).suffix).get_template(name)
+
+
 @cache
 def _environment(suffix: str) -> Environment:
     """In text and Markdown, a line that starts with % is a statement. Markdown escapes its values with filters."""

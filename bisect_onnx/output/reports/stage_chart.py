@@ -1,14 +1,19 @@
 """Draw a split: its stages in order, the host's on the left and the device's on the right."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
 from onnx import ValueInfoProto
 
-from ...legalize.split.results import Split, Stage
 from ..text import count, first_few, percent, printable, shortened
 from .diagram import type_text
+
+if TYPE_CHECKING:
+    from ...legalize.split.results import Split, Stage
 
 WIDTH, BOX_WIDTH, BOX_HEIGHT, LINE, TOP = 900, 300, 58, 16, 28
 CENTRES = {False: 160, True: 490}  # by whether it is the device

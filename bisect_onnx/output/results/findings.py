@@ -51,7 +51,8 @@ def rows(explanation: Explanation | None, describe: Callable[[Failure], str]) ->
 
     def row(found: Finding) -> Row:
         failure = shortened(describe(found.failure), LONGEST_FAILURE) if found.failure else ""
-        return Row(found.subject, found.change, effects[found.verdict], failure, found.verdict is Verdict.PASS)
+        effect = effects[found.verdict] + (", tried with others" if found.in_group else "")
+        return Row(found.subject, found.change, effect, failure, found.verdict is Verdict.PASS)
 
     groups = sorted(_groups(explanation).items(), key=lambda item: (not _passes(item[1]), item[0].family == "node"))
     return [row(finding) for _, group in groups for finding in group]
@@ -102,10 +103,11 @@ def trigger_inputs(explanation: Explanation | None, model: Model) -> list[str]:
     return lines
 
 
-def to_json(explanation: Explanation | None) -> list[dict[str, str]]:
+def to_json(explanation: Explanation | None) -> list[dict[str, str | bool]]:
     return [
         {"subject": finding.subject, "change": finding.change, "verdict": finding.verdict.value}
         | ({"failure": str(finding.failure)} if finding.failure else {})
+        | ({"with_others": True} if finding.in_group else {})
         for finding in (explanation.findings if explanation else ())
     ]
 

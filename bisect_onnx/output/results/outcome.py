@@ -17,7 +17,7 @@ from ...model.leftovers import Leftover, leftovers
 from ...model.provenance import Provenance, provenance
 from ...model.running.validity import CHECKS
 from ...oracles.protocol import Oracle
-from ...reduction.reduce import Reduced
+from ...reduction.reduced import Reduced
 from ...runners.isolation import Isolation
 from ...testbed.progress import Progress
 from ...testbed.settings import Settings
@@ -72,6 +72,7 @@ class Outcome(Reduced):
     oracle_calls: int = 0
     is_quantization_loss: bool = False  # the outputs differ, and they agree without quantization
     is_final: bool = False  # the reduction has ended
+    is_unexplained: bool = False  # "What matters" is still to come
     instances: int | None = None  # the places in the original that have the repro's pattern
     backtrace: Sequence[str] = ()
     bundle_bytes: int = 0

@@ -113,6 +113,7 @@ PRESET = Preset(
     package="pnnx",
     driver=Path(__file__).with_name("run_pnnx.py"),
     preload=("json", "shutil", "subprocess"),  # on a small model, starting Python is a quarter of a run
+    only_launches=True,
     dropped=("torch",),
     bare=("pnnx",),
     program="pnnx",

@@ -7,8 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..isolation import SUPERVISOR, Isolation
 from ..job import (
     FILES_TOKEN,
     FILES_VARIABLE,
+    OUTPUTS_TOKEN,
     VIEW_VARIABLE,
     Cancel,
     Cancelled,
@@ -60,6 +62,8 @@ class LocalRunner(Runner):
     def prepare(self, job: Job) -> None:
         if job.warm and job.warm.modules:
             self._server(job)
+        if job.halves:
+            self._server(_second_half(job))
 
     def _server(self, job: Job) -> ForkServer | None:
         if not (job.warm and sys.platform == "linux"):
@@ -78,9 +82,9 @@ class LocalRunner(Runner):
         """A run that was refused a write says nothing, so it is made again with a throwaway copy of that place."""
         server = self._server(job)
         for tries in range(1, MOST_TRIES + 1):
-            writable = self._writable
-            warm = self._run(job, cancel, server) if server and server.is_ready(cancel) else None
-            ran = warm or self._run(job, cancel, None)
+            writable, ready = self._writable, server if server and server.is_ready(cancel) else None
+            ran = self._run(job, cancel, ready) if ready or job.halves else None
+            ran = ran or self._run(replace(job, halves=None), cancel, None)
             assert ran
             observation, refusals = ran
             if refusals.wanted(self.isolation) <= writable or not can_run_again(job):
@@ -90,17 +94,60 @@ class LocalRunner(Runner):
         return observation
 
     def _run(self, job: Job, cancel: Cancel, server: ForkServer | None) -> tuple[Observation, Refusals] | None:
-        """None if the warm process has died."""
-        with ExitStack() as stack:
-            folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
-            stack.callback(self._remover.remove, folder)
-            stack.enter_context(furnished(folder, job))
-            ran = self._supervise(job, folder, cancel, server)
-            outputs = folder / "files" / "outputs"
-            if job.results and outputs.is_dir() and not outputs.is_symlink():
-                scratch.remove(job.results)
-                outputs.rename(job.results)
-            return ran
+        """None if the run has to be made again without forks, as when a warm process has died."""
+        with self._furnished(job, server) as folder:
+            if not job.halves:
+                return self._supervise(job, folder, cancel, server)
+            ran = self._supervise(replace(job, argv=job.halves.converter), folder, cancel, server)
+            if ran is None or (ran[0].ending, ran[0].code) != ("exit", 0):
+                return ran
+            checked = self._check(job, folder, ran[0], cancel)
+            return (checked, ran[1]) if checked else None
+
+    def _check(self, job: Job, folder: Path, converted: Observation, cancel: Cancel) -> Observation | None:
+        """Run the second half on what the first has left in `folder`. Returns what both have shown."""
+        files, second = folder / "files", _second_half(job)
+        server = self._server(second)
+        has_dead_link = not all(path.exists() for path in files.iterdir())  # into the first half's own view
+        if has_dead_link or not (second.warm and server and server.is_ready(cancel)):
+            return None
+        with self._furnished(second, server) as own:
+            outputs = own / "files" / "outputs"
+            words = (
+                w.replace(FILES_TOKEN, str(files)).replace(OUTPUTS_TOKEN, str(outputs)) for w in second.warm.arguments
+            )
+            limits = replace(job.limits, seconds=job.limits.seconds - converted.seconds)
+            second = replace(second, warm=replace(second.warm, arguments=tuple(words)), limits=limits)
+            if (ran := self._supervise(second, own, cancel, server)) is None:
+                return None
+            if any(outputs.iterdir()):
+                scratch.remove(files / "outputs")
+                outputs.rename(files / "outputs")
+        checked = ran[0]
+        return replace(
+            checked,
+            log=converted.log + checked.log.replace(str(folder), RUN_FOLDER),
+            seconds=converted.seconds + checked.seconds,
+            peak_memory=max(converted.peak_memory, checked.peak_memory),
+            read=(*converted.read, *checked.read),
+            refused=converted.refused,
+            warm=converted.warm,
+            crashes=(*converted.crashes, *checked.crashes),
+        )
+
+    @contextmanager
+    def _furnished(self, job: Job, server: ForkServer | None) -> Iterator[Path]:
+        """A folder for one run. Afterwards, its outputs go to where the job wants them."""
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=server.folder if server else self._folder))
+        try:
+            with furnished(folder, job):
+                yield folder
+                outputs = folder / "files" / "outputs"
+                if job.results and outputs.is_dir() and not outputs.is_symlink():
+                    scratch.remove(job.results)
+                    outputs.rename(job.results)
+        finally:
+            self._remover.remove(folder)
 
     def _request(self, job: Job, folder: Path) -> dict[str, Any]:
         return {
@@ -156,7 +203,13 @@ class LocalRunner(Runner):
         refusals = Refusals.of(report, self.isolation, str(folder))
         report["refused"] = refusals.describe()
         text = without_run_folder(log.text(), str(folder), request["mirror"])
-        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, bool(server)), refusals
+        is_warm = bool(server and job.warm and not job.warm.only_launches)
+        return observed(report, ending, text, time.monotonic() - start, peak, job.limits, is_warm), refusals
+
+
+def _second_half(job: Job) -> Job:
+    assert job.halves
+    return Job(job.halves.check.python, audit=job.audit, warm=job.halves.check)
 
 
 def observed(

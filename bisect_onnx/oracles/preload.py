@@ -40,7 +40,7 @@ def warm_form(command: str, modules: Sequence[str], expand: Callable[[str], str]
             raise BadInput(f"--preload {name!r} is not the name of a module.", "Write it as after import: rknn.api")
     if not warm:
         raise BadInput(
-            "--preload needs one plain call of Python or of a Python program, such as 'python convert.py {model}'.",
+            "--preload needs one plain Python command, such as 'python convert.py {model}'.",
             "Move pipes, variables and other shell syntax into the script, or leave --preload out.",
         )
     return replace(warm, modules=names)

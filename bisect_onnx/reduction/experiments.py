@@ -45,10 +45,10 @@ class Experiments:
         self.reads_inputs = self._trials.testbed.uses_inputs(shrinker.best.candidate)
         self.stated = stated_numbers(goal.failures.target)
         self.findings: list[Finding] = []
-        self.passing: dict[Finding, Candidate] = {}  # those that pass with the bundle's inputs and expected outputs
         self._warm_passes: dict[Finding, Candidate] = {}
         self._built: dict[tuple[Trait, str], Changed | None] = {}  # the variations that were put into groups
-        self._harmless: dict[str, Changed] = {}  # by their models' keys
+        self._harmless: set[str] = set()  # the keys of the models whose change kept the failure in a group
+        self._changes: dict[Finding, Changed] = {}
 
     def try_in_groups(self, variations: Iterable[Variation], are_alike: bool = False) -> None:
         """For variations that seldom matter, the least likely first. `run` then has their verdicts without a call."""
@@ -58,7 +58,7 @@ class Experiments:
             if built and key(built.candidate) not in self._tried and not self._trials.rejection(built.candidate):
                 changes.setdefault(key(built.candidate), built)
         harmless = harmless_together(list(changes.values()), self._keep_failure, are_alike)
-        self._harmless |= {key(change.candidate): change for change in harmless}
+        self._harmless |= {key(change.candidate) for change in harmless}
 
     def _keep_failure(self, groups: Sequence[Group]) -> list[bool]:
         models = (group[0].candidate if len(group) == 1 else all_together(group, self._shrinker) for group in groups)
@@ -83,10 +83,9 @@ class Experiments:
         """What is said of a cause rests on all the rows of its topic. So none of those may stem from a group."""
         topics = {finding.trait.topic for finding in self.findings if finding.verdict is not Verdict.SAME}
         doubtful = [finding for finding in self.findings if finding.in_group and finding.trait.topic in topics]
-        changes = {(c.variation.trait, c.variation.change): c for c in self._harmless.values()}
-        self._harmless = {}
+        self._harmless.clear()
         with suppress(OutOfTime):
-            alone = self._findings(changes[finding.trait, finding.change] for finding in doubtful)
+            alone = self._findings(self._changes[finding] for finding in doubtful)
             for old, new in zip(doubtful, alone, strict=True):
                 self.findings[self.findings.index(old)] = new or old
 
@@ -113,14 +112,15 @@ class Experiments:
                 finding = Finding(
                     variation.trait, variation.change, verdict, failure, variation.level, checked.is_alone, in_group
                 )
-                if verdict is Verdict.PASS and self._fits_the_bundle(checked):
-                    self.passing[finding] = checked.candidate
+                self._changes[finding] = checked
                 if isinstance(trial, Passed) and trial.observation.warm:
                     self._warm_passes[finding] = checked.candidate
                 yield finding
 
     def nearest_passing(self) -> tuple[Finding, Candidate] | None:
-        passing = [(found, self.passing[found]) for found in self.findings if found in self.passing]
+        """Of the models that pass with the bundle's inputs and expected outputs."""
+        changes = [(found, self._changes[found]) for found in self.findings if found.verdict is Verdict.PASS]
+        passing = [(found, change.candidate) for found, change in changes if self._fits_the_bundle(change)]
         return min(passing, key=lambda pair: (pair[0].trait.family == "node", not pair[0].is_alone), default=None)
 
     def confirm_passes(self) -> None:

@@ -29,11 +29,10 @@ def hides_a_cure(trials: Trials[SameFailure], unpolished: Same, polished: Same, 
         return trial
 
     cures = list(common_cures(before.analysis))
-    # This one cures most failures of a fusion, and "What matters" will ask for that run in any case.
-    if AS_OUTPUTS in cures and isinstance(tried(after, [AS_OUTPUTS], "after"), Passed):
-        cures.remove(AS_OUTPUTS)
-    if isinstance(tried(before, cures, "before"), Same):  # most often, none of the others is a cure
-        return False
+    # Most often, none is a cure. But an output needs no value_info, so that one would undo another.
+    together = [cure for cure in cures if cure != AS_OUTPUTS]
+    if isinstance(tried(before, together, "before"), Same):
+        cures = [cure for cure in cures if cure not in together]
     return any(
         isinstance(tried(before, [cure], "before"), Passed) and isinstance(tried(after, [cure], "after"), Same | Other)
         for cure in cures

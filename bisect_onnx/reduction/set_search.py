@@ -78,7 +78,7 @@ class SetSearch:
         owners = [node for node in main.body.node if any(main.bodies(node))]
         if not self._may_lift or len(owners) != 1 or len(analysis.model.ids) - len(main.body.node) <= FEW:
             return False
-        edits = ([edit] for edit in lift_bodies(analysis) if edit.node == node_id(owners[0]))
+        edits = ([edit] for edit in lift_bodies(analysis) if edit.target == node_id(owners[0]))
         return position(self._shortlist.trials(edits)) is not None
 
     def _guide_in(self, sets: NodeSets, keep: Keep) -> None:

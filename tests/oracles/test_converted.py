@@ -1,6 +1,5 @@
 """`{converted}`, with stand-ins for tools that write another ONNX model."""
 
-import sys
 from pathlib import Path
 
 import onnx
@@ -57,12 +56,18 @@ def test_the_result_may_drop_an_input_change_the_precision_and_reorder_outputs()
     cli("check", original, "--oracle", gives(result), "--compare")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "said"),
-    [
-        (["cp model.onnx {converted}"], "needs {model} too"),
-        ([f"{sys.executable} tool.py {{model}} {{converted}}", "--preload=onnx"], "--preload does not work"),
-    ],
-)
-def test_what_cannot_work_is_refused(arguments, said):
-    assert said in cli(save(), "--oracle", *arguments, exits=2).stderr
+def test_it_needs_the_model_too():
+    assert "needs {model} too" in cli(save(), "--oracle", "cp model.onnx {converted}", exits=2).stderr
+
+
+def test_the_converted_model_may_be_a_link_to_a_file_that_goes_with_the_run():
+    cli("check", save(chain("Relu")), "--oracle", "cp {model} kept.onnx && ln -s $PWD/kept.onnx {converted}")
+
+
+def test_the_log_has_the_words_of_the_tool_and_of_the_check_and_no_path_of_the_run():
+    oracle = tool("print('tool at work')\n" + WRITES.format("data[:-3] if has('Neg') else data"))
+    result = cli_json(save(chain("Relu", "Neg")), "--oracle", oracle, "--strategy=quick")
+    assert (operators(result), result["bundle_fails_alike"]) == (["Neg"], True)
+    log = (unzip() / "log.txt").read_text()
+    assert log.index("tool at work") < log.index("rejects the converted model")
+    assert "/run-" not in log

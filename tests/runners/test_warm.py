@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import uuid
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def library():
     Path("library.py").write_text("import os\nimporter = os.getpid()\nstate = []\n")
 
 
-def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_cold(tmp_path):
+def test_it_imports_once_and_only_the_bundles_script_is_cold(tmp_path):
     oracle = stand_in(f"""
         import library
         print(int(library.importer == os.getpid()), file=open({str(tmp_path / "runs")!r}, 'a'), flush=True)
@@ -37,7 +38,7 @@ def test_it_imports_once_and_only_the_confirmation_and_the_bundles_script_are_co
     result = cli_json(save(), "--oracle", oracle, *WARM, "--sandbox=off", "--jobs=1")
     cold = (tmp_path / "runs").read_text().split()
     assert operators(result) == ["Sigmoid", "Exp"]
-    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 2)
+    assert (len(cold), cold.count("1")) == (result["oracle_calls"], 1)
 
 
 @pytest.mark.parametrize(
@@ -145,8 +146,8 @@ def test_a_script_gets_warm_by_itself_with_the_variables_and_the_path_that_it_se
     result = cli_json(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     imports = "".join((tmp_path / "runs").read_text().split())
     assert (operators(result), result["status"]) == (["Sigmoid", "Exp"], "minimal")
-    # The user's own run, and the control that teaches. At the end, the confirmation and the bundle's script.
-    assert (len(imports), imports[:3], imports.count("1"), imports[-1]) == (result["oracle_calls"], "110", 4, "1")
+    # The user's own run, and the control that teaches. At the end, the bundle's script, which confirms.
+    assert (len(imports), imports[:3], imports.count("1")) == (result["oracle_calls"], "110", 3)
 
 
 def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, installed, monkeypatch):
@@ -157,7 +158,34 @@ def test_the_imports_at_the_top_of_a_script_need_no_run_to_teach_them(tmp_path, 
     Path("convert.py").write_text("import converter, library" + Path("convert.py").read_text())
     cli(save(), "--oracle", oracle, *QUICK, "--sandbox=off", "--jobs=1")
     runs = (tmp_path / "runs").read_text().splitlines()
-    assert (runs[:2], runs.count("1 1"), set(runs)) == (["1 1", "0 1"], 3, {"1 1", "0 1"})
+    assert (runs[:2], runs.count("1 1"), set(runs)) == (["1 1", "0 1"], 2, {"1 1", "0 1"})
+
+
+@pytest.mark.parametrize(
+    "first_lines",
+    ["#!{python}", "#!/usr/bin/env {name}", "#!/bin/sh\n'''exec' \"{python}\" \"$0\" \"$@\"\n' '''"],
+    ids=["pip", "env", "pip with a long path"],
+)
+def test_a_console_script_gets_warm_and_so_does_the_check_of_what_it_writes(
+    tmp_path, installed, monkeypatch, first_lines
+):
+    body = installed() + "import converter\n" + noting(tmp_path, "int(converter.importer == os.getpid())")
+    stand_in(body + "open(sys.argv[2], 'wb').write(data.replace(b'Neg', b'Abs'))", "shrink")
+    lines = first_lines.format(python=sys.executable, name=Path(sys.executable).name)
+    Path("shrink").write_text(lines + Path("shrink").read_text())
+    Path("shrink").chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join([os.getcwd(), os.path.dirname(sys.executable), os.environ["PATH"]]))
+    oracle = ("--oracle", "shrink {model} {converted}", "--compare")
+    result = cli_json(save(chain("Relu", "Neg", "Exp", "Tanh")), *oracle, *QUICK, "--sandbox=off", "--jobs=1")
+    imports = (tmp_path / "runs").read_text().split()
+    assert (operators(result), result["bundle_fails_alike"]) == (["Neg"], True)
+    assert (len(imports), imports.count("1")) == (result["oracle_calls"], 3) and len(imports) > 6
+
+
+def test_a_bundle_that_fails_at_another_site_confirms_nothing():
+    oracle = stand_in(IS_WARM + "if has('Sigmoid'): segfault() if is_warm or has('Exp') else segfault_elsewhere()")
+    result = cli_json(save(), "--oracle", oracle, *WARM)
+    assert (operators(result), result["bundle_fails_alike"]) == (["Sigmoid", "Exp"], True)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +205,9 @@ def test_a_script_that_a_fork_does_not_suit_runs_cold(installed, package, behavi
     assert (operators(result), result["status"], said in done.stderr) == (["Sigmoid"], "minimal", True)
 
 
-@pytest.mark.parametrize("command", ["python -mtool x", "python -i x.py", "python x.py | cat", "env python x.py"])
+@pytest.mark.parametrize(
+    "command", ["python -mtool x", "python -i x.py", "python x.py | cat", "env python x.py", "sh x.py"]
+)
 def test_only_a_plain_python_command_is_taken_apart(command):
     assert warm_form("python -u -W ignore x.py", [LEARN], str).arguments == ("x.py",)
     assert warm_form(command, [LEARN], str) is None

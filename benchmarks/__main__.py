@@ -6,17 +6,17 @@ Usage: python -m benchmarks [CASE ...] [--with torch==2.13.0] [--reducers NAME,.
 """
 
 import argparse
+import compileall
 import json
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import onnx
 
 from . import cases, comparison, peer
 from .comparison import DEFAULT, LINEAR, PEER, QUICK, QUICK_ALONE, Run
-from .judging import bisect, verdict
+from .judging import bisect, timed_reduction, verdict
 from .planted import nodes_of
 
 PATIENCE = 120  # seconds for the two baselines that can take thousands of calls
@@ -41,14 +41,15 @@ def measure(name, reducers, options, polygraphy, folder):
     original = bisect("check", model, *arguments)["signature"]  # it also installs the converter, and fills the caches
     assert case["ends"] in (original["ending"], original["kind"]), original
 
-    def judged(reducer, path, calls, seconds):
+    def judged(reducer, path, calls, seconds, answer_seconds=None):
         found = verdict(path, arguments, original, case) if path else "no result"
         if found == "lost" and case["ends"] == "mismatch" and reducer in (PEER, LINEAR):
             found = "same" if peer.fails_check(path, folder / "bisect") else found  # by its own samples and tolerance
         path = path or model
         files = (path, *path.parent.glob("weights-*.bin"), *path.parent.glob(f"{path.name}.data"))
         size = sum(file.stat().st_size for file in files)
-        run = Run(name, reducer, len(nodes_of(onnx.load(path, load_external_data=False))), size, found, calls, seconds)
+        nodes = len(nodes_of(onnx.load(path, load_external_data=False)))
+        run = Run(name, reducer, nodes, size, found, calls, seconds, answer_seconds or seconds)
         print(comparison.row(run), flush=True)
         return run
 
@@ -64,10 +65,9 @@ def measure(name, reducers, options, polygraphy, folder):
             yield judged(LINEAR, path or kept, first.calls + calls, first.seconds + seconds)
         else:
             shutil.rmtree(output := folder / reducer.replace(" ", ""), ignore_errors=True)  # or it would resume
-            start = time.monotonic()
-            result = bisect(model, *arguments, *OURS[reducer], "-o", output)
+            result, answer_seconds, seconds = timed_reduction(model, *arguments, *OURS[reducer], "-o", output)
             path = output / "minimal.onnx" if result else None
-            yield judged(reducer, path, result.get("oracle_calls", 0), time.monotonic() - start)
+            yield judged(reducer, path, result.get("oracle_calls", 0), seconds, answer_seconds)
 
 
 def saved(folder, reducer):
@@ -86,6 +86,7 @@ def main():
     if LINEAR in options.reducers and options.reducers[0] != PEER:
         parser.error(f"{LINEAR} starts from the result of {PEER}: name that first")
     polygraphy = peer.install(options.models)
+    compileall.compile_dir(cases.HERE.parent / "bisect_onnx", quiet=1)  # as pip does for an installed package
     with tempfile.TemporaryDirectory() as temporary:
         folder = (options.keep or Path(temporary)).absolute()
         for name in options.cases or COMPARED:

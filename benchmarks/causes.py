@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from . import cases
-from .judging import bisect, verdict
+from .judging import bisect, timed_reduction, verdict
 
 
 def opening(folder):
@@ -29,7 +29,7 @@ def measure(name, options, folder):
     arguments = cases.oracle_arguments(case, options.models, options.extras)
     original = bisect("check", model, *arguments)["signature"]
     shutil.rmtree(folder, ignore_errors=True)  # or it would resume
-    result = bisect(model, *arguments, "--jobs=1", "-o", folder)
+    result, _, _ = timed_reduction(model, *arguments, "--jobs=1", "-o", folder)
     failure = verdict(folder / "minimal.onnx", arguments, original, case)
     wanted = {
         result["status"]: result["status"] == "minimal",

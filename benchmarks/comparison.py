@@ -6,6 +6,7 @@ from typing import NamedTuple
 PEER, LINEAR, QUICK, DEFAULT = "Polygraphy", "Polygraphy + linear", "quick", "default"
 QUICK_ALONE = "quick -j1"
 MARK = "<!-- `python -m benchmarks` writes all that follows. -->"
+SPEEDS = "Speed: rknn", "Others, to the answer", "Others, to the end", "Others, at worst"
 COLOURS = {PEER: "#d55e00", LINEAR: "#e69f00", QUICK: "#56b4e9", DEFAULT: "#0072b2"}
 
 
@@ -17,6 +18,7 @@ class Run(NamedTuple):
     failure: str
     calls: int
     seconds: float
+    answer_seconds: float  # until the result was printed
 
 
 def line(*cells):
@@ -29,22 +31,26 @@ def table(heads, rows):
 
 def row(run):
     failure = run.failure if run.failure == "same" else f"**{run.failure}**"
-    return line(run.case, run.reducer, run.nodes, f"{run.bytes:,}", failure, run.calls, f"{run.seconds:.1f}")
+    seconds = (f"{seconds:.1f}" for seconds in (run.answer_seconds, run.seconds))
+    return line(run.case, run.reducer, run.nodes, f"{run.bytes:,}", failure, run.calls, *seconds)
 
 
 def overview(by_reducer):
     for reducer, runs in by_reducer.items():
-        ratios = {True: [], False: []}
-        for run, peer in zip(runs, by_reducer[PEER], strict=True):
-            if peer.calls:
-                ratios[run.case.startswith("rknn")].append(peer.seconds / run.seconds)
+        pairs = [(run, peer) for run, peer in zip(runs, by_reducer[PEER], strict=True) if peer.calls]
+        rknn, others = ([pair for pair in pairs if pair[0].case.startswith("rknn") == side] for side in (True, False))
+        speeds = [
+            [peer.seconds / getattr(run, key) for run, peer in chosen]
+            for chosen, key in ((rknn, "seconds"), (others, "answer_seconds"), (others, "seconds"))
+        ]
         medians = (statistics.median(getattr(run, key) for run in runs) for key in ("nodes", "bytes", "calls"))
         yield line(
             reducer,
             f"{sum(run.failure == 'same' for run in runs)} of {len(runs)}",
             *(f"{median:,.1f}".removesuffix(".0") for median in medians),
             max(run.calls for run in runs),
-            *(f"{statistics.geometric_mean(ratios[is_rknn]):.2f}" for is_rknn in (True, False)),
+            *(f"{statistics.geometric_mean(ratios):.2f}" for ratios in speeds),
+            f"{min(speeds[-1]):.2f}",
         )
 
 
@@ -74,11 +80,11 @@ def plot(by_reducer, path):
 def write(runs, docs):
     by_reducer = {name: [run for run in runs if run.reducer == name] for name in dict.fromkeys(r.reducer for r in runs)}
     plot(by_reducer, docs / "comparison.svg")
-    heads = "Reducer", "Same failure", "Nodes", "Bytes", "Calls", "Most calls", "Speed: rknn", "Speed: others"
+    heads = "Reducer", "Same failure", "Nodes", "Bytes", "Calls", "Most calls", *SPEEDS
     parts = [
         (docs / "comparison.md").read_text().partition(MARK)[0] + MARK,
         table(heads, overview(by_reducer)),
         "![Seconds, nodes and bytes for each case and reducer](comparison.svg)",
-        table(("Case", "Reducer", "Nodes", "Bytes", "Failure", "Calls", "Seconds"), map(row, runs)),
+        table(("Case", "Reducer", "Nodes", "Bytes", "Failure", "Calls", "Answer, s", "End, s"), map(row, runs)),
     ]
     (docs / "comparison.md").write_text("\n\n".join(parts) + "\n")

@@ -1,8 +1,11 @@
 """Judge a reducer's result again, by a cold run of the real converter."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
+import time
 
 import onnx
 
@@ -12,6 +15,19 @@ from . import peer
 def bisect(*arguments):
     command = [sys.executable, "-m", "bisect_onnx", *arguments, "--json"]
     return json.loads(subprocess.run(command, capture_output=True, check=False).stdout or "{}")
+
+
+def timed_reduction(*arguments):
+    """The result, and the seconds until the answer was printed and until the end. It knows no kinds of node."""
+    command, start, answered = [sys.executable, "-m", "bisect_onnx", *arguments, "--json"], time.monotonic(), None
+    with tempfile.TemporaryDirectory() as kinds, tempfile.TemporaryFile() as result:
+        environment = os.environ | {"ONNX_BISECT_KINDS": kinds}
+        with subprocess.Popen(command, stdout=result, stderr=subprocess.PIPE, env=environment) as process:
+            for line in process.stderr:
+                answered = time.monotonic() - start if line.startswith(b"Answer: ") else answered  # the last one holds
+        seconds = time.monotonic() - start
+        result.seek(0)
+        return json.loads(result.read() or "{}"), answered or seconds, seconds
 
 
 def verdict(path, arguments, original, case):

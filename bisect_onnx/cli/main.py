@@ -8,11 +8,13 @@ import sys
 import tempfile
 import traceback
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from ..errors import CANNOT_TELL, BadInput, Error, UnusableOracle, out_of_memory
+from ..runners.background import in_background
 from .arguments import parse, request_of, settings_of
 
 INTERRUPTED, INTERNAL_ERROR = 130, 255
@@ -53,19 +55,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: Namespace) -> int:
     """The imports take a second or two, which --help need not wait for."""
     with ExitStack() as stack:
-        more = [_head_start(arguments, stack)] if arguments.command == "reduce" else []
         gc.disable()  # imports make many objects and no garbage
-        from . import handlers
-
-        gc.freeze()  # and later collections, the one at the exit too, need not look at them
+        early = [in_background(_head_start(arguments, stack))] if arguments.command == "reduce" else []
+        try:
+            from . import handlers
+        finally:
+            wait(early)  # what it has opened must be on the stack before that is closed
+        gc.freeze()  # later collections, the one at the exit too, need not look at the imports' objects
         gc.enable()
-        return int(getattr(handlers, arguments.command)(arguments, *more))
+        return int(getattr(handlers, arguments.command)(arguments, *(setup.result() for setup in early)))
 
 
-def _head_start(arguments: Namespace, stack: ExitStack) -> object:
-    """Let a converter import while we do, and return its setup.
+def _head_start(arguments: Namespace, stack: ExitStack) -> Callable[[], object]:
+    """A function that finds the converter and lets it import, while we do. It returns the setup.
 
-    None where the oracle has to be installed first, or anything is wrong. The usual way then says so in its turn.
+    That is None where the oracle has to be installed first, or anything is wrong. The usual way then says so.
     """
     from ..commands.setup import set_up
     from ..runners.scratch import scratch_folder
@@ -74,14 +78,17 @@ def _head_start(arguments: Namespace, stack: ExitStack) -> object:
     def give_up(news: str) -> NoReturn:
         raise Error(news)
 
-    with suppress(Error, OSError):
-        request, settings = request_of(arguments), Settings(**settings_of(arguments))
-        if (not request.preset or request.preset.preload) and not (settings.remote or settings.cluster):
-            folder = stack.enter_context(scratch_folder())
-            setup = stack.enter_context(set_up(request, settings, folder, give_up, arguments.model))
-            setup.warm_up()
-            return setup
-    return None
+    def start() -> object:
+        with suppress(Error, OSError):
+            request, settings = request_of(arguments), Settings(**settings_of(arguments))
+            if (not request.preset or request.preset.preload) and not (settings.remote or settings.cluster):
+                folder = stack.enter_context(scratch_folder())
+                setup = stack.enter_context(set_up(request, settings, folder, give_up, arguments.model))
+                setup.warm_up()
+                return setup
+        return None
+
+    return start
 
 
 def _save_traceback() -> str:

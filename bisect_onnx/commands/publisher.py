@@ -27,13 +27,14 @@ from .backtrace import backtrace
 from .second_opinion import EarlyRun, second_opinion, start_early
 from .unquantized import agrees_unquantized
 
-TEMPLATES = ("phrases.txt", "parts.md", "report.md", "page.html", "parts.html", "report.html", "answer.txt")
+TEMPLATES = ("phrases.txt", "parts.md", "report.md", "page.html", "page.css", "parts.html", "report.html")
+SUMMARIES = ("answer.txt", "reduce.txt", "reduce_advice.txt")
 NOT_RUN = SecondOpinion(None, "the run ended before that")
 
 
 def _prepare_reports() -> None:
-    prepare(*TEMPLATES)
     is_ordinary("word")  # it gathers the words on first use
+    prepare(*TEMPLATES, *SUMMARIES)
 
 
 class Publisher(Recorder):

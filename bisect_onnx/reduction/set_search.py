@@ -91,7 +91,17 @@ class SetSearch:
         else:
             # Once the nodes before it are bypassed, the operands of a node that joins two branches seldom fit.
             guesses_joins, when_fed = keep is Keep.NOTHING, partial(self._fails_when_fed, sets, keep)
+            if (suspect := self._sole_suspect(sets)) is not None and (first([[suspect]]) == 0 or when_fed(suspect)):
+                return
             guided(sets.dag, sets.order, first, self._leads, sets.kinds, FEW, guesses_joins, when_fed)
+
+    def _sole_suspect(self, sets: NodeSets) -> int | None:
+        """One that a cut gives constants. Among several of its operator, inputs could make any look guilty."""
+        nodes = sets.analysis.topology.nodes
+        for suspect in (number for number in self._leads.suspects[:1] if number in sets.dag):
+            is_sole = [node.op_type for node in nodes.values()].count(nodes[suspect].op_type) == 1
+            return suspect if is_sole and sets.alone_with_inputs(suspect) else None
+        return None
 
     def _fails_when_fed(self, sets: NodeSets, keep: Keep, number: int) -> bool:
         """Try a node alone again, with inputs where a cut gives it constants. It may need a shape to be computed."""

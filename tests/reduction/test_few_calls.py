@@ -62,7 +62,7 @@ def test_no_row_beside_a_cure_stems_from_a_group():
 
 
 def resize(mode):
-    return parse(f"""g (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[4] s={{1,1,2,2}}>
+    return parse(f"""g (float[1,1,1,1] x) => (float[1,1,2,2] y) <float[4] s={{1,1,2,2}}>
         {{ [up] y = Resize<mode="{mode}">(x, "", s) }}""")
 
 
@@ -82,7 +82,7 @@ def test_passes_share_a_new_process_unless_one_of_them_fails_there(crashes_at_th
     verdicts = {change: verdict for (_, change), verdict in rows(result).items()}
     assert verdicts["mode=nearest"] == ("another failure" if crashes_at_the_end else "pass")
     assert (verdicts["mode=linear"], verdicts["every dimension doubled"]) == ("pass", "pass")
-    passes = list(verdicts.values()).count("pass") + crashes_at_the_end
+    passes = list(rows(result).values()).count("pass") + crashes_at_the_end
     cold = [run for run in result.runs if not run.warm]
     assert passes > 3 and len(cold) == 3 + (passes - 1) * crashes_at_the_end  # the result, passing.onnx, the others
 
@@ -129,6 +129,19 @@ def test_a_node_that_needs_a_computed_shape_does_not_bring_all_that_computes_it(
     result = reduce(script, model, strategy="default")
     assert calls_to_find(result, "Reshape") <= 6
     assert shapes(onnx.load("out/minimal.onnx").graph.output) == [[1]]
+
+
+def test_a_node_is_not_blamed_for_a_failure_that_only_an_input_in_the_place_of_its_constant_gives():
+    model = parse("""g (float[2,3] x) => (float[2,3] y) { k = Constant<value_ints=[2,3]>() [sound] a = Reshape(x, k)
+        b = Relu(a) c = Neg(b) s = Shape(c) t = Abs(s) [guilty] d = Reshape(c, t) y = Tanh(d) }""")
+
+    def script(run):
+        graph = run.model.graph
+        stored = {t.name for t in graph.initializer} | {n.output[0] for n in graph.node if n.op_type == "Constant"}
+        is_computed = any(n.op_type == "Reshape" and n.input[1] not in stored for n in graph.node)
+        return is_computed and error("error: Reshape needs a constant")
+
+    assert [node["original_name"] for node in reduce(script, model).details["nodes"]] == ["guilty"]
 
 
 def test_a_large_branch_is_lifted_before_it_is_searched():

@@ -54,13 +54,17 @@ class Publisher(Recorder):
         self._early: EarlyRun | None = None
         self._backtrace: Callable[[], list[str]] = list
         self.report: ReportData | None = None  # of the bundle that the folder has
-        if source:
-            in_background(_prepare_reports)  # while the converter starts
+        self._preparing = [in_background(_prepare_reports)] if source else []  # while the converter starts
+
+    def cut_short(self, why: str) -> None:
+        super().cut_short(why)
+        wait(self._preparing)  # the interpreter may be about to end
 
     def restarted(self, retry: Retry) -> None:
         self._call_off()
         if self.outcome and self.outcome.is_final:
-            self.listener.say("The answer is taken back: in a new process, a smaller model fails too.")
+            say = self.listener.say if self._announces else self.listener.detail
+            say("The answer is taken back: in a new process, a smaller model fails too.")
             self.report = None
             self.reopen()
         super().restarted(retry)

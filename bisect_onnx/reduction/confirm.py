@@ -55,7 +55,7 @@ def confirm(
             trial = trial or _confirmed_before(trials, alone, wanted)
         rehearsed = None
         if trial is None and rehearsal and earlier is last and not hurry:
-            trial = rehearsed = _rehearsed(trials, Same(alone, last.observation), wanted, rehearsal)
+            trial = rehearsed = _rehearsed(trials, Same(alone, last.observation), wanted, rehearsal, bool(rechecked))
         trial = trial or _fresh_runs(trials, alone, wanted)
         if isinstance(trial, Same):
             unsteady = _recheck_other_failures(trials, baseline, shrunk)
@@ -121,12 +121,17 @@ def _confirmed_before(trials: Trials[SameFailure], candidate: Candidate, wanted:
     return cold[-1] if cold and len(same) == len(known) >= max(2, wanted) else None
 
 
-def _rehearsed(trials: Trials[SameFailure], likely: Same, wanted: int, rehearsal: Rehearsal) -> Same | None:
-    """One of the model's usual runs, if the rehearsal has failed in the same way too. The repeats go on beside that."""
+def _rehearsed(
+    trials: Trials[SameFailure], likely: Same, wanted: int, rehearsal: Rehearsal, needs_new_run: bool
+) -> Same | None:
+    """One of the model's usual runs, if the rehearsal has failed in the same way too. The repeats go on beside that.
+
+    A rehearsal may have started before the sweep. So it takes a new run to show that the oracle is well now.
+    """
     if (fails_alike := rehearsal(likely)) is None:
         return None
     runs = trials.known(likely.candidate, PATIENT)
-    runs += [trials.run(likely.candidate, PATIENT) for _ in range(max(1, wanted - 1) - len(runs))]
+    runs += [trials.run(likely.candidate, PATIENT) for _ in range(max(max(1, wanted - 1) - len(runs), needs_new_run))]
     same = [run for run in runs if isinstance(run, Same)]
     return same[-1] if fails_alike() and len(same) == len(runs) else None
 

@@ -63,7 +63,7 @@ class Testbed:
         self._open: list[Call] = []
         self._futures: dict[Future[Observation], Cancel] = {}
         self._references: dict[Hashable, dict[str, bytes]] = {}  # of the models that many candidates stand for
-        self._early: Call | None = None
+        self._early: dict[Hashable, Call] = {}  # at most one, by what `run` must be asked for
         self._aside: list[Future[Observation]] = []
 
     def close(self) -> None:
@@ -113,27 +113,21 @@ class Testbed:
 
     def run(self, candidate: Candidate, policy: Policy, mode: RunMode = USUAL) -> Observation:
         """Start the oracle, whatever is known."""
-        if self._is_early(candidate, policy, mode) and (early := self._early):
-            self._early = None
-            return self.finish(early)
-        return self.finish(self.start(candidate, policy, mode, alone=not self._open))
+        early = self._early.pop(self._request(candidate, policy, mode), None) if self._early else None
+        return self.finish(early or self.start(candidate, policy, mode, alone=not self._open))
 
     def start_early(self, candidate: Candidate, policy: Policy, mode: RunMode) -> None:
         """Start what `run` will probably be asked for. It takes the place of an earlier guess."""
-        if not self._is_early(candidate, policy, mode):
+        if (request := self._request(candidate, policy, mode)) not in self._early:
             self.drop_early()
-            self._early = self.start(candidate, policy, mode)
+            self._early[request] = self.start(candidate, policy, mode)
 
     def drop_early(self) -> None:
-        if self._early:
-            self.drop(self._early)
-            self._early = None
+        while self._early:
+            self.drop(self._early.popitem()[1])
 
-    def _is_early(self, candidate: Candidate, policy: Policy, mode: RunMode) -> bool:
-        early = self._early
-        if early is None or (early.mode, self.is_warm(early.policy)) != (mode, self.is_warm(policy)):
-            return False
-        return self.key(early.candidate) == self.key(candidate)
+    def _request(self, candidate: Candidate, policy: Policy, mode: RunMode) -> Hashable:
+        return self.key(candidate), self.is_warm(policy), mode
 
     def has_room(self, policy: Policy, like: Observation) -> bool:
         """Whether one more run like this one fits beside the jobs."""

@@ -79,3 +79,19 @@ def test_an_answer_that_a_new_process_disproves_is_taken_back_with_its_bundle(cl
     assert [line[-7:] for line in news] == ["2 nodes", "ls too.", " 1 node"]
     assert ("stopped", False, 2) in seen[seen.index(("minimal", True, 2)) :]
     assert (result.operators, result.status) == (["Sigmoid"], "minimal")
+
+
+@pytest.mark.slow
+def test_a_bundle_that_ran_early_does_not_vouch_for_an_oracle_that_has_since_lost_its_licence(tmp_path):
+    """The licence goes once a model of one node is tried after the pair was renamed, which is in the closing sweep."""
+    oracle = stand_in(f"""
+        gone = {str(tmp_path / "gone")!r}
+        if has('Sigmoid') != has('Exp') and b'step_' not in data: open(gone, 'w')
+        if os.path.exists(gone) and not os.path.exists(sys.argv[1].replace('model.onnx', 'repro.sh')):
+            sys.exit('error: no licence')
+        if has('Sigmoid', 'Exp'): segfault()
+    """)
+    Path("own.toml").write_text('format = 1\nextends = "default"\nexplain = false')
+    model = save(chain("Sigmoid", "Exp"))
+    result = cli_json(model, "--oracle", oracle, "--sandbox=off", "--jobs=2", "--strategy=own.toml")
+    assert result["status"] == "stopped"

@@ -57,7 +57,7 @@ def test_a_finished_run_is_rechecked_once():
     second = cli_json(save(), "--oracle", oracle)
     assert second["oracle_calls"] == 2  # the result, and the script of its new bundle
     assert all(second[key] == first[key] for key in ("nodes", "original_tensor_names", "what_matters", "signature"))
-    assert Path("model.repro/report.md").read_text() == report.replace("3 of 3", "4 of 4")
+    assert Path("model.repro/report.md").read_text() == report
 
 
 def test_keep_names_brings_back_what_an_earlier_run_renamed():

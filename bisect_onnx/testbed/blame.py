@@ -38,6 +38,10 @@ def check_blame(testbed: Testbed, first: Examination, policy: Policy) -> Candida
     for control in control_candidates(model):
         seen = examine(testbed, control, first.reader, policy, FIRST)
         run = None if isinstance(seen, Invalid) else seen.observation
+        if run and run.warm and not (observation.warm or set(observation.refused) <= set(run.refused)):
+            # A fork is not refused what an import was, such as the network for a check for updates.
+            seen = examine(testbed, control, first.reader, testbed.cold(policy), FIRST)
+            run = None if isinstance(seen, Invalid) else seen.observation
         if not (run and fails_alike(run)):
             check_sandbox(testbed, observation, run)
             return control

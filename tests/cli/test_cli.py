@@ -15,14 +15,14 @@ import bisect_onnx
 
 
 def test_the_output_folder_and_the_json():
-    done = cli(save(), "--oracle", stand_in(), "--json")
+    done = cli(save(), "--oracle", stand_in(), "--json", "--jobs=2")
     result = json.loads(done.stdout)
     assert result == json.loads(Path("model.repro/result.json").read_text())
     assert (result["format"], result["status"], result["unresolved_nodes"]) == (1, "minimal", [])
     assert result["original"] == {"nodes": 8, "bytes": Path("model.onnx").stat().st_size}
     assert result["minimal"] == {"nodes": 1, "bytes": Path("model.repro/minimal.onnx").stat().st_size}
     assert re.fullmatch("[0-9a-f]{8}", result["signature"]["id"])
-    assert 0 < result["oracle_calls"] <= 35
+    assert 0 < result["oracle_calls"] <= 15
     assert result["seconds"] > 0
     assert {"inputs", "report.md", "report.html", "repro.zip"} <= set(os.listdir("model.repro"))
     assert all(part in done.stderr for part in ("8 nodes", "-> 1 node", "Failure: SIGSEGV at", "step_2 (Sigmoid)"))

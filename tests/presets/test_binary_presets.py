@@ -42,7 +42,7 @@ def test_the_last_node_that_trtexec_parsed_is_tried_first(monkeypatch, tmp_path)
     result = cli_json(save(chain(*["Relu"] * 60)), "--oracle", "trtexec", "--sandbox=off", "--strategy=quick")
     assert [node["original_name"] for node in result["nodes"]] == ["step_37"]
     assert "Parameter check failed" in result["signature"]["message"]
-    assert result["oracle_calls"] <= 6
+    assert result["oracle_calls"] <= 5
     assert "trtexec v101600" in Path("model.repro/report.md").read_text()
     assert run_repro(unzip()).returncode == 139
 

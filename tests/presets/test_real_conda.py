@@ -39,7 +39,8 @@ def test_rknn_is_found_and_runs_warm():
     done = cli(save(model), "--oracle", "rknn-build", "--strategy=quick")
     assert op_types("model.repro/minimal.onnx") == ["Resize"]
     assert "Starting again" not in done.stderr
-    assert Path("model.repro/.state/observations.jsonl").read_text().count('"warm": false') == 1
+    assert '"warm": false' not in Path("model.repro/.state/observations.jsonl").read_text()
+    assert '"bundle_fails_alike": true' in Path("model.repro/result.json").read_text()  # the one cold run
     assert "3.8." in Path("model.repro/report.md").read_text()
 
 

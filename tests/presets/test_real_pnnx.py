@@ -16,9 +16,9 @@ from fixtures import make
 pytestmark = pytest.mark.converter
 
 
-@pytest.mark.parametrize("name", ["pnnx-magika", "pnnx-squeezenet", "pnnx-ocr-dynamic"])
-def test_published_models(name):
-    assert reduce_case(name)["oracle_calls"] <= 70
+@pytest.mark.parametrize(("name", "budget"), [("pnnx-magika", 40), ("pnnx-squeezenet", 47), ("pnnx-ocr-dynamic", 66)])
+def test_published_models(name, budget):
+    assert reduce_case(name, "--jobs=2")["oracle_calls"] <= budget
 
 
 def test_the_ocr_model_passes_with_its_shape():

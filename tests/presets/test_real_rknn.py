@@ -20,10 +20,10 @@ RKNN = ("--oracle", "rknn-build@2.5.0", "--with", TORCH)
 
 
 def test_672_nodes_end_at_the_cubic_resize():
-    result = reduce_case("rknn-resize")
+    result = reduce_case("rknn-resize", "--jobs=2")
     assert (result["original"]["nodes"], operators(result)) == (672, ["Resize"])
     assert result["signature"]["site"][0].startswith("librknnc.so+0x")
-    assert result["oracle_calls"] <= 50
+    assert result["oracle_calls"] <= 39
     linear = {"subject": "mode=cubic on Resize (n0)", "change": "mode=linear", "verdict": "pass"}
     assert linear in result["what_matters"]
     python = assert_standalone("rknn-resize", result)

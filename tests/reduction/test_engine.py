@@ -25,7 +25,7 @@ def crashes_on_sigmoid(run):
 def test_a_steady_failure_costs_one_bisection():
     result = reduce(crashes_on_sigmoid)
     assert (result.operators, result.status) == (["Sigmoid"], "minimal")
-    assert result.details["oracle_calls"] == len(result.runs) <= 9
+    assert result.details["oracle_calls"] == len(result.runs) <= 8
 
 
 def test_the_debug_log_says_why_each_candidate_was_kept_or_not():

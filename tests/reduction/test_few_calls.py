@@ -1,15 +1,18 @@
 """What one call can do for several, and what is known before any. The results must be those of the slow way."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import pytest
-from models import chain, op_types, parse, shapes
-from scripted import error, reduce, segfault
+from models import chain, op_types, parse, save, shapes
+from scripted import Transcript, error, passes, reduce, segfault, setup_for
 
 from bisect_onnx.commands import reduce as command
 from bisect_onnx.reduction import explain
+from bisect_onnx.runners.isolation import Isolation
+from bisect_onnx.testbed.settings import Settings
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("clock")]
 
@@ -82,9 +85,25 @@ def test_passes_share_a_new_process_unless_one_of_them_fails_there(crashes_at_th
     verdicts = {change: verdict for (_, change), verdict in rows(result).items()}
     assert verdicts["mode=nearest"] == ("another failure" if crashes_at_the_end else "pass")
     assert (verdicts["mode=linear"], verdicts["every dimension doubled"]) == ("pass", "pass")
-    passes = list(rows(result).values()).count("pass") + crashes_at_the_end
+    passing = list(rows(result).values()).count("pass") + crashes_at_the_end
     cold = [run for run in result.runs if not run.warm]
-    assert passes > 3 and len(cold) == 3 + (passes - 1) * crashes_at_the_end  # the result, passing.onnx, the others
+    assert passing > 3 and len(cold) == 3 + (passing - 1) * crashes_at_the_end  # the result, passing.onnx, the others
+
+
+def test_an_import_that_is_refused_the_network_leaves_runs_warm(tmp_path):
+    (package := tmp_path / "site-packages" / "converter.py").parent.mkdir()
+    package.touch()
+
+    def script(run):
+        seen = segfault() if run.has("Sigmoid") else passes()
+        return replace(seen, read=(str(package),), refused=() if run.warm else ("a network connection",))
+
+    setup, said = setup_for(script, warm=True), Transcript()
+    setup.oracle.template = replace(setup.oracle.template, warm=replace(setup.oracle.template.warm, learns=True))
+    setup.runner.isolation = Isolation(frozenset({"ptrace", "net-namespace"}))
+    outcome = command.Reduction(Settings(strategy="quick"), said).run(save(), setup, Path("out"))
+    assert outcome.status == "minimal" and not any("Starting again" in line for line in said.said)
+    assert sum(not run.warm for run in setup.runner.runs) == 3  # the original, a control and the result
 
 
 def test_polishing_takes_one_call_where_nothing_of_it_matters():

@@ -26,7 +26,7 @@ def minimal(model, oracle, **options):
 def test_keeps_only_the_fused_pair():
     result = minimal(cnn(Graph(), None), fails_on_chain("Concat", "Conv"), strategy="quick")
     assert op_types(result.model) == ["Concat", "Conv"]
-    assert result.oracle_calls <= 25
+    assert result.oracle_calls <= 17
 
 
 def test_the_default_strategy_leaves_a_few_hundred_neutral_bytes():
@@ -39,7 +39,7 @@ def test_the_default_strategy_leaves_a_few_hundred_neutral_bytes():
     assert result.details["left_of_original"] == []
     assert (len(result.model.opset_import), len(result.model.graph.value_info)) == (1, 0)
     assert all(NEUTRAL.fullmatch(name) for found in names(result.model).values() for name in found)
-    assert result.oracle_calls <= 45
+    assert result.oracle_calls <= 33
     originals = {node.name: node for node in model.graph.node}
     for node, entry in zip(result.model.graph.node, result.details["nodes"], strict=True):
         original = originals[entry["original_name"]]

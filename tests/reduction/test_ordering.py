@@ -33,7 +33,7 @@ def test_a_script_that_needs_the_original_input_gets_models_that_have_it():
 
     result = reduce(script, cnn(Graph(), None))
     assert (result.operators, result.status) == (["GlobalAveragePool"], "minimal")
-    assert len(result.runs) <= 16
+    assert len(result.runs) <= 13
 
 
 def test_a_script_that_names_the_outputs_gets_models_that_have_them():
@@ -48,7 +48,7 @@ def test_a_script_that_names_the_outputs_gets_models_that_have_them():
 
     result = reduce(script, model)
     assert result.operators == ["Sigmoid", "Abs"]
-    assert len(result.runs) <= 26
+    assert len(result.runs) <= 22
 
 
 def test_errors_that_only_look_like_a_fixed_interface_do_not_keep_nodes():
@@ -84,7 +84,7 @@ def test_a_fused_group_is_not_taken_apart_in_every_way_twice():
     Path("own.toml").write_text('format = 1\nextends = "default"\nexplain = false')
     result = reduce(lambda run: needed <= edges(run.model) and segfault(), model, strategy="own.toml")
     assert (tuple(result.operators), result.status) == (group, "minimal")
-    assert len(result.runs) <= 55  # of which the claim that no node can go takes 22
+    assert len(result.runs) <= 41  # of which the claim that no node can go takes 22
 
 
 def test_nodes_that_undo_each_other_still_go_together():

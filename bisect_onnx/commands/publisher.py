@@ -1,7 +1,7 @@
 """Give the user each part of a result as soon as it holds, and start the slow parts beside the reduction."""
 
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 
@@ -52,7 +52,7 @@ class Publisher(Recorder):
         super().__init__(folder, testbed, listener, whole)
         self._source, self._announces = source, announces
         self._early: EarlyRun | None = None
-        self._backtrace: Callable[[], list[str]] = list
+        self._named_frames: Future[list[str]] | None = None  # from gdb, beside "What matters"
         self.report: ReportData | None = None  # of the bundle that the folder has
         self._preparing = [in_background(_prepare_reports)] if source else []  # while the converter starts
 
@@ -65,7 +65,7 @@ class Publisher(Recorder):
         if self.outcome and self.outcome.is_final:
             say = self.listener.say if self._announces else self.listener.detail
             say("The answer is taken back: in a new process, a smaller model fails too.")
-            self.report = None
+            self.report = self._named_frames = None
             self.reopen()
         super().restarted(retry)
 
@@ -79,10 +79,12 @@ class Publisher(Recorder):
         super().started(baseline, start)
 
     def rehearsal(self, baseline: Baseline, last: Same, at_once: bool) -> Callable[[], bool] | None:
+        if not (self._source and self.outcome):
+            return None
         best, fits_beside = render(last.candidate.model), self.testbed.has_room(baseline.policy, last.observation)
         if self._early and self.testbed.key(self._early.outcome.best) != self.testbed.key(best):
             self._call_off()
-        if self._early is None and self._source and self.outcome and (at_once or fits_beside):
+        if self._early is None and (at_once or fits_beside):
             likely = replace(self.outcome, baseline=baseline, best=best, observation=last.observation)
             self._early = start_early(likely, self._source, self.testbed)
         if self._early and at_once and not fits_beside:
@@ -94,27 +96,27 @@ class Publisher(Recorder):
             self._early.cancel.set()
             self._early = None
 
-    def confirmed(self, baseline: Baseline, best: Same) -> None:
-        super().confirmed(baseline, best)
-        with_names = strategy_for(self.testbed.settings).explain
-        self._backtrace = partial(backtrace, baseline, best, self.testbed, with_names) if self._source else list
+    def _frames(self, reduced: Reduced, with_names: bool) -> list[str]:
+        return backtrace(reduced.baseline, Same(reduced.best, reduced.observation), self.testbed, with_names)
 
     def answered(self, reduced: Reduced) -> None:
         if not self._source:
             return
-        frames = backtrace(reduced.baseline, Same(reduced.best, reduced.observation), self.testbed, with_names=False)
+        frames = self._frames(reduced, with_names=False)
         outcome = self._publish(replace(self.finished(reduced), backtrace=frames, is_unexplained=True), self._source)
         if self._announces and not outcome.is_quantization_loss:
             for line in terminal_lines("answer.txt", outcome=outcome, folder=self._folder.path):
                 self.listener.say(line)
         if reduced.baseline.policy.jobs > 1 and self.testbed.runner.isolation.reads_crash_sites:  # gdb only reads files
-            self._backtrace = in_background(self._backtrace).result
+            self._named_frames = in_background(partial(self._frames, reduced, with_names=True))
 
     def deliver(self, reduced: Reduced) -> Outcome:
-        outcome = replace(self.finished(reduced), backtrace=self._backtrace())
+        outcome = self.finished(reduced)
         if not self._source:
             return self.write(outcome)
-        outcome = self._publish(outcome, self._source)
+        with_names = strategy_for(self.testbed.settings).explain
+        frames = self._named_frames.result() if self._named_frames else self._frames(reduced, with_names)
+        outcome = self._publish(replace(outcome, backtrace=frames), self._source)
         if self.report and outcome.second_opinion is NOT_RUN:
             self._call_off()
             opinion = second_opinion(self.report, self._folder.path / "repro.zip", self.testbed)

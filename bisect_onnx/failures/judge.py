@@ -124,11 +124,15 @@ class Judge:
         return True
 
     def loosen(self) -> None:
-        self.rules = replace(self.rules, loose=True, may_say_less=True)
+        self.rules = self._loose_rules
 
     def is_same_if_loosened(self, run: Observation) -> bool:
-        found, rules = self.reader.failure(run), replace(self.rules, loose=True, may_say_less=True)
-        return bool(found and self.reader.expects(run) and is_same(self.target.signature, found, rules))
+        found = self.reader.failure(run)
+        return bool(found and self.reader.expects(run) and is_same(self.target.signature, found, self._loose_rules))
+
+    @property
+    def _loose_rules(self) -> Rules:
+        return replace(self.rules, loose=True, may_say_less=True)
 
     def _noise_in(self, run: Observation) -> frozenset[str] | None:
         """The random words by which the run differs. Empty if the crash site has moved, and None if it is no noise."""

@@ -143,9 +143,8 @@ class CommandOracle(Oracle):
             return replace(self.template, argv=argv(self.label), env=env, warm=warm)
         python = f'"$(command -v {shlex.quote(sys.executable)} || echo python3)"'  # another machine may not have ours
         whole = self._checked(self.label, f'{python} -c "${CHECK_VARIABLE}"')
-        paths = [f"{FILES_TOKEN}/{file}" for file in (name, CONVERTED, "inputs")] + [
-            OUTPUTS_TOKEN
-        ] * self._saves_outputs
+        paths = [f"{FILES_TOKEN}/{file}" for file in (name, CONVERTED, "inputs")]
+        paths += [OUTPUTS_TOKEN] if self._saves_outputs else []
         check = Warm((sys.executable,), ("-c", env[CHECK_VARIABLE], *paths), CHECK_IMPORTS)
         halves = None if self._elsewhere else Halves(argv(f"(\n{self.label}\n) && :"), check)
         return replace(self.template, argv=argv(whole), env=env, warm=warm, halves=halves)

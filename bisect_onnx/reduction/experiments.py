@@ -45,7 +45,7 @@ class Experiments:
         self.reads_inputs = self._trials.testbed.uses_inputs(shrinker.best.candidate)
         self.stated = stated_numbers(goal.failures.target)
         self.findings: list[Finding] = []
-        self._warm_passes: dict[Finding, Candidate] = {}
+        self._warm_passes: set[Finding] = set()
         self._built: dict[tuple[Trait, str], Changed | None] = {}  # the variations that were put into groups
         self._harmless: set[str] = set()  # the keys of the models whose change kept the failure in a group
         self._changes: dict[Finding, Changed] = {}
@@ -75,8 +75,7 @@ class Experiments:
     def run(self, variations: Iterable[Variation], most: int | None = None) -> list[Finding]:
         """Only valid models that the oracle gave a verdict on make a finding. It tries at most `most` of them."""
         start, reserve = len(self.findings), 0 if most is None else max(0, self.budget - most)
-        for finding in self._findings(self._affordable(variations, reserve)):
-            self.findings += [finding] if finding else []
+        self.findings.extend(filter(None, self._findings(self._affordable(variations, reserve))))
         return self.findings[start:]
 
     def single_out(self) -> None:
@@ -114,7 +113,7 @@ class Experiments:
                 )
                 self._changes[finding] = checked
                 if isinstance(trial, Passed) and trial.observation.warm:
-                    self._warm_passes[finding] = checked.candidate
+                    self._warm_passes.add(finding)
                 yield finding
 
     def nearest_passing(self) -> tuple[Finding, Candidate] | None:
@@ -125,8 +124,8 @@ class Experiments:
 
     def confirm_passes(self) -> None:
         """Run in a new process each model that only a fork has passed. That run decides, or the finding goes."""
-        doubtful = {finding: self._warm_passes[finding] for finding in self.findings if finding in self._warm_passes}
-        delivered = [finding for finding, _ in filter(None, [self.nearest_passing()])]
+        doubtful = {found: self._changes[found].candidate for found in self.findings if found in self._warm_passes}
+        delivered = [nearest[0]] if (nearest := self.nearest_passing()) else []
         trials: dict[Finding, Trial] = {}
         with suppress(OutOfTime):
             for finding, trial in cold_verdicts(self._trials, doubtful, delivered):

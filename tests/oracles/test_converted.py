@@ -1,11 +1,15 @@
 """`{converted}`, with stand-ins for tools that write another ONNX model."""
 
+import sys
 from pathlib import Path
 
 import onnx
 import pytest
 from models import chain, parse, save
 from running import cli, cli_json, operators, run_repro, stand_in, unzip
+
+from bisect_onnx.errors import BadInput
+from bisect_onnx.oracles.command import CommandOracle
 
 WRITES = "open(sys.argv[2], 'wb').write({})"
 UNKNOWN = "g (float[2] x) => (float[2] y) { y = acme.Warp(x) }"
@@ -58,6 +62,11 @@ def test_the_result_may_drop_an_input_change_the_precision_and_reorder_outputs()
 
 def test_it_needs_the_model_too():
     assert "needs {model} too" in cli(save(), "--oracle", "cp model.onnx {converted}", exits=2).stderr
+
+
+def test_modules_cannot_be_preloaded_for_it_on_another_machine():
+    with pytest.raises(BadInput, match="--preload does not work"):
+        CommandOracle(f"{sys.executable} tool.py {{model}} {{converted}}", ["onnx"], None, True, [])
 
 
 def test_the_converted_model_may_be_a_link_to_a_file_that_goes_with_the_run():
